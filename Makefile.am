@@ -1,0 +1,16 @@
+# SPDX-License-Identifier: BSD-2-Clause
+ACLOCAL_AMFLAGS = -I config
+
+# Most parameters are dictated by libfabric's and verbs' function tables, so many go unused.
+AM_CPPFLAGS = -D_GNU_SOURCE
+AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter -Wshadow \
+	-Wmissing-prototypes -Wstrict-prototypes $(WERROR)
+
+bin_PROGRAMS =
+bin_SCRIPTS =
+noinst_PROGRAMS =
+check_PROGRAMS =
+noinst_LTLIBRARIES =
+dist_man_MANS =
+CLEANFILES =
+EXTRA_DIST = LICENSE autogen.sh
