@@ -14,3 +14,5 @@ noinst_LTLIBRARIES =
 dist_man_MANS =
 CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh
+
+include prov/ibx/Makefile.include

@@ -1,6 +1,10 @@
 # SPDX-License-Identifier: BSD-2-Clause
 AC_PREREQ([2.69])
-AC_INIT([ibx], [0.1.0])
+m4_define([ibx_major], [0])
+m4_define([ibx_minor], [1])
+AC_INIT([ibx], [ibx_major.ibx_minor.0])
+AC_SUBST([VERSION_MAJOR], [ibx_major])
+AC_SUBST([VERSION_MINOR], [ibx_minor])
 AC_CONFIG_AUX_DIR([config])
 AC_CONFIG_MACRO_DIRS([config])
 AM_INIT_AUTOMAKE([foreign subdir-objects no-dist-gzip dist-xz -Wall])

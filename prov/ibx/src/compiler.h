@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Hints to the compiler, and the few generic macros that libfabric's headers do not keep. */
+#pragma once
+
+#include <stddef.h>
+
+#define IBX_INLINE static inline __attribute__((always_inline))
+#define IBX_NOINLINE __attribute__((noinline))
+#define IBX_COLD __attribute__((cold, noinline))
+
+#define likely(condition) __builtin_expect(!!(condition), 1)
+#define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+#define ibx_container(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
+#define ibx_count(array) (sizeof(array) / sizeof((array)[0]))
+
+static inline size_t ibx_min(size_t a, size_t b)
+{
+	return a < b ? a : b;
+}
+
+static inline size_t ibx_max(size_t a, size_t b)
+{
+	return a > b ? a : b;
+}
+
+/* The smallest power of two that is at least value. */
+static inline size_t ibx_round_up_pow2(size_t value)
+{
+	return value <= 1 ? 1 : 2UL << (63 - __builtin_clzll(value - 1));
+}

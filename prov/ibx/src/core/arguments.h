@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Checks the arguments of a data call against an endpoint's limits, and logs what is wrong. */
+#pragma once
+
+#include "verbs/rma_map.h"
+
+int ibx_check_flags(uint64_t flags, uint64_t valid);
+int ibx_check_size(const char *limit_name, uint64_t size, uint64_t limit);
+
+/* A segment's key is its descriptor's; *registered says whether every one has a descriptor. */
+int ibx_local_segments(struct ibx_segments *segments, const struct iovec *iov, void **desc,
+		       size_t count, size_t iov_limit, bool *registered);
+int ibx_remote_segments(struct ibx_segments *segments, const struct fi_rma_iov *iov, size_t count,
+			uint64_t local_size);

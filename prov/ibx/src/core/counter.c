@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/counter.h"
+
+#include <stdlib.h>
+
+#include "clock.h"
+#include "core/unsupported.h"
+#include "log.h"
+
+static uint64_t counter_read(struct fid_cntr *fid)
+{
+	struct ibx_counter *counter = (struct ibx_counter *)fid;
+	uint64_t value;
+
+	ibx_lock(counter->wait.lock);
+	ibx_wait_progress(&counter->wait);
+	value = counter->value;
+	ibx_unlock(counter->wait.lock);
+	return value;
+}
+
+static uint64_t counter_readerr(struct fid_cntr *fid)
+{
+	struct ibx_counter *counter = (struct ibx_counter *)fid;
+	uint64_t errors;
+
+	ibx_lock(counter->wait.lock);
+	ibx_wait_progress(&counter->wait);
+	errors = counter->errors_seen = counter->errors;
+	ibx_unlock(counter->wait.lock);
+	return errors;
+}
+
+static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
+{
+	struct ibx_counter *counter = (struct ibx_counter *)fid;
+	uint64_t *field = errors ? &counter->errors : &counter->value;
+
+	ibx_lock(counter->wait.lock);
+	*field = add ? *field + value : value;
+	/* The application knows of the errors that it sets; only a wait under way has to hear. */
+	if (errors)
+		counter->errors_seen = counter->errors;
+	ibx_wait_wake(&counter->wait);
+	ibx_unlock(counter->wait.lock);
+	return 0;
+}
+
+static int counter_add(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, false, true, value);
+}
+
+static int counter_set(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, false, false, value);
+}
+
+static int counter_adderr(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, true, true, value);
+}
+
+static int counter_seterr(struct fid_cntr *fid, uint64_t value)
+{
+	return change(fid, true, false, value);
+}
+
+struct goal {
+	const struct ibx_counter *counter;
+	uint64_t threshold, errors;
+};
+
+static bool is_decided(void *arg)
+{
+	const struct goal *goal = arg;
+
+	return goal->counter->value >= goal->threshold || goal->counter->errors != goal->errors;
+}
+
+static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
+{
+	struct ibx_counter *counter = (struct ibx_counter *)fid;
+	int64_t deadline = ibx_deadline(timeout);
+	struct goal goal = { counter, threshold, 0 };
+	int ret;
+
+	ibx_lock(counter->wait.lock);
+	goal.errors = counter->errors_seen;
+	do
+		ret = ibx_wait_until(&counter->wait, deadline, is_decided, &goal);
+	while (ret == -FI_EINTR);
+	if (!ret && counter->value < threshold) {
+		counter->errors_seen = counter->errors;
+		ret = -FI_EAVAIL;
+	}
+	ibx_unlock(counter->wait.lock);
+	return ret;
+}
+
+int ibx_counter_trywait(struct ibx_counter *counter)
+{
+	uint64_t before;
+	bool changed;
+	int ret;
+
+	ibx_lock(counter->wait.lock);
+	/* The bell tells of a change since the last call, perhaps after the caller's own look. */
+	changed = counter->wait.rung;
+	before = counter->value + counter->errors;
+	ret = ibx_wait_arm(&counter->wait);
+	if (!ret && (changed || before != counter->value + counter->errors))
+		ret = -FI_EAGAIN;
+	ibx_unlock(counter->wait.lock);
+	return ret;
+}
+
+static int counter_control(struct fid *fid, int command, void *arg)
+{
+	return ibx_wait_control(&((struct ibx_counter *)fid)->wait, command, arg);
+}
+
+static int counter_close(struct fid *fid)
+{
+	struct ibx_counter *counter = (struct ibx_counter *)fid;
+	int ret = ibx_check_unused(counter->users, "counter");
+
+	if (ret)
+		return ret;
+	ibx_wait_close(&counter->wait);
+	counter->domain->users--;
+	free(counter);
+	return 0;
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(counter_close, IBX_ENOSYS, counter_control);
+
+static struct fi_ops_cntr counter_ops = {
+	.size = sizeof(counter_ops),
+	.read = counter_read,
+	.readerr = counter_readerr,
+	.add = counter_add,
+	.set = counter_set,
+	.wait = counter_wait,
+	.adderr = counter_adderr,
+	.seterr = counter_seterr,
+};
+
+int ibx_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct fid_cntr **opened,
+		     void *context)
+{
+	struct ibx_domain *domain = (struct ibx_domain *)fid;
+	struct ibx_counter *counter;
+	int ret;
+
+	if (!attr || attr->events != FI_CNTR_EVENTS_COMP)
+		return ibx_fail(FI_EINVAL, CNTR, "a counter counts only FI_CNTR_EVENTS_COMP");
+	if (attr->flags)
+		return ibx_fail(FI_EBADFLAGS, CNTR, "a counter takes no flags");
+	counter = calloc(1, sizeof(*counter));
+	if (!counter)
+		return -FI_ENOMEM;
+	ret = ibx_wait_open(&counter->wait, attr->wait_obj, domain->lock);
+	if (ret) {
+		free(counter);
+		return ret;
+	}
+	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops }, &counter_ops };
+	counter->wait.armed = attr->wait_obj == FI_WAIT_FD;
+	counter->domain = domain;
+	domain->users++;
+	*opened = &counter->fid;
+	return 0;
+}

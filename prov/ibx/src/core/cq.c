@@ -1,0 +1,317 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/cq.h"
+
+#include <stdlib.h>
+
+#include "clock.h"
+#include "core/error_entry.h"
+#include "core/unsupported.h"
+#include "log.h"
+
+enum {
+	DEFAULT_SIZE = 1024,
+	FIRST_BACKLOG = 256,
+};
+
+static bool has_backlog(const struct ibx_cq *cq)
+{
+	return cq->head != cq->tail;
+}
+
+static struct ibx_completion *oldest(const struct ibx_cq *cq)
+{
+	return &cq->backlog[cq->tail & cq->mask];
+}
+
+static void grow(struct ibx_cq *cq)
+{
+	size_t mask = cq->mask * 2 + 1;
+	struct ibx_completion *backlog = reallocarray(NULL, mask + 1, sizeof(*backlog));
+
+	if (!backlog)
+		return;
+	for (size_t i = cq->tail; i != cq->head; i++)
+		backlog[i & mask] = cq->backlog[i & cq->mask];
+	free(cq->backlog);
+	cq->backlog = backlog;
+	cq->mask = mask;
+}
+
+/* Grows from half full on, so that memory has to be short for long before an entry is lost. */
+static struct ibx_completion *append(struct ibx_cq *cq)
+{
+	cq->end = cq->next;
+	ibx_wait_wake(&cq->wait);
+	if (unlikely(cq->head - cq->tail > cq->mask / 2)) {
+		grow(cq);
+		/* The last place is kept for saying so. */
+		if (cq->head - cq->tail >= cq->mask) {
+			if (!cq->overrun) {
+				ibx_warn(CQ, "out of memory: completions are being lost");
+				cq->backlog[cq->head++ & cq->mask] =
+					(struct ibx_completion){ .error = FI_EOVERRUN };
+			}
+			cq->overrun = true;
+			return NULL;
+		}
+	}
+	cq->overrun = false;
+	return &cq->backlog[cq->head++ & cq->mask];
+}
+
+void ibx_cq_store(struct ibx_cq *cq, const struct ibx_completion *completion)
+{
+	struct ibx_completion *stored = append(cq);
+
+	if (stored)
+		*stored = *completion;
+}
+
+void ibx_cq_store_success(struct ibx_cq *cq, const struct fi_cq_tagged_entry *entry,
+			  fi_addr_t source)
+{
+	struct ibx_completion *stored = append(cq);
+
+	if (!stored)
+		return;
+	stored->entry = *entry;
+	stored->source = source;
+	stored->error = 0;
+}
+
+static IBX_NOINLINE ssize_t take_backlog(struct ibx_cq *cq, char *buf, size_t count,
+					 fi_addr_t *sources)
+{
+	size_t taken = 0;
+
+	if (!has_backlog(cq))
+		return -FI_EAGAIN;
+	if (oldest(cq)->error)
+		return -FI_EAVAIL;
+	for (; taken < count && has_backlog(cq) && !oldest(cq)->error; taken++, cq->tail++) {
+		ibx_cq_format(buf + taken * cq->entry_size, cq->entry_size, oldest(cq)->entry);
+		if (sources)
+			sources[taken] = oldest(cq)->source;
+	}
+	return taken;
+}
+
+/* Goes through the backlog, which alone keeps source addresses. */
+static IBX_NOINLINE ssize_t read_stored(struct ibx_cq *cq, void *buf, size_t count,
+					fi_addr_t *sources)
+{
+	if (!count || cq->head - cq->tail < count)
+		ibx_wait_progress(&cq->wait);
+	return take_backlog(cq, buf, count, sources);
+}
+
+static IBX_NOINLINE ssize_t end_read(struct ibx_cq *cq, char *buf)
+{
+	size_t written = (cq->next - buf) / cq->entry_size;
+
+	/* Nothing written means that the array is empty, or that an error comes first. */
+	return written ? (ssize_t)written : take_backlog(cq, NULL, 0, NULL);
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	struct ibx_cq *cq = (struct ibx_cq *)fid;
+
+	if (unlikely(has_backlog(cq)))
+		return read_stored(cq, buf, count, NULL);
+	cq->next = buf;
+	cq->end = cq->next + count * cq->entry_size;
+	ibx_wait_progress(&cq->wait);
+	cq->end = cq->next;
+	return cq->next == buf && !has_backlog(cq) ? -FI_EAGAIN : end_read(cq, buf);
+}
+
+static ssize_t cq_read_locked(struct fid_cq *fid, void *buf, size_t count)
+{
+	pthread_mutex_t *lock = ((struct ibx_cq *)fid)->wait.lock;
+	ssize_t ret;
+
+	pthread_mutex_lock(lock);
+	ret = cq_read(fid, buf, count);
+	pthread_mutex_unlock(lock);
+	return ret;
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources)
+{
+	struct ibx_cq *cq = (struct ibx_cq *)fid;
+	ssize_t ret;
+
+	ibx_lock(cq->wait.lock);
+	ret = read_stored(cq, buf, count, sources);
+	ibx_unlock(cq->wait.lock);
+	return ret;
+}
+
+static bool should_wake(void *arg)
+{
+	struct ibx_cq *cq = arg;
+
+	return has_backlog(cq) || cq->signaled;
+}
+
+/* fi_cq(3) leaves a provider free to return before a wait condition is met. */
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_t *sources,
+			    const void *condition, int timeout)
+{
+	struct ibx_cq *cq = (struct ibx_cq *)fid;
+	ssize_t ret;
+
+	ibx_lock(cq->wait.lock);
+	cq->blocked_readers++;
+	ret = ibx_wait_until(&cq->wait, ibx_deadline(timeout), should_wake, cq);
+	/* A signal holds until it has sent every blocked reader back, and at least one. */
+	if (!--cq->blocked_readers && !ret && !has_backlog(cq))
+		cq->signaled = false;
+	if (!ret || ret == -FI_ETIMEDOUT || ret == -FI_EINTR)
+		ret = take_backlog(cq, buf, count, sources);
+	ibx_unlock(cq->wait.lock);
+	return ret;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *buf, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(fid, buf, count, NULL, condition, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	struct ibx_cq *cq = (struct ibx_cq *)fid;
+
+	if (cq->wait.fd < 0)
+		return ibx_fail(FI_EINVAL, CQ, "cannot signal a queue opened with FI_WAIT_NONE");
+	cq->signaled = true;
+	ibx_wait_ring(&cq->wait);
+	return 0;
+}
+
+int ibx_cq_trywait(struct ibx_cq *cq)
+{
+	int ret;
+
+	ibx_lock(cq->wait.lock);
+	ret = ibx_wait_arm(&cq->wait);
+	if (!ret && should_wake(cq)) {
+		if (!cq->blocked_readers && !has_backlog(cq))
+			cq->signaled = false;
+		ret = -FI_EAGAIN;
+	}
+	ibx_unlock(cq->wait.lock);
+	return ret;
+}
+
+/* Field by field: the caller's structure is longer or shorter in other versions of libfabric. */
+static void give_error(struct ibx_cq *cq, const struct ibx_completion *failed,
+		       struct fi_cq_err_entry *entry)
+{
+	bool has_address = failed->address.any.sa_family;
+
+	memcpy(entry, &failed->entry, sizeof(failed->entry));
+	entry->olen = failed->overflow;
+	entry->err = failed->error;
+	entry->prov_errno = failed->status;
+	cq->error_data = failed->address;
+	ibx_give_error_data(cq->domain->fabric->fid.api_version, &cq->error_data,
+			    has_address ? ibx_address_size(&failed->address) : 0, &entry->err_data,
+			    &entry->err_data_size);
+}
+
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	struct ibx_cq *cq = (struct ibx_cq *)fid;
+	ssize_t ret = -FI_EAGAIN;
+
+	ibx_lock(cq->wait.lock);
+	if (!has_backlog(cq))
+		ibx_wait_progress(&cq->wait);
+	if (has_backlog(cq) && oldest(cq)->error) {
+		give_error(cq, oldest(cq), entry);
+		cq->tail++;
+		ret = 1;
+	}
+	ibx_unlock(cq->wait.lock);
+	return ret;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data, char *buf,
+			       size_t len)
+{
+	return ibx_give_text(prov_errno ? ibv_wc_status_str(prov_errno) : "no error in the device",
+			     buf, len);
+}
+
+static int cq_control(struct fid *fid, int command, void *arg)
+{
+	return ibx_wait_control(&((struct ibx_cq *)fid)->wait, command, arg);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct ibx_cq *cq = (struct ibx_cq *)fid;
+	int ret = ibx_check_unused(cq->users, "completion queue");
+
+	if (ret)
+		return ret;
+	ibx_wait_close(&cq->wait);
+	cq->domain->users--;
+	free(cq->backlog);
+	free(cq);
+	return 0;
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(cq_close, IBX_ENOSYS, cq_control);
+
+#define CQ_OPS(read_) \
+	{ \
+		.size = sizeof(struct fi_ops_cq), .read = (read_), .readfrom = cq_readfrom, \
+		.readerr = cq_readerr, .sread = cq_sread, .sreadfrom = cq_sreadfrom, \
+		.signal = cq_signal, .strerror = cq_strerror, \
+	}
+
+static struct fi_ops_cq unlocked_ops = CQ_OPS(cq_read), locked_ops = CQ_OPS(cq_read_locked);
+
+static const size_t entry_sizes[] = {
+	[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+	[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+	[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+	[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+};
+
+int ibx_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq **opened,
+		void *context)
+{
+	struct ibx_domain *domain = (struct ibx_domain *)fid;
+	struct ibx_cq *cq;
+	int ret;
+
+	if (!attr || (size_t)attr->format >= ibx_count(entry_sizes))
+		return ibx_fail(FI_EINVAL, CQ, "fi_cq_open needs attributes with a known format");
+	if (attr->flags & ~FI_AFFINITY)
+		return ibx_fail(FI_EBADFLAGS, CQ, "a completion queue takes only FI_AFFINITY");
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+	cq->backlog = reallocarray(NULL, FIRST_BACKLOG, sizeof(*cq->backlog));
+	ret = cq->backlog ? ibx_wait_open(&cq->wait, attr->wait_obj, domain->lock) : -FI_ENOMEM;
+	if (ret) {
+		free(cq->backlog);
+		free(cq);
+		return ret;
+	}
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops },
+				   domain->lock ? &locked_ops : &unlocked_ops };
+	cq->entry_size = entry_sizes[attr->format];
+	cq->mask = FIRST_BACKLOG - 1;
+	cq->size = attr->size ? attr->size : DEFAULT_SIZE;
+	cq->domain = domain;
+	domain->users++;
+	*opened = &cq->fid;
+	return 0;
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * An application's completion queue.
+ *
+ * A read drives the queue's sources, and what they complete goes straight into the reader's
+ * array. An entry that comes at any other time, does not fit, or is an error goes into the
+ * backlog, and so do all after it, which keeps them in order. The backlog grows as needed: the
+ * size that the application gave only says when posting starts to return -FI_EAGAIN.
+ */
+#pragma once
+
+#include "core/domain.h"
+#include "verbs/address.h"
+
+struct ibx_completion {
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t source;
+	/* The rest is for errors: the bytes cut off, a positive code, and the verbs status. */
+	size_t overflow;
+	int error, status;
+	/* The sender, for FI_EADDRNOTAVAIL. */
+	union ibx_address address;
+};
+
+struct ibx_cq {
+	struct fid_cq fid;
+	/* The part of the reader's array that is still free. Empty outside a read. */
+	char *next, *end;
+	size_t entry_size;
+	struct ibx_wait wait;
+
+	struct ibx_completion *backlog;
+	size_t head, tail, mask;
+	size_t size;
+	/* Entries were lost for want of memory. */
+	bool overrun;
+
+	atomic_bool signaled;
+	int blocked_readers;
+	union ibx_address error_data;
+	struct ibx_domain *domain;
+	atomic_int users;
+};
+
+int ibx_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
+		void *context);
+int ibx_cq_trywait(struct ibx_cq *cq);
+
+/* Adds to the backlog. */
+void ibx_cq_store(struct ibx_cq *cq, const struct ibx_completion *completion);
+void ibx_cq_store_success(struct ibx_cq *cq, const struct fi_cq_tagged_entry *entry,
+			  fi_addr_t source);
+
+/* Whether the application has to read before it may post more. */
+static inline bool ibx_cq_is_full(const struct ibx_cq *cq)
+{
+	return cq->head - cq->tail >= cq->size;
+}
+
+/* Each format is a prefix of the next. */
+IBX_INLINE void ibx_cq_format(void *to, size_t size, struct fi_cq_tagged_entry entry)
+{
+	((struct fi_cq_entry *)to)->op_context = entry.op_context;
+	if (size < sizeof(struct fi_cq_msg_entry))
+		return;
+	((struct fi_cq_msg_entry *)to)->flags = entry.flags;
+	((struct fi_cq_msg_entry *)to)->len = entry.len;
+	if (size < sizeof(struct fi_cq_data_entry))
+		return;
+	((struct fi_cq_data_entry *)to)->buf = entry.buf;
+	((struct fi_cq_data_entry *)to)->data = entry.data;
+	if (size >= sizeof(struct fi_cq_tagged_entry))
+		((struct fi_cq_tagged_entry *)to)->tag = entry.tag;
+}
+
+IBX_INLINE void ibx_cq_write(struct ibx_cq *cq, struct fi_cq_tagged_entry entry, fi_addr_t source)
+{
+	char *to = cq->next;
+
+	if (unlikely(to == cq->end)) {
+		/* A copy, so that on the other path the entry can stay in registers. */
+		struct fi_cq_tagged_entry copy = entry;
+
+		ibx_cq_store_success(cq, &copy, source);
+		return;
+	}
+	cq->next = to + cq->entry_size;
+	ibx_cq_format(to, cq->entry_size, entry);
+}

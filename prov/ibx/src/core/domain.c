@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/domain.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/counter.h"
+#include "core/cq.h"
+#include "core/eq.h"
+#include "core/mr.h"
+#include "core/unsupported.h"
+#include "log.h"
+#include "verbs/status.h"
+
+/* Takes the device's interface that has the source address, or else its best one. */
+static int choose_interface(struct ibx_domain *domain, const struct fi_info *info)
+{
+	union ibx_address source = { .in6 = { 0 } };
+	const char *name = info->domain_attr->name;
+	struct ibx_interface *all;
+	int count = ibx_interfaces_scan(&all), best = -1;
+
+	if (count < 0)
+		return count;
+	if (ibx_address_set(&source, info->src_addr, info->src_addrlen))
+		source.any.sa_family = info->addr_format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
+	for (int i = 0; i < count; i++) {
+		int fit = ibx_address_same_host(&all[i].address, &source) +
+			  (all[i].address.any.sa_family == source.any.sa_family);
+
+		if (fit > best && !strcmp(all[i].device->name, name)) {
+			best = fit;
+			domain->interface = all[i];
+			domain->device = all[i].device;
+		}
+	}
+	free(all);
+	return best < 0 ? ibx_fail(FI_ENODEV, DOMAIN, "there is no usable device %s", name) : 0;
+}
+
+static int open_device(struct ibx_domain *domain)
+{
+	/* A region's remote address must lie as far into its page as its memory does. */
+	size_t page = sysconf(_SC_PAGESIZE);
+	uint64_t *words;
+	int ret;
+
+	domain->pd = ibv_alloc_pd(domain->device->context);
+	if (!domain->pd)
+		return ibx_errno("ibv_alloc_pd");
+	domain->words = words = aligned_alloc(page, page);
+	if (!words)
+		return -FI_ENOMEM;
+	words[0] = words[1] = 0;
+	ret = ibx_device_register(domain->pd, &words[0], sizeof(*words), 0, IBV_ACCESS_REMOTE_READ,
+				  &domain->flush_word);
+	if (ret)
+		return ret;
+	return ibx_device_register(domain->pd, &words[1], sizeof(*words), (uintptr_t)&words[1],
+				   ibx_domain_read_access(domain), &domain->sink);
+}
+
+static int choose_threading(struct ibx_domain *domain, const struct fi_domain_attr *attr)
+{
+	bool automatic = attr->data_progress == FI_PROGRESS_AUTO ||
+			 attr->control_progress == FI_PROGRESS_AUTO;
+	bool serialized =
+		attr->threading == FI_THREAD_DOMAIN || attr->threading == FI_THREAD_COMPLETION;
+
+	domain->lock = serialized && !automatic ? NULL : &domain->mutex;
+	return automatic ? ibx_worker_start(&domain->worker, domain->lock) : 0;
+}
+
+static void destroy(struct ibx_domain *domain)
+{
+	if (domain->worker)
+		ibx_worker_stop(domain->worker);
+	if (domain->sink)
+		ibv_dereg_mr(domain->sink);
+	if (domain->flush_word)
+		ibv_dereg_mr(domain->flush_word);
+	if (domain->pd)
+		ibx_result("ibv_dealloc_pd", ibv_dealloc_pd(domain->pd));
+	if (domain->eq)
+		domain->eq->users--;
+	domain->fabric->users--;
+	pthread_mutex_destroy(&domain->mutex);
+	free(domain->words);
+	free(domain);
+}
+
+static int domain_close(struct fid *fid)
+{
+	struct ibx_domain *domain = (struct ibx_domain *)fid;
+	int ret = ibx_check_unused(domain->users, "domain");
+
+	if (!ret)
+		destroy(domain);
+	return ret;
+}
+
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ibx_domain *domain = (struct ibx_domain *)fid;
+
+	return ibx_eq_bind(&domain->eq, domain->fabric, other, flags);
+}
+
+static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			    uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : domain->ops->endpoint(domain, info, ep, context);
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(domain_close, domain_bind, IBX_ENOSYS);
+
+int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **opened,
+		    void *context)
+{
+	struct ibx_fabric *fabric = (struct ibx_fabric *)fid;
+	struct ibx_domain *domain;
+	int ret;
+
+	if (!info || !info->ep_attr || !info->domain_attr || !info->domain_attr->name)
+		return ibx_fail(FI_EINVAL, DOMAIN, "fi_domain needs an fi_info from fi_getinfo");
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+	domain->ops = (struct fi_ops_domain){
+		.size = sizeof(domain->ops),
+		.av_open = IBX_ENOSYS,
+		.cq_open = ibx_cq_open,
+		.endpoint = fabric->transports->endpoint,
+		.scalable_ep = IBX_ENOSYS,
+		.cntr_open = ibx_counter_open,
+		.poll_open = IBX_ENOSYS,
+		.stx_ctx = IBX_ENOSYS,
+		.srx_ctx = IBX_ENOSYS,
+		.query_atomic = fabric->transports->query_atomic,
+		.query_collective = IBX_ENOSYS,
+		.endpoint2 = domain_endpoint2,
+	};
+	domain->fid = (struct fid_domain){ { FI_CLASS_DOMAIN, context, &fid_ops },
+					   &domain->ops,
+					   &ibx_mr_ops };
+	domain->fabric = fabric;
+	domain->caps = info->caps;
+	domain->type = info->ep_attr->type;
+	pthread_mutex_init(&domain->mutex, NULL);
+	fabric->users++;
+
+	if ((ret = choose_interface(domain, info)) || (ret = open_device(domain)) ||
+	    (ret = choose_threading(domain, info->domain_attr))) {
+		destroy(domain);
+		return ret;
+	}
+	*opened = &domain->fid;
+	return 0;
+}

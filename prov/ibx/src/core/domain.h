@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* A domain is a protection domain on one device. */
+#pragma once
+
+#include <rdma/fi_domain.h>
+
+#include "core/fabric.h"
+#include "core/worker.h"
+#include "verbs/interface.h"
+
+struct ibx_domain {
+	struct fid_domain fid;
+	struct fi_ops_domain ops;
+	struct ibx_fabric *fabric;
+	/* The address for endpoints that are given none. */
+	struct ibx_interface interface;
+	const struct ibx_device *device;
+	struct ibv_pd *pd;
+	uint64_t caps;
+	enum fi_ep_type type;
+
+	/* NULL, or the mutex: see core/lock.h. */
+	pthread_mutex_t *lock;
+	pthread_mutex_t mutex;
+	/* NULL unless automatic progress was asked for. */
+	struct ibx_worker *worker;
+	/* For endpoints that are bound to no event queue of their own. */
+	struct ibx_eq *eq;
+	atomic_int users;
+
+	/*
+	 * Two registered words that hold nothing. Peers read the flush word, at remote address 0,
+	 * to learn that their writes have landed. The sink takes the results that nobody wants.
+	 */
+	uint64_t *words;
+	struct ibv_mr *flush_word;
+	struct ibv_mr *sink;
+};
+
+int ibx_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
+		    void *context);
+
+/* The verbs access that lets a read land in local memory. */
+static inline unsigned int ibx_domain_read_access(const struct ibx_domain *domain)
+{
+	return IBV_ACCESS_LOCAL_WRITE | (domain->device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);
+}
+
+static inline struct ibv_sge ibx_domain_sink(const struct ibx_domain *domain)
+{
+	return (struct ibv_sge){ (uintptr_t)&domain->words[1], sizeof(uint64_t),
+				 domain->sink->lkey };
+}

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* What every kind of endpoint has: its bindings, its default flags, and how its operations end. */
+#pragma once
+
+#include <rdma/fi_endpoint.h>
+
+#include "core/counter.h"
+#include "core/cq.h"
+#include "core/eq.h"
+
+/* In the flags of a call: it is an inject, which has no completion entry however it is bound. */
+#define IBX_NO_ENTRY (1ULL << 60)
+
+/* The flags that say what an operation is. Only these are shown in a completion. */
+#define IBX_KIND_FLAGS \
+	(FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE)
+
+#define IBX_LEVEL_FLAGS \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | \
+	 FI_COMMIT_COMPLETE)
+
+enum ibx_counted { IBX_COUNT_SEND, IBX_COUNT_RECV, IBX_COUNT_READ, IBX_COUNT_WRITE, IBX_COUNTED };
+
+struct ibx_direction {
+	struct ibx_cq *cq;
+	/* For calls that take no flags: op_flags, with forced. */
+	uint64_t defaults;
+	/* For those that do: FI_COMPLETION, unless completion is selective. */
+	uint64_t forced;
+	uint64_t op_flags;
+	/* The op_flags that this kind of endpoint can honour. */
+	uint64_t valid_op_flags;
+	size_t size, iov_limit;
+};
+
+struct ibx_endpoint {
+	struct fid_ep fid;
+	pthread_mutex_t *lock;
+	struct ibx_direction tx, rx;
+	/* The flags, of FI_SEND, FI_RECV, FI_READ and FI_WRITE, that have a counter. */
+	uint32_t counted;
+	struct ibx_counter *counters[IBX_COUNTED];
+	uint64_t caps;
+	size_t inject_size, max_msg_size;
+	/* The most bytes that one work request takes inline, and at all. */
+	size_t max_inline, max_request;
+	struct ibx_domain *domain;
+	struct ibx_eq *eq;
+	bool enabled;
+	/* Start as the general forms of core/calls.h, for the endpoint type to fill in. */
+	struct fi_ops_msg msg_ops;
+	struct fi_ops_rma rma_ops;
+	struct fi_ops_atomic atomic_ops;
+};
+
+/*
+ * Takes the attributes from info, where a zero stands for the default. Refuses what this domain
+ * does not offer for the type.
+ */
+int ibx_endpoint_init(struct ibx_endpoint *ep, struct ibx_domain *domain,
+		      const struct fi_info *info, struct fi_ops *ops, void *context);
+void ibx_endpoint_release(struct ibx_endpoint *ep);
+
+/* The address in info, or the domain's if that names no host. */
+int ibx_endpoint_source(const struct ibx_domain *domain, const void *address, size_t size,
+			union ibx_address *source);
+
+/* Binds a completion queue, a counter or an event queue. */
+int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
+
+/* Answers FI_GETOPSFLAG and FI_SETOPSFLAG. */
+int ibx_endpoint_control(struct ibx_endpoint *ep, int command, void *arg);
+
+/* Checks that each direction in use has a completion queue. */
+int ibx_endpoint_check_queues(const struct ibx_endpoint *ep);
+
+/*
+ * Has source driven by the queues and counters for the directions given, FI_TRANSMIT and FI_RECV,
+ * and by the progress thread. With no direction, by that thread alone.
+ */
+int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_source *source, uint64_t directions);
+void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_source *source, uint64_t directions);
+
+/* Answers fi_getopt() with a size_t. */
+int ibx_give_option(size_t value, void *optval, size_t *optlen);
+
+/* Counts an operation by its flags, if it has a counter. */
+void ibx_endpoint_count(struct ibx_endpoint *ep, uint64_t flags, bool failed);
+
+/* Ends an operation in an error entry, whatever its flags say of completions. */
+IBX_COLD void ibx_endpoint_fail(struct ibx_endpoint *ep, struct ibx_completion *failed);
+IBX_COLD void ibx_endpoint_fail_work(struct ibx_endpoint *ep, void *context, uint64_t flags,
+				     int error, int status);
+
+/* The flags that apply to a transmit call that brought its own. */
+IBX_INLINE uint64_t ibx_endpoint_tx_flags(const struct ibx_endpoint *ep, uint64_t flags)
+{
+	if (!(flags & IBX_LEVEL_FLAGS))
+		flags |= ep->tx.op_flags & IBX_LEVEL_FLAGS;
+	return flags & IBX_NO_ENTRY ? flags & ~IBX_NO_ENTRY : flags | ep->tx.forced;
+}
+
+IBX_INLINE void ibx_endpoint_transmitted(struct ibx_endpoint *ep, void *context, uint32_t flags)
+{
+	if (likely(flags & FI_COMPLETION))
+		ibx_cq_write(ep->tx.cq,
+			     (struct fi_cq_tagged_entry){ .op_context = context,
+							  .flags = flags & IBX_KIND_FLAGS },
+			     FI_ADDR_NOTAVAIL);
+	if (unlikely(flags & ep->counted))
+		ibx_endpoint_count(ep, flags, false);
+}

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/fabric.h"
+
+#include <stdlib.h>
+
+#include "core/counter.h"
+#include "core/cq.h"
+#include "core/domain.h"
+#include "core/eq.h"
+#include "core/unsupported.h"
+#include "log.h"
+#include "verbs/connection.h"
+
+int ibx_check_unused(int users, const char *what)
+{
+	return users ? ibx_fail(FI_EBUSY, CORE, "the %s is still in use by %d objects", what,
+				users) :
+		       0;
+}
+
+static void progress_connections(struct ibx_source *source)
+{
+	struct ibx_fabric *fabric = ibx_container(source, struct ibx_fabric, connections);
+
+	ibx_lock(&fabric->lock);
+	ibx_channel_progress(fabric->channel);
+	ibx_unlock(&fabric->lock);
+}
+
+static int arm_connections(struct ibx_source *source)
+{
+	progress_connections(source);
+	return 0;
+}
+
+static int try_one(struct fid *fid)
+{
+	switch (fid ? fid->fclass : FI_CLASS_UNSPEC) {
+	case FI_CLASS_CQ:
+		return ibx_cq_trywait((struct ibx_cq *)fid);
+	case FI_CLASS_CNTR:
+		return ibx_counter_trywait((struct ibx_counter *)fid);
+	case FI_CLASS_EQ:
+		return ibx_eq_trywait((struct ibx_eq *)fid);
+	default:
+		return ibx_fail(FI_EINVAL, FABRIC, "fi_trywait takes only queues and counters");
+	}
+}
+
+static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int count)
+{
+	int ret = 0;
+
+	for (int i = 0; i < count && !ret; i++)
+		ret = try_one(fids[i]);
+	return ret;
+}
+
+static int fabric_close(struct fid *fid)
+{
+	struct ibx_fabric *fabric = (struct ibx_fabric *)fid;
+	int ret = ibx_check_unused(fabric->users, "fabric");
+
+	if (ret)
+		return ret;
+	while (!LIST_EMPTY(&fabric->handles))
+		fi_close(LIST_FIRST(&fabric->handles)->fid);
+	rdma_destroy_event_channel(fabric->channel);
+	pthread_mutex_destroy(&fabric->lock);
+	free(fabric);
+	return 0;
+}
+
+static int fabric_domain2(struct fid_fabric *fabric, struct fi_info *info,
+			  struct fid_domain **domain, uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : ibx_domain_open(fabric, info, domain, context);
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(fabric_close, IBX_ENOSYS, IBX_ENOSYS);
+
+int ibx_fabric_open(const struct ibx_transports *transports, struct fid_fabric **opened,
+		    void *context)
+{
+	struct ibx_fabric *fabric = calloc(1, sizeof(*fabric));
+	int ret;
+
+	if (!fabric)
+		return -FI_ENOMEM;
+	ret = ibx_channel_open(&fabric->channel);
+	if (ret) {
+		free(fabric);
+		return ret;
+	}
+	fabric->ops = (struct fi_ops_fabric){
+		.size = sizeof(fabric->ops),
+		.domain = ibx_domain_open,
+		.passive_ep = transports->passive_endpoint,
+		.eq_open = ibx_eq_open,
+		.wait_open = IBX_ENOSYS,
+		.trywait = fabric_trywait,
+		.domain2 = fabric_domain2,
+	};
+	fabric->fid.fid = (struct fid){ FI_CLASS_FABRIC, context, &fid_ops };
+	fabric->fid.ops = &fabric->ops;
+	fabric->transports = transports;
+	fabric->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+	fabric->connections =
+		(struct ibx_source){ progress_connections, arm_connections, fabric->channel->fd };
+	*opened = &fabric->fid;
+	return 0;
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * The fabric owns the one rdma_cm channel of all its MSG and passive endpoints, so that reading
+ * any of its event queues moves every connection forward.
+ */
+#pragma once
+
+#include <rdma/fi_atomic.h>
+#include <rdma/rdma_cma.h>
+#include <sys/queue.h>
+
+#include "core/wait.h"
+
+/* The endpoint types, which build on the core and so are handed to it. */
+struct ibx_transports {
+	int (*endpoint)(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			void *context);
+	int (*passive_endpoint)(struct fid_fabric *fabric, struct fi_info *info,
+				struct fid_pep **pep, void *context);
+	int (*query_atomic)(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+			    struct fi_atomic_attr *attr, uint64_t flags);
+};
+
+/* A fid that may come back as an fi_info's handle. Those left over close with the fabric. */
+struct ibx_handle {
+	struct fid *fid;
+	LIST_ENTRY(ibx_handle) link;
+};
+
+struct ibx_fabric {
+	struct fid_fabric fid;
+	struct fi_ops_fabric ops;
+	const struct ibx_transports *transports;
+	/* Recursive: an event queue drives the source below while it holds the lock. */
+	pthread_mutex_t lock;
+	struct rdma_event_channel *channel;
+	struct ibx_source connections;
+	LIST_HEAD(, ibx_handle) handles;
+	atomic_int users;
+};
+
+int ibx_fabric_open(const struct ibx_transports *transports, struct fid_fabric **fabric,
+		    void *context);
+
+/* What fi_close() returns for an object that others may still depend on. */
+int ibx_check_unused(int users, const char *what);

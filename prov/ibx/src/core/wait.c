@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/wait.h"
+
+#include <limits.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "clock.h"
+#include "log.h"
+#include "verbs/status.h"
+
+static int watch(struct ibx_wait *wait, int fd)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	return epoll_ctl(wait->fd, EPOLL_CTL_ADD, fd, &event) ? ibx_errno("epoll_ctl") : 0;
+}
+
+int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, pthread_mutex_t *lock)
+{
+	int ret;
+
+	*wait = (struct ibx_wait){ .lock = lock, .type = type, .fd = -1, .bell = -1 };
+	if (type == FI_WAIT_NONE)
+		return 0;
+	if (type != FI_WAIT_UNSPEC && type != FI_WAIT_FD && type != FI_WAIT_YIELD)
+		return ibx_fail(FI_ENOSYS, CORE,
+				"wait_obj: asked %d, offered FI_WAIT_NONE, _UNSPEC, _FD and _YIELD",
+				type);
+	wait->fd = epoll_create1(EPOLL_CLOEXEC);
+	if (wait->fd < 0)
+		return ibx_errno("epoll_create1");
+	wait->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	ret = wait->bell < 0 ? ibx_errno("eventfd") : watch(wait, wait->bell);
+	if (ret)
+		ibx_wait_close(wait);
+	return ret;
+}
+
+void ibx_wait_close(struct ibx_wait *wait)
+{
+	if (wait->fd >= 0)
+		close(wait->fd);
+	if (wait->bell >= 0)
+		close(wait->bell);
+	free(wait->sources);
+}
+
+static struct ibx_source_use *find(struct ibx_wait *wait, const struct ibx_source *source)
+{
+	for (struct ibx_source_use *use = wait->sources; use != wait->sources_end; use++)
+		if (use->source == source)
+			return use;
+	return NULL;
+}
+
+int ibx_wait_add(struct ibx_wait *wait, struct ibx_source *source)
+{
+	struct ibx_source_use *use = find(wait, source);
+	size_t count = wait->sources_end - wait->sources;
+	int ret;
+
+	if (use) {
+		use->users++;
+		return 0;
+	}
+	use = reallocarray(wait->sources, count + 1, sizeof(*use));
+	if (!use)
+		return -FI_ENOMEM;
+	wait->sources = use;
+	wait->sources_end = use + count;
+	ret = wait->fd < 0 ? 0 : watch(wait, source->fd);
+	if (ret)
+		return ret;
+	*wait->sources_end++ = (struct ibx_source_use){ source, 1 };
+	/* A thread that is already asleep has not armed this source. */
+	ibx_wait_wake(wait);
+	return 0;
+}
+
+void ibx_wait_remove(struct ibx_wait *wait, struct ibx_source *source)
+{
+	struct ibx_source_use *use = find(wait, source);
+
+	if (--use->users)
+		return;
+	*use = *--wait->sources_end;
+	if (wait->fd >= 0)
+		epoll_ctl(wait->fd, EPOLL_CTL_DEL, source->fd, NULL);
+}
+
+int ibx_wait_control(struct ibx_wait *wait, int command, void *arg)
+{
+	if (command != FI_GETWAIT && command != FI_GETWAITOBJ)
+		return -FI_ENOSYS;
+	if (!arg)
+		return -FI_EINVAL;
+	if (command == FI_GETWAITOBJ)
+		*(enum fi_wait_obj *)arg = wait->fd < 0 ? FI_WAIT_NONE : FI_WAIT_FD;
+	else if (wait->fd < 0)
+		return -FI_ENODATA;
+	else
+		*(int *)arg = wait->fd;
+	return 0;
+}
+
+void ibx_wait_ring(struct ibx_wait *wait)
+{
+	eventfd_write(wait->bell, 1);
+	wait->rung = true;
+}
+
+int ibx_wait_arm(struct ibx_wait *wait)
+{
+	eventfd_t rings;
+	int ret = 0;
+
+	if (wait->fd < 0)
+		return ibx_fail(FI_EINVAL, CORE,
+				"cannot wait on an object opened with FI_WAIT_NONE");
+	if (wait->rung) {
+		/* The bell has to sound until every thread that it was rung for is up. */
+		if (wait->sleepers)
+			return -FI_EAGAIN;
+		wait->rung = false;
+		eventfd_read(wait->bell, &rings);
+	}
+	for (struct ibx_source_use *use = wait->sources; use != wait->sources_end; use++) {
+		int armed = use->source->arm(use->source);
+
+		if (armed && (!ret || ret == -FI_EAGAIN))
+			ret = armed;
+	}
+	wait->armed = true;
+	return ret;
+}
+
+static int doze(struct ibx_wait *wait, int64_t timeout)
+{
+	/* poll() wakes every thread, where epoll_wait() would wake one. */
+	struct pollfd fd = { .fd = wait->fd, .events = POLLIN };
+	int ret;
+
+	wait->sleepers++;
+	ibx_unlock(wait->lock);
+	ret = poll(&fd, 1, ibx_min(timeout, INT_MAX)) < 0 ? -errno : 0;
+	ibx_lock(wait->lock);
+	wait->sleepers--;
+	return ret;
+}
+
+int ibx_wait_until(struct ibx_wait *wait, int64_t deadline, bool (*ready)(void *arg), void *arg)
+{
+	if (wait->fd < 0)
+		return ibx_wait_arm(wait);
+	for (;;) {
+		int64_t left;
+		int ret;
+
+		ibx_wait_progress(wait);
+		if (ready(arg))
+			return 0;
+		left = deadline - ibx_now();
+		if (left <= 0)
+			return -FI_ETIMEDOUT;
+		ret = ibx_wait_arm(wait);
+		if (ready(arg))
+			return 0;
+		if (ret == -FI_EAGAIN) {
+			ibx_unlock(wait->lock);
+			sched_yield();
+			ibx_lock(wait->lock);
+		} else if (ret || (ret = doze(wait, left))) {
+			return ret;
+		}
+	}
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Progress and sleep, for completion queues, counters, event queues and the progress thread.
+ *
+ * A source is something that makes results when it is driven, and may feed several waits. Whoever
+ * drives it may therefore take away what would have woken another thread, so a result that is
+ * stored for later also rings its wait's bell. All but ibx_wait_ring() run under the wait's lock.
+ */
+#pragma once
+
+#include <rdma/fi_eq.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "core/lock.h"
+
+struct ibx_source {
+	/* Does a bounded amount of work. */
+	void (*progress)(struct ibx_source *source);
+	/*
+	 * Makes fd readable at the next event, and then does the work for those that came earlier.
+	 * Returns 0 if it is safe to sleep, and -FI_EAGAIN if work remains.
+	 */
+	int (*arm)(struct ibx_source *source);
+	int fd;
+};
+
+struct ibx_source_use {
+	struct ibx_source *source;
+	size_t users;
+};
+
+struct ibx_wait {
+	struct ibx_source_use *sources, *sources_end;
+	pthread_mutex_t *lock;
+	/* Somebody may be asleep, and has not been woken since. */
+	bool armed;
+	enum fi_wait_obj type;
+	/* An epoll set of the bell and of each source's fd, or -1 for FI_WAIT_NONE. */
+	int fd;
+	int bell;
+	atomic_bool rung;
+	int sleepers;
+};
+
+int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, pthread_mutex_t *lock);
+void ibx_wait_close(struct ibx_wait *wait);
+
+/* A source may be added several times, and stays until it has been removed as often. */
+int ibx_wait_add(struct ibx_wait *wait, struct ibx_source *source);
+void ibx_wait_remove(struct ibx_wait *wait, struct ibx_source *source);
+
+/* Answers FI_GETWAIT and FI_GETWAITOBJ. */
+int ibx_wait_control(struct ibx_wait *wait, int command, void *arg);
+
+/* Returns 0 if the next result will make the wait's fd readable; the caller checks for others. */
+int ibx_wait_arm(struct ibx_wait *wait);
+
+/* Drives the sources until ready(arg), and returns 0, -FI_ETIMEDOUT, -FI_EINTR or an error. */
+int ibx_wait_until(struct ibx_wait *wait, int64_t deadline, bool (*ready)(void *arg), void *arg);
+
+void ibx_wait_ring(struct ibx_wait *wait);
+
+static inline void ibx_wait_wake(struct ibx_wait *wait)
+{
+	if (unlikely(wait->armed)) {
+		wait->armed = false;
+		ibx_wait_ring(wait);
+	}
+}
+
+IBX_INLINE void ibx_wait_progress(const struct ibx_wait *wait)
+{
+	for (struct ibx_source_use *use = wait->sources; use != wait->sources_end; use++)
+		use->source->progress(use->source);
+}

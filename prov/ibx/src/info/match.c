@@ -1,0 +1,270 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "info/match.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "compiler.h"
+
+#define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
+#define MEMORY_CAPS (FI_RMA | FI_ATOMIC)
+#define MESSAGE_MODIFIERS (FI_SEND | FI_RECV)
+#define MEMORY_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+/* Secondary capabilities that cost nothing, and so are given unasked. */
+#define FREE_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_FENCE | FI_MULTI_RECV)
+#define TX_CAPS (MESSAGE_CAPS | MEMORY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+#define RX_CAPS \
+	(MESSAGE_CAPS | MEMORY_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | \
+	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR)
+
+/* FI_MR_BASIC, FI_MR_SCALABLE and FI_LOCAL_MR, whose names libfabric 2 warns about. */
+enum { OLD_MR_BASIC = 1, OLD_MR_SCALABLE = 2 };
+#define OLD_LOCAL_MR (1ULL << 55)
+#define BASIC_MR_MODE (FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+
+/* libfabric 2's FI_PROGRESS_CONTROL_UNIFIED: manual, with less asked of the provider. */
+enum { PROGRESS_UNIFIED = 3 };
+
+enum { VALUE_SIZE = 224 };
+
+bool ibx_refuse(struct ibx_offer *offer, const char *field, const char *asked, const char *offered)
+{
+	snprintf(offer->refusal, sizeof(offer->refusal), "%s: asked %s, offered %s", field,
+		 *asked ? asked : "none", *offered ? offered : "none");
+	return false;
+}
+
+bool ibx_refuse_as(struct ibx_offer *offer, const char *field, const void *asked,
+		   const void *offered, enum fi_type type)
+{
+	char texts[2][VALUE_SIZE] = { "", "" };
+
+	fi_tostr_r(texts[0], VALUE_SIZE, asked, type);
+	fi_tostr_r(texts[1], VALUE_SIZE, offered, type);
+	return ibx_refuse(offer, field, texts[0], texts[1]);
+}
+
+static bool within_bits(struct ibx_offer *offer, const char *field, uint64_t asked,
+			uint64_t offered, enum fi_type type)
+{
+	char texts[2][VALUE_SIZE] = { "", "" };
+	uint64_t missing = asked & ~offered;
+
+	if (!missing)
+		return true;
+	/* Bits that are newer than the library, or mean nothing, have no name. */
+	if (!*fi_tostr_r(texts[0], VALUE_SIZE, &missing, type))
+		snprintf(texts[0], VALUE_SIZE, "%#" PRIx64, missing);
+	return ibx_refuse(offer, field, texts[0], fi_tostr_r(texts[1], VALUE_SIZE, &offered, type));
+}
+
+static bool refuse_number(struct ibx_offer *offer, const char *field, size_t asked, size_t offered)
+{
+	snprintf(offer->refusal, sizeof(offer->refusal), "%s: asked %zu, offered %zu", field, asked,
+		 offered);
+	return false;
+}
+
+static bool at_most(struct ibx_offer *offer, const char *field, size_t asked, size_t offered)
+{
+	return asked <= offered || refuse_number(offer, field, asked, offered);
+}
+
+#define AT_MOST(part, field) at_most(offer, #part "_attr." #field, asked->field, offer->part.field)
+
+/* A queue is as long as asked, since it costs memory; a vector at least as long as the default. */
+static bool choose(struct ibx_offer *offer, const char *field, size_t asked, size_t least,
+		   size_t most, size_t *value)
+{
+	if (asked)
+		*value = ibx_max(asked, least);
+	return at_most(offer, field, asked, most);
+}
+
+/* With no modifier a capability has all of its own, and a modifier brings its capability. */
+static uint64_t complete_caps(uint64_t caps, uint64_t offered)
+{
+	if (!(caps & (MESSAGE_CAPS | MEMORY_CAPS))) {
+		bool any = !(caps & (MESSAGE_MODIFIERS | MEMORY_MODIFIERS));
+
+		caps |= any || caps & MESSAGE_MODIFIERS ? offered & MESSAGE_CAPS : 0;
+		caps |= any || caps & MEMORY_MODIFIERS ? offered & MEMORY_CAPS : 0;
+	}
+	if (caps & MESSAGE_CAPS && !(caps & MESSAGE_MODIFIERS))
+		caps |= MESSAGE_MODIFIERS;
+	if (caps & MEMORY_CAPS && !(caps & MEMORY_MODIFIERS))
+		caps |= MEMORY_MODIFIERS;
+	return caps | (offered & FREE_CAPS);
+}
+
+static bool match_caps(struct ibx_offer *offer, const struct fi_info *hints)
+{
+	uint64_t tx = hints->tx_attr ? hints->tx_attr->caps : 0;
+	uint64_t rx = hints->rx_attr ? hints->rx_attr->caps : 0;
+
+	if (!within_bits(offer, "caps", hints->caps, offer->caps, FI_TYPE_CAPS))
+		return false;
+	if (hints->caps & FI_SOURCE_ERR && !(hints->caps & FI_SOURCE))
+		return ibx_refuse(offer, "caps", "FI_SOURCE_ERR alone", "it with FI_SOURCE");
+	if (!within_bits(offer, "tx_attr.caps", tx, offer->caps, FI_TYPE_CAPS) ||
+	    !within_bits(offer, "rx_attr.caps", rx, offer->caps, FI_TYPE_CAPS))
+		return false;
+	/* FI_SOURCE_ERR turns completions into errors, so it is only ever given on request. */
+	if (hints->caps)
+		offer->caps = complete_caps(hints->caps, offer->caps);
+	else
+		offer->caps &= ~FI_SOURCE_ERR | rx;
+	return true;
+}
+
+static bool match_tx(struct ibx_offer *offer, const struct fi_tx_attr *asked)
+{
+	offer->tx.op_flags = asked->op_flags;
+	return within_bits(offer, "tx_attr.op_flags", asked->op_flags, offer->most.tx_op_flags,
+			   FI_TYPE_OP_FLAGS) &&
+	       within_bits(offer, "tx_attr.msg_order", asked->msg_order, offer->tx.msg_order,
+			   FI_TYPE_MSG_ORDER) &&
+	       AT_MOST(tx, comp_order) && AT_MOST(tx, inject_size) && AT_MOST(tx, rma_iov_limit) &&
+	       AT_MOST(tx, tclass) &&
+	       choose(offer, "tx_attr.size", asked->size, 1, offer->most.tx_size,
+		      &offer->tx.size) &&
+	       choose(offer, "tx_attr.iov_limit", asked->iov_limit, offer->tx.iov_limit,
+		      offer->most.iov_limit, &offer->tx.iov_limit);
+}
+
+static bool match_rx(struct ibx_offer *offer, const struct fi_rx_attr *asked)
+{
+	offer->rx.op_flags = asked->op_flags;
+	return within_bits(offer, "rx_attr.op_flags", asked->op_flags, offer->most.rx_op_flags,
+			   FI_TYPE_OP_FLAGS) &&
+	       within_bits(offer, "rx_attr.msg_order", asked->msg_order, offer->rx.msg_order,
+			   FI_TYPE_MSG_ORDER) &&
+	       AT_MOST(rx, comp_order) &&
+	       choose(offer, "rx_attr.size", asked->size, 1, offer->most.rx_size,
+		      &offer->rx.size) &&
+	       choose(offer, "rx_attr.iov_limit", asked->iov_limit, offer->rx.iov_limit,
+		      offer->most.iov_limit, &offer->rx.iov_limit);
+}
+
+static bool match_ep(struct ibx_offer *offer, const struct fi_ep_attr *asked)
+{
+	if (asked->type && asked->type != offer->ep.type)
+		return ibx_refuse_as(offer, "ep_attr.type", &asked->type, &offer->ep.type,
+				     FI_TYPE_EP_TYPE);
+	if (asked->protocol && asked->protocol != offer->ep.protocol)
+		return refuse_number(offer, "ep_attr.protocol", asked->protocol,
+				     offer->ep.protocol);
+	if (asked->mem_tag_format && offer->ep.mem_tag_format)
+		offer->ep.mem_tag_format = asked->mem_tag_format;
+	return AT_MOST(ep, protocol_version) && AT_MOST(ep, max_msg_size) &&
+	       AT_MOST(ep, max_order_raw_size) && AT_MOST(ep, max_order_war_size) &&
+	       AT_MOST(ep, max_order_waw_size) && AT_MOST(ep, tx_ctx_cnt) &&
+	       AT_MOST(ep, rx_ctx_cnt) && AT_MOST(ep, auth_key_size);
+}
+
+bool ibx_match_endpoint(struct ibx_offer *offer, const struct fi_info *hints)
+{
+	return (!hints->ep_attr || match_ep(offer, hints->ep_attr)) && match_caps(offer, hints) &&
+	       (!hints->tx_attr || match_tx(offer, hints->tx_attr)) &&
+	       (!hints->rx_attr || match_rx(offer, hints->rx_attr));
+}
+
+static bool match_progress(struct ibx_offer *offer, const char *field, enum fi_progress asked,
+			   enum fi_progress *value)
+{
+	if (asked)
+		*value = asked;
+	return at_most(offer, field, asked, PROGRESS_UNIFIED);
+}
+
+static bool match_domain(struct ibx_offer *offer, const struct fi_domain_attr *asked)
+{
+	struct fi_domain_attr *domain = &offer->domain;
+
+	if (asked->threading)
+		domain->threading = asked->threading;
+	if (asked->av_type)
+		domain->av_type = asked->av_type;
+	if (asked->resource_mgmt == FI_RM_ENABLED && domain->resource_mgmt != FI_RM_ENABLED)
+		return ibx_refuse(offer, "domain_attr.resource_mgmt", "FI_RM_ENABLED",
+				  "FI_RM_DISABLED, as iWARP does not wait for a receive");
+	return at_most(offer, "domain_attr.threading", asked->threading, FI_THREAD_ENDPOINT) &&
+	       at_most(offer, "domain_attr.av_type", asked->av_type, FI_AV_TABLE) &&
+	       match_progress(offer, "domain_attr.control_progress", asked->control_progress,
+			      &domain->control_progress) &&
+	       match_progress(offer, "domain_attr.data_progress", asked->data_progress,
+			      &domain->data_progress) &&
+	       within_bits(offer, "domain_attr.caps", asked->caps, domain->caps, FI_TYPE_CAPS) &&
+	       AT_MOST(domain, mr_key_size) && AT_MOST(domain, cq_data_size) &&
+	       AT_MOST(domain, cq_cnt) && AT_MOST(domain, ep_cnt) && AT_MOST(domain, tx_ctx_cnt) &&
+	       AT_MOST(domain, rx_ctx_cnt) && AT_MOST(domain, max_ep_tx_ctx) &&
+	       AT_MOST(domain, max_ep_rx_ctx) && AT_MOST(domain, max_ep_stx_ctx) &&
+	       AT_MOST(domain, max_ep_srx_ctx) && AT_MOST(domain, cntr_cnt) &&
+	       AT_MOST(domain, mr_iov_limit) && AT_MOST(domain, auth_key_size) &&
+	       AT_MOST(domain, max_err_data) && AT_MOST(domain, mr_cnt) && AT_MOST(domain, tclass);
+}
+
+static int needed_mr_mode(const struct ibx_offer *offer)
+{
+	return offer->local_mr_mode | (offer->caps & MEMORY_CAPS ? offer->remote_mr_mode : 0);
+}
+
+/* mr_mode lists what the application can live with. Before API 1.5 it named one of two modes. */
+static bool match_mr_mode(struct ibx_offer *offer, const struct fi_info *hints, uint32_t version)
+{
+	int asked = hints->domain_attr->mr_mode, accepted = asked, needed;
+	bool basic = asked == OLD_MR_BASIC || (!asked && version && version < FI_VERSION(1, 5));
+
+	if (basic)
+		accepted = BASIC_MR_MODE | (hints->mode & OLD_LOCAL_MR ? FI_MR_LOCAL : 0);
+	if (!(hints->caps & (MEMORY_CAPS | MEMORY_MODIFIERS)) && offer->remote_mr_mode & ~accepted)
+		offer->caps &= ~(MEMORY_CAPS | MEMORY_MODIFIERS);
+	needed = needed_mr_mode(offer);
+	if (needed & ~accepted)
+		return ibx_refuse_as(offer, "domain_attr.mr_mode", &asked, &needed,
+				     FI_TYPE_MR_MODE);
+
+	if (basic) {
+		offer->domain.mr_mode = OLD_MR_BASIC;
+		offer->mode |= needed & FI_MR_LOCAL ? OLD_LOCAL_MR : 0;
+	} else if (asked == OLD_MR_SCALABLE) {
+		offer->domain.mr_mode = OLD_MR_SCALABLE;
+	} else {
+		offer->domain.mr_mode = needed;
+	}
+	return true;
+}
+
+/* Only RMA that carries CQ data needs FI_RX_CQ_DATA, so an application may do without both. */
+static bool match_mode(struct ibx_offer *offer, const struct fi_info *hints)
+{
+	uint64_t accepted =
+		hints->rx_attr && hints->rx_attr->mode ? hints->rx_attr->mode : hints->mode;
+
+	if (!(offer->caps & FI_RMA))
+		offer->mode &= ~FI_RX_CQ_DATA;
+	if (!(offer->mode & ~accepted & FI_RX_CQ_DATA))
+		return true;
+	if (hints->domain_attr && hints->domain_attr->cq_data_size)
+		return ibx_refuse(offer, "mode", "RMA with CQ data but not FI_RX_CQ_DATA",
+				  "it with FI_RX_CQ_DATA");
+	offer->mode &= ~FI_RX_CQ_DATA;
+	offer->domain.cq_data_size = 0;
+	return true;
+}
+
+bool ibx_match(struct ibx_offer *offer, const struct fi_info *hints, uint32_t version)
+{
+	offer->domain.mr_mode = needed_mr_mode(offer);
+	if (!hints)
+		offer->caps &= ~FI_SOURCE_ERR;
+	else if (!ibx_match_endpoint(offer, hints) ||
+		 (hints->domain_attr && !(match_domain(offer, hints->domain_attr) &&
+					  match_mr_mode(offer, hints, version))) ||
+		 !match_mode(offer, hints))
+		return false;
+	offer->tx.caps = offer->caps & TX_CAPS;
+	offer->rx.caps = offer->caps & RX_CAPS;
+	offer->rx.mode = offer->mode & FI_RX_CQ_DATA;
+	return true;
+}

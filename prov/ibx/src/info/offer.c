@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "info/offer.h"
+
+#include "compiler.h"
+#include "core/error_entry.h"
+#include "verbs/rma_map.h"
+#include "verbs/send_queue.h"
+
+enum {
+	DEFAULT_QUEUE_SIZE = 384,
+	DEFAULT_IOV_LIMIT = 4,
+};
+
+#define MESSAGE_CAPS (FI_MSG | FI_SEND | FI_RECV)
+#define RMA_CAPS (FI_RMA | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define REACH_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+
+/* An RC queue pair keeps every order but that of a write or a send after a read. */
+#define RC_ORDER \
+	(FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_RAS | FI_ORDER_WAW | FI_ORDER_WAS | FI_ORDER_SAW | \
+	 FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
+#define ATOMIC_ORDER (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAW)
+
+const enum fi_ep_type ibx_offer_types[] = { FI_EP_MSG, FI_EP_UNSPEC };
+
+static void offer_common(struct ibx_offer *offer, const struct ibx_interface *interface)
+{
+	const struct ibv_device_attr *attr = &interface->device->attr;
+
+	*offer = (struct ibx_offer){
+		.caps = MESSAGE_CAPS | RMA_CAPS | REACH_CAPS | FI_FENCE,
+		.tx.rma_iov_limit = IBX_RMA_IOV_LIMIT,
+		.ep = { .protocol_version = 1, .tx_ctx_cnt = 1, .rx_ctx_cnt = 1 },
+		.domain = {
+			.threading = FI_THREAD_SAFE,
+			.control_progress = FI_PROGRESS_MANUAL,
+			.data_progress = FI_PROGRESS_MANUAL,
+			.resource_mgmt = FI_RM_ENABLED,
+			.mr_key_size = sizeof(uint32_t),
+			.cq_cnt = attr->max_cq,
+			.cntr_cnt = attr->max_cq,
+			.ep_cnt = attr->max_qp,
+			.tx_ctx_cnt = attr->max_qp,
+			.rx_ctx_cnt = attr->max_qp,
+			.max_ep_tx_ctx = 1,
+			.max_ep_rx_ctx = 1,
+			.mr_iov_limit = 1,
+			.mr_cnt = attr->max_mr,
+			.caps = REACH_CAPS,
+			.max_err_data = IBX_ERROR_DATA_LIMIT,
+		},
+		.most.tx_op_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE |
+				    FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE,
+		.most.rx_op_flags = FI_COMPLETION,
+		.remote_mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY,
+	};
+}
+
+static void offer_msg(struct ibx_offer *offer, const struct ibx_interface *interface)
+{
+	const struct ibx_device *device = interface->device;
+	/* Both directions of an endpoint may have to fit in one completion queue. */
+	size_t depth = ibx_min(device->attr.max_qp_wr, device->attr.max_cqe / 2);
+
+	offer->ep.type = FI_EP_MSG;
+	offer->ep.protocol = IBX_PROTO_MSG;
+	offer->ep.max_msg_size = interface->port.max_msg_sz;
+	offer->ep.max_order_raw_size = offer->ep.max_order_waw_size = offer->ep.max_msg_size;
+	offer->most.tx_size = depth - IBX_SQ_SPARE;
+	offer->most.rx_size = depth;
+	offer->most.iov_limit = device->max_sge;
+	offer->tx.size = ibx_min(offer->most.tx_size, DEFAULT_QUEUE_SIZE);
+	offer->rx.size = ibx_min(offer->most.rx_size, DEFAULT_QUEUE_SIZE);
+	offer->tx.iov_limit = offer->rx.iov_limit = ibx_min(device->max_sge, DEFAULT_IOV_LIMIT);
+	offer->tx.inject_size = device->max_inline;
+	offer->tx.msg_order = RC_ORDER;
+	offer->local_mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED;
+	if (device->has_atomics) {
+		offer->caps |= FI_ATOMIC;
+		offer->tx.msg_order |= ATOMIC_ORDER;
+	}
+	offer->rx.msg_order = offer->tx.msg_order;
+	if (device->iwarp) {
+		offer->domain.resource_mgmt = FI_RM_DISABLED;
+	} else {
+		offer->domain.cq_data_size = sizeof(uint32_t);
+		offer->mode = FI_RX_CQ_DATA;
+	}
+}
+
+void ibx_offer_make(struct ibx_offer *offer, const struct ibx_interface *interface,
+		    enum fi_ep_type type)
+{
+	offer_common(offer, interface);
+	offer_msg(offer, interface);
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* What one type of endpoint can do on one interface, before an application's hints narrow it. */
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include "verbs/interface.h"
+
+/* The top bit marks a protocol of a provider's own. */
+#define IBX_PROTO_MSG 0x80696201U
+
+enum { IBX_REFUSAL_SIZE = 512 };
+
+struct ibx_offer {
+	uint64_t caps, mode;
+	struct fi_tx_attr tx;
+	struct fi_rx_attr rx;
+	struct fi_ep_attr ep;
+	struct fi_domain_attr domain;
+	/* Where the attributes above are only defaults: the most that can be asked for. */
+	struct {
+		size_t tx_size, rx_size, iov_limit;
+		uint64_t tx_op_flags, rx_op_flags;
+	} most;
+	/* The mr_mode bits needed for any transfer, and those needed for RMA and atomics. */
+	int local_mr_mode, remote_mr_mode;
+	/* Why hints were refused: the field, the value asked and the value offered. */
+	char refusal[IBX_REFUSAL_SIZE];
+};
+
+/* The endpoint types, in the order in which they are listed. Ends with FI_EP_UNSPEC. */
+extern const enum fi_ep_type ibx_offer_types[];
+
+void ibx_offer_make(struct ibx_offer *offer, const struct ibx_interface *interface,
+		    enum fi_ep_type type);

@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Turns the device's completions into the application's.
+ *
+ * The endpoints of one fi_cq share its pollers. Each sets aside an entry for every slot of its
+ * queues, so a poller cannot overrun and no endpoint can starve another. When none has room, the
+ * next is as large as all before it, which keeps their number, and an empty poll, small.
+ */
+#include "log.h"
+#include "msg/endpoint.h"
+
+enum { SMALLEST_POLLER = 2047 };
+
+struct ibx_msg_poller {
+	struct ibx_source source;
+	struct ibx_poller device;
+	int reserved;
+};
+
+static struct ibx_msg_endpoint *sender_of(struct ibx_send_queue *sq)
+{
+	return ibx_container(sq, struct ibx_msg_endpoint, sq);
+}
+
+IBX_INLINE void transmitted(struct ibx_send_queue *sq, const struct ibx_work *work)
+{
+	struct ibx_msg_endpoint *ep = sender_of(sq);
+
+	if (likely(!ep->closing))
+		ibx_endpoint_transmitted(&ep->base, work->context, work->flags);
+}
+
+static void transmitted_late(struct ibx_send_queue *sq, const struct ibx_work *work)
+{
+	transmitted(sq, work);
+}
+
+static void fail(struct ibx_msg_endpoint *ep, void *context, uint64_t flags,
+		 enum ibv_wc_status status)
+{
+	if (ep->closing)
+		return;
+	if (status != IBV_WC_WR_FLUSH_ERR)
+		ibx_warn(EP_DATA, "the connection to %s ends: %s", ibx_address_text(&ep->peer),
+			 ibv_wc_status_str(status));
+	ibx_endpoint_fail_work(&ep->base, context, flags, ibx_status_code(status, flags & FI_RECV),
+			       status);
+}
+
+static void transmit_failed(struct ibx_send_queue *sq, const struct ibx_work *work,
+			    enum ibv_wc_status status)
+{
+	fail(sender_of(sq), work->context, work->flags, status);
+}
+
+static void receive_failed(struct ibx_msg_endpoint *ep, enum ibv_wc_status status)
+{
+	fail(ep, ibx_rq_pop(&ep->rq)->context, FI_MSG | FI_RECV, status);
+}
+
+void ibx_msg_cancel_all(struct ibx_msg_endpoint *ep)
+{
+	ibx_sq_cancel(&ep->sq, transmit_failed);
+	while (ibx_rq_used(&ep->rq))
+		receive_failed(ep, IBV_WC_WR_FLUSH_ERR);
+}
+
+static IBX_NOINLINE void received_data(struct ibx_msg_endpoint *ep, struct ibv_cq_ex *completion,
+				       const struct ibx_recv_slot *slot)
+{
+	bool written = ibv_wc_read_opcode(completion) == IBV_WC_RECV_RDMA_WITH_IMM;
+	struct fi_cq_tagged_entry entry = {
+		.op_context = slot->context,
+		.flags =
+			FI_REMOTE_CQ_DATA | (written ? FI_RMA | FI_REMOTE_WRITE : FI_MSG | FI_RECV),
+		.len = ibv_wc_read_byte_len(completion),
+		.data = be32toh(ibv_wc_read_imm_data(completion)),
+	};
+
+	/* The data of a write reaches the application in no other way. */
+	if (written || slot->flags & FI_COMPLETION)
+		ibx_cq_write(ep->base.rx.cq, entry, FI_ADDR_NOTAVAIL);
+	ibx_endpoint_count(&ep->base, entry.flags, false);
+}
+
+IBX_INLINE void received(struct ibx_recv_queue *rq, struct ibv_cq_ex *completion)
+{
+	struct ibx_msg_endpoint *ep = ibx_container(rq, struct ibx_msg_endpoint, rq);
+	const struct ibx_recv_slot *slot = ibx_rq_pop(rq);
+
+	if (unlikely(ep->closing))
+		return;
+	if (unlikely(ibv_wc_read_wc_flags(completion) & IBV_WC_WITH_IMM)) {
+		received_data(ep, completion, slot);
+		return;
+	}
+	if (likely(slot->flags & FI_COMPLETION))
+		ibx_cq_write(ep->base.rx.cq,
+			     (struct fi_cq_tagged_entry){ .op_context = slot->context,
+							  .flags = FI_MSG | FI_RECV,
+							  .len = ibv_wc_read_byte_len(completion) },
+			     FI_ADDR_NOTAVAIL);
+	if (unlikely(ep->base.counted & FI_RECV))
+		ibx_endpoint_count(&ep->base, FI_RECV, false);
+}
+
+/* Any failure leaves the queue pair in error, so the endpoint's task will end the connection. */
+static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *completion)
+{
+	struct ibx_msg_endpoint *ep;
+
+	if (completion->wr_id & IBX_WR_RECEIVE) {
+		ep = ibx_container(ibx_rq_of(completion->wr_id), struct ibx_msg_endpoint, rq);
+		receive_failed(ep, completion->status);
+		ibx_sq_halt(&ep->sq);
+	} else {
+		struct ibx_send_slot *slot = (void *)(uintptr_t)completion->wr_id;
+
+		ep = sender_of(slot->queue);
+		ibx_sq_fail(slot, completion->status, transmitted_late, transmit_failed);
+	}
+	/* The task moves to this poller: the application may never read the other. */
+	ibx_poller_defer(&poller->device, &ep->sq.task);
+}
+
+IBX_INLINE void handle(void *poller, struct ibv_cq_ex *completion)
+{
+	if (unlikely(completion->status))
+		failed(poller, completion);
+	else if (completion->wr_id & IBX_WR_RECEIVE)
+		received(ibx_rq_of(completion->wr_id), completion);
+	else
+		ibx_sq_retire((void *)(uintptr_t)completion->wr_id, transmitted);
+}
+
+static IBX_NOINLINE bool consume(struct ibx_msg_poller *poller)
+{
+	return ibx_poller_consume(&poller->device, poller, handle);
+}
+
+static bool poll_batch(struct ibx_msg_poller *poller)
+{
+	return ibx_poller_start(&poller->device) && consume(poller);
+}
+
+void ibx_msg_poller_drain(struct ibx_msg_poller *poller)
+{
+	for (int left = poller->device.size; left > 0 && poll_batch(poller);)
+		left -= IBX_POLL_BATCH;
+}
+
+static void progress(struct ibx_source *source)
+{
+	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)source;
+
+	poll_batch(poller);
+	if (unlikely(ibx_poller_has_tasks(&poller->device)))
+		ibx_poller_run_tasks(&poller->device);
+}
+
+void ibx_msg_poller_progress(struct ibx_msg_poller *poller)
+{
+	progress(&poller->source);
+}
+
+static int arm(struct ibx_source *source)
+{
+	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)source;
+	int ret = ibx_poller_arm(&poller->device);
+	bool more = poll_batch(poller);
+
+	ibx_poller_run_tasks(&poller->device);
+	return ret || !more ? ret : -FI_EAGAIN;
+}
+
+struct ibx_poller *ibx_msg_poller_device(struct ibx_msg_poller *poller)
+{
+	return &poller->device;
+}
+
+static int create(struct ibx_msg_poller **created, const struct ibx_device *device, size_t size)
+{
+	struct ibx_msg_poller *poller = calloc(1, sizeof(*poller));
+	int ret;
+
+	if (!poller)
+		return -FI_ENOMEM;
+	ret = ibx_poller_open(&poller->device, device, ibx_min(size, device->attr.max_cqe));
+	if (ret) {
+		free(poller);
+		return ret;
+	}
+	poller->source = (struct ibx_source){ progress, arm, poller->device.channel->fd };
+	*created = poller;
+	return 0;
+}
+
+static int find_room(struct ibx_cq *cq, int entries, struct ibx_msg_poller **found)
+{
+	size_t total = 0;
+
+	for (struct ibx_source_use *use = cq->wait.sources; use != cq->wait.sources_end; use++) {
+		*found = (struct ibx_msg_poller *)use->source;
+		if (use->source->progress != progress)
+			continue;
+		if ((*found)->device.size - (*found)->reserved >= entries)
+			return 0;
+		total += (*found)->device.size;
+	}
+	return create(found, cq->domain->device,
+		      ibx_max(ibx_max(total, 2 * entries), SMALLEST_POLLER));
+}
+
+static void destroy_if_unused(struct ibx_msg_poller *poller)
+{
+	if (poller->reserved)
+		return;
+	ibx_poller_close(&poller->device);
+	free(poller);
+}
+
+/* A direction without a queue of its own still needs a poller, and takes the other's. */
+static uint64_t served_by(const struct ibx_endpoint *ep, uint64_t direction)
+{
+	if (!ep->tx.cq || !ep->rx.cq)
+		return ep->tx.cq ? FI_TRANSMIT : FI_RECV;
+	return direction;
+}
+
+int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
+			struct ibx_msg_poller **joined)
+{
+	struct ibx_msg_poller *poller;
+	int ret;
+
+	direction = served_by(&ep->base, direction);
+	ret = find_room(direction == FI_RECV ? ep->base.rx.cq : ep->base.tx.cq, entries, &poller);
+	if (ret)
+		return ret;
+	ret = ibx_endpoint_attach(&ep->base, &poller->source, direction);
+	if (ret) {
+		destroy_if_unused(poller);
+		return ret;
+	}
+	poller->reserved += entries;
+	*joined = poller;
+	return 0;
+}
+
+void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
+			  struct ibx_msg_poller *poller)
+{
+	ibx_endpoint_detach(&ep->base, &poller->source, served_by(&ep->base, direction));
+	poller->reserved -= entries;
+	destroy_if_unused(poller);
+}

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The life of a MSG endpoint: its queue pair, from fi_enable() to its end. */
+#include "msg/endpoint.h"
+
+#include <sched.h>
+
+#include "clock.h"
+#include "core/unsupported.h"
+#include "log.h"
+#include "msg/hello.h"
+#include "msg/msg.h"
+
+static uint32_t send_capacity(const struct ibx_msg_endpoint *ep)
+{
+	return ibx_max(ep->base.tx.size, IBX_SQ_MIN_CAPACITY);
+}
+
+static uint32_t send_depth(const struct ibx_msg_endpoint *ep)
+{
+	return send_capacity(ep) + IBX_SQ_SPARE;
+}
+
+static void drain(struct ibx_msg_endpoint *ep)
+{
+	ibx_msg_poller_drain(ep->tx_poller);
+	if (ep->rx_poller != ep->tx_poller)
+		ibx_msg_poller_drain(ep->rx_poller);
+}
+
+/* From here on the device has nothing of the endpoint's, in its queue pair or its queues. */
+static void destroy_qp(struct ibx_msg_endpoint *ep)
+{
+	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
+
+	ibx_lock(lock);
+	ibx_connection_destroy_qp(&ep->connection);
+	ibx_unlock(lock);
+	ep->sq.qp = NULL;
+	ep->rq.capacity = 0;
+	drain(ep);
+}
+
+void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
+{
+	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
+	int64_t deadline = ibx_deadline(IBX_FLUSH_TIMEOUT_MS);
+
+	if (!ep->sq.qp)
+		return;
+	ibx_lock(lock);
+	ibx_msg_hang_up(ep, FI_ECONNABORTED, 0);
+	ibx_unlock(lock);
+
+	/* Only the device knows which operations succeeded. It tells without the peer's help. */
+	ibx_sq_stop(&ep->sq);
+	for (drain(ep); (ep->sq.draining || ibx_rq_used(&ep->rq)) && ibx_now() < deadline;
+	     drain(ep))
+		sched_yield();
+	destroy_qp(ep);
+	ibx_msg_cancel_all(ep);
+}
+
+static void service(struct ibx_task *task)
+{
+	struct ibx_msg_endpoint *ep = ibx_container(task, struct ibx_msg_endpoint, sq.task);
+
+	ibx_sq_service(&ep->sq);
+	if (ep->sq.stopped)
+		ibx_msg_terminate(ep);
+}
+
+static int create_queues(struct ibx_msg_endpoint *ep)
+{
+	struct ibx_domain *domain = ep->base.domain;
+	struct ibv_qp_init_attr attr = {
+		.send_cq = ibx_msg_poller_device(ep->tx_poller)->cq,
+		.recv_cq = ibx_msg_poller_device(ep->rx_poller)->cq,
+		.cap = { .max_send_wr = send_depth(ep),
+			 .max_recv_wr = ep->base.rx.size,
+			 .max_send_sge = ep->base.tx.iov_limit,
+			 .max_recv_sge = ep->base.rx.iov_limit,
+			 .max_inline_data = ep->base.inject_size },
+	};
+	uint32_t flush_key = ep->sq.flush_key;
+	struct ibv_qp *qp;
+	int ret;
+
+	ep->sender = (struct ibx_sender){
+		.poller = ibx_msg_poller_device(ep->tx_poller),
+		/* The poller has set aside an entry for every slot, so credits never run low. */
+		.credits = INT32_MAX,
+		.owed = FI_COMPLETION | (ep->base.counted & ~FI_RECV),
+		.sink = ibx_domain_sink(domain),
+	};
+	ret = ibx_connection_create_qp(&ep->connection, domain->device, domain->pd, &attr);
+	if (ret)
+		return ret;
+	qp = ep->connection.id->qp;
+	if ((ret = ibx_rq_open(&ep->rq, qp, ep->base.rx.size)) ||
+	    (ret = ibx_sq_open(&ep->sq, &ep->sender, qp, send_capacity(ep), service))) {
+		ibx_rq_close(&ep->rq);
+		ibx_connection_destroy_qp(&ep->connection);
+	}
+	ep->sq.flush_key = flush_key;
+	return ret;
+}
+
+static int check_bindings(struct ibx_msg_endpoint *ep)
+{
+	struct ibx_domain *domain = ep->base.domain;
+
+	if (!ep->base.eq && domain->eq)
+		ibx_eq_bind(&ep->base.eq, domain->fabric, &domain->eq->fid.fid, 0);
+	if (!ep->base.eq)
+		return ibx_fail(FI_ENOEQ, EP_CTRL, "a MSG endpoint needs a bound event queue");
+	return ibx_endpoint_check_queues(&ep->base);
+}
+
+int ibx_msg_enable(struct ibx_msg_endpoint *ep)
+{
+	struct ibx_fabric *fabric = ep->base.domain->fabric;
+	int ret;
+
+	if (ep->state == IBX_MSG_ENDED)
+		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "the endpoint's one connection has ended");
+	if (ep->base.enabled)
+		return 0;
+	if ((ret = check_bindings(ep)) ||
+	    (ret = ibx_endpoint_attach(&ep->base, &fabric->connections, 0)))
+		return ret;
+	ret = ibx_msg_poller_join(ep, FI_TRANSMIT, send_depth(ep), &ep->tx_poller);
+	if (ret)
+		goto detach;
+	ret = ibx_msg_poller_join(ep, FI_RECV, ep->base.rx.size, &ep->rx_poller);
+	if (ret)
+		goto leave_tx;
+	ibx_lock(&fabric->lock);
+	ret = create_queues(ep);
+	ep->base.enabled = !ret;
+	ep->allowed = ret || ep->state == IBX_MSG_ENDED ? 0 : ep->base.caps & FI_RECV;
+	ibx_unlock(&fabric->lock);
+	if (!ret)
+		return 0;
+
+	ibx_msg_poller_leave(ep, FI_RECV, ep->base.rx.size, ep->rx_poller);
+leave_tx:
+	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_poller);
+detach:
+	ibx_endpoint_detach(&ep->base, &fabric->connections, 0);
+	return ret;
+}
+
+static int endpoint_control(struct fid *fid, int command, void *arg)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	int ret;
+
+	ibx_lock(ep->base.lock);
+	ret = command == FI_ENABLE ? ibx_msg_enable(ep) :
+				     ibx_endpoint_control(&ep->base, command, arg);
+	ibx_unlock(ep->base.lock);
+	return ret;
+}
+
+static void disable(struct ibx_msg_endpoint *ep)
+{
+	ep->closing = true;
+	destroy_qp(ep);
+	ibx_sq_close(&ep->sq);
+	ibx_rq_close(&ep->rq);
+	ibx_sender_release(&ep->sender);
+	ibx_msg_poller_leave(ep, FI_RECV, ep->base.rx.size, ep->rx_poller);
+	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_poller);
+	ibx_endpoint_detach(&ep->base, &ep->base.domain->fabric->connections, 0);
+}
+
+static int endpoint_close(struct fid *fid)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibx_fabric *fabric = ep->base.domain->fabric;
+
+	ibx_lock(ep->base.lock);
+	ibx_lock(&fabric->lock);
+	ibx_msg_hang_up(ep, FI_ECONNABORTED, 0);
+	ibx_connection_close(&ep->connection);
+	ibx_eq_withdraw(&ep->outcome);
+	ibx_eq_withdraw(&ep->shutdown);
+	ibx_unlock(&fabric->lock);
+	if (ep->base.enabled)
+		disable(ep);
+	ibx_unlock(ep->base.lock);
+	ibx_endpoint_release(&ep->base);
+	free(ep);
+	return 0;
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(endpoint_close, ibx_endpoint_bind, endpoint_control);
+
+/* Posted work is in the device's hands, and cannot be cancelled. */
+static struct fi_ops_ep ep_ops = IBX_EP_OPS(IBX_ENOSYS, ibx_msg_getopt, IBX_ENOPROTOOPT);
+
+int ibx_msg_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+		 void *context)
+{
+	struct ibx_msg_endpoint *ep = calloc(1, sizeof(*ep));
+	int ret;
+
+	if (!ep)
+		return -FI_ENOMEM;
+	ret = ibx_endpoint_init(&ep->base, (struct ibx_domain *)domain, info, &fid_ops, context);
+	if (ret)
+		goto free_ep;
+	ep->base.fid.ops = &ep_ops;
+	ep->base.fid.cm = &ibx_msg_cm_ops;
+	ibx_msg_set_transfer_ops(&ep->base);
+	ibx_msg_set_atomic_ops(&ep->base);
+	ret = ibx_msg_take_address(ep, info);
+	if (ret)
+		goto release;
+	*opened = &ep->base.fid;
+	return 0;
+
+release:
+	ibx_endpoint_release(&ep->base);
+free_ep:
+	free(ep);
+	return ret;
+}

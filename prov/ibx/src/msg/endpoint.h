@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * The MSG endpoint, as its files share it.
+ *
+ * The queues belong to the data path. The connection and its state are under the fabric's lock,
+ * and may change in whichever thread reads an event queue; all that the data path sees of them is
+ * `allowed`, and the completions that a disconnect flushes.
+ */
+#pragma once
+
+#include "core/endpoint.h"
+#include "verbs/connection.h"
+#include "verbs/recv_queue.h"
+#include "verbs/send_queue.h"
+
+enum ibx_msg_state {
+	IBX_MSG_IDLE,
+	/* Made from a connection request, and not yet accepted. */
+	IBX_MSG_REQUESTED,
+	IBX_MSG_DIALLING,
+	IBX_MSG_ACCEPTING,
+	IBX_MSG_CONNECTED,
+	IBX_MSG_ENDED,
+};
+
+struct ibx_msg_poller;
+
+struct ibx_msg_endpoint {
+	struct ibx_endpoint base;
+	/* The capabilities that can be used now: FI_RECV once enabled, the rest once connected. */
+	atomic_uint allowed;
+	struct ibx_send_queue sq;
+	struct ibx_sender sender;
+	struct ibx_recv_queue rq;
+	struct ibx_msg_poller *tx_poller, *rx_poller;
+	/* Completions are dropped. */
+	bool closing;
+
+	struct ibx_connection connection;
+	_Atomic enum ibx_msg_state state;
+	union ibx_address name, peer;
+	/* FI_CONNECTED or the error in its place, and FI_SHUTDOWN. */
+	struct ibx_event outcome, shutdown;
+};
+
+/* endpoint.c. Call with the domain's lock. */
+int ibx_msg_enable(struct ibx_msg_endpoint *ep);
+
+/* Ends the connection, and every operation. Not from within a completion handler. */
+void ibx_msg_terminate(struct ibx_msg_endpoint *ep);
+
+/* connect.c */
+extern struct fi_ops_cm ibx_msg_cm_ops;
+int ibx_msg_take_address(struct ibx_msg_endpoint *ep, const struct fi_info *info);
+
+/* Ends the connection, and says so in the event queue. Call with the fabric's lock. */
+void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status);
+
+/* completion.c: the device's completion queues, shared by the endpoints of one fi_cq. */
+int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
+			struct ibx_msg_poller **poller);
+void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
+			  struct ibx_msg_poller *poller);
+struct ibx_poller *ibx_msg_poller_device(struct ibx_msg_poller *poller);
+void ibx_msg_poller_progress(struct ibx_msg_poller *poller);
+
+/* Handles all that the queue holds now, and runs no task. */
+void ibx_msg_poller_drain(struct ibx_msg_poller *poller);
+
+/* Fails whatever the device did not account for. The queue pair must be gone. */
+void ibx_msg_cancel_all(struct ibx_msg_endpoint *ep);
+
+/* transfer.c and atomic.c */
+void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep);
+void ibx_msg_set_atomic_ops(struct ibx_endpoint *ep);
+
+/* Takes the lock, and posts the requests of one operation. */
+ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
+		     void *context, uint64_t flags);
+
+/* Returns error, for a transmit call that is refused. */
+ssize_t ibx_msg_refuse(struct ibx_msg_endpoint *ep, int error);
+
+#define IBX_MSG_TX_FLAGS \
+	(FI_COMPLETION | FI_INJECT | FI_MORE | FI_FENCE | FI_INJECT_COMPLETE | \
+	 FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | IBX_NO_ENTRY)

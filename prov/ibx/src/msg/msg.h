@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* FI_EP_MSG: connected endpoints, each one RC queue pair that holds the application's buffers. */
+#pragma once
+
+#include <rdma/fi_atomic.h>
+
+int ibx_msg_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+		 void *context);
+int ibx_msg_open_passive(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
+			 void *context);
+int ibx_msg_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+			 struct fi_atomic_attr *attr, uint64_t flags);

@@ -1,0 +1,320 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Messages and RMA on a MSG endpoint. The calls with one buffer build their request directly, and
+ * hand anything unusual, errors included, to the general form.
+ */
+#include "core/arguments.h"
+#include "core/calls.h"
+#include "core/single.h"
+#include "log.h"
+#include "msg/endpoint.h"
+
+IBX_INLINE bool is_allowed(const struct ibx_msg_endpoint *ep, uint32_t direction)
+{
+	return atomic_load_explicit(&ep->allowed, memory_order_acquire) & direction;
+}
+
+static IBX_COLD int why_not_allowed(const struct ibx_msg_endpoint *ep, uint32_t direction)
+{
+	if (!(ep->base.caps & direction))
+		return ibx_fail(FI_EOPNOTSUPP, EP_DATA,
+				"the endpoint's caps rule out this direction");
+	if (ep->state == IBX_MSG_ENDED || ep->sq.stopped)
+		return ibx_fail(FI_ENOTCONN, EP_DATA, "the connection has ended");
+	return ibx_fail(FI_EOPBADSTATE, EP_DATA, "the endpoint is not %s yet",
+			direction == FI_RECV ? "enabled" : "connected");
+}
+
+/* Makes room by polling, since an application that only injects has no reason to read. */
+static int make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direction)
+{
+	for (bool polled = false;; polled = true) {
+		int ret;
+
+		if (!is_allowed(ep, direction) || ep->sq.stopped)
+			return why_not_allowed(ep, direction);
+		ret = ibx_sq_reserve(&ep->sq, count);
+		if (ret != -FI_EAGAIN || polled || ibx_cq_is_full(ep->base.tx.cq))
+			return ret;
+		ibx_msg_poller_progress(ep->tx_poller);
+	}
+}
+
+static IBX_NOINLINE ssize_t submit(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests,
+				   uint32_t count, void *context, uint32_t flags)
+{
+	int ret = make_room(ep, count, flags & (FI_SEND | FI_READ | FI_WRITE));
+
+	if (!ret)
+		ibx_sq_submit(&ep->sq, requests, count,
+			      (struct ibx_work){ context, flags, IBX_WORK_OPERATION });
+	return ret;
+}
+
+IBX_INLINE ssize_t post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
+			void *context, uint32_t kind, uint32_t flags)
+{
+	ssize_t ret = 0;
+
+	ibx_lock(ep->base.lock);
+	if (likely(count == 1 && is_allowed(ep, kind & (FI_SEND | FI_READ | FI_WRITE)) &&
+		   ibx_sq_is_clear(&ep->sq, flags)))
+		ibx_sq_post(&ep->sq, requests,
+			    (struct ibx_work){ context, kind | flags, IBX_WORK_OPERATION });
+	else
+		ret = submit(ep, requests, count, context, kind | flags);
+	ibx_unlock(ep->base.lock);
+	return ret;
+}
+
+ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
+		     void *context, uint64_t flags)
+{
+	return post(ep, requests, count, context, flags & IBX_KIND_FLAGS,
+		    ibx_endpoint_tx_flags(&ep->base, flags));
+}
+
+ssize_t ibx_msg_refuse(struct ibx_msg_endpoint *ep, int error)
+{
+	/* fi_msg(3): a failed call sends off whatever FI_MORE held back. */
+	ibx_lock(ep->base.lock);
+	if (ep->sq.first_staged)
+		ibx_sq_service(&ep->sq);
+	ibx_unlock(ep->base.lock);
+	return error;
+}
+
+/* The general forms */
+
+static int check_data(const struct ibx_msg_endpoint *ep, uint64_t data)
+{
+	if (ep->base.domain->device->iwarp)
+		return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "cq_data_size: asked 4, offered 0");
+	if (data > UINT32_MAX)
+		return ibx_fail(FI_EINVAL, EP_DATA, "CQ data %#llx is over 4 bytes long",
+				(unsigned long long)data);
+	return 0;
+}
+
+static int need_descriptor(void)
+{
+	return ibx_fail(FI_EINVAL, EP_DATA,
+			"a buffer has no descriptor, which FI_MR_LOCAL requires");
+}
+
+/* Checks the local side of a transmit. Returns the send flags for its requests, or an error. */
+static int check_transmit(const struct ibx_msg_endpoint *ep, const struct fi_msg *msg,
+			  uint64_t flags, bool reads, struct ibx_segments *local)
+{
+	const struct ibx_endpoint *base = &ep->base;
+	bool registered;
+	int ret;
+
+	if ((ret = ibx_check_flags(flags, reads ? IBX_MSG_TX_FLAGS & ~FI_INJECT :
+						  IBX_MSG_TX_FLAGS | FI_REMOTE_CQ_DATA)) ||
+	    (ret = ibx_local_segments(local, msg->msg_iov, msg->desc, msg->iov_count,
+				      base->tx.iov_limit, &registered)) ||
+	    (ret = flags & FI_INJECT ?
+			   ibx_check_size("inject_size", local->size, base->inject_size) :
+			   ibx_check_size("max_msg_size", local->size, base->max_msg_size)) ||
+	    (flags & FI_REMOTE_CQ_DATA && (ret = check_data(ep, msg->data))))
+		return ret;
+	if (!reads && local->size <= base->inject_size)
+		return IBV_SEND_INLINE;
+	return registered ? 0 : need_descriptor();
+}
+
+static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibv_sge sge[IBX_SGE_LIMIT];
+	struct ibx_segments local;
+	struct ibv_send_wr request;
+	int send_flags = check_transmit(ep, msg, flags, false, &local);
+
+	if (send_flags < 0)
+		return ibx_msg_refuse(ep, send_flags);
+	request.opcode = flags & FI_REMOTE_CQ_DATA ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+	request.send_flags = send_flags;
+	request.imm_data = htobe32(msg->data);
+	request.sg_list = sge;
+	ibx_segments_gather(&local, &request, IBX_SGE_LIMIT, local.size);
+	return ibx_msg_post(ep, &request, 1, msg->context, flags | FI_MSG | FI_SEND);
+}
+
+static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
+			bool reads)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	uint32_t max_sge = reads ? ep->base.domain->device->max_read_sge : IBX_SGE_LIMIT, count = 0;
+	struct fi_msg buffers = { msg->msg_iov, msg->desc, msg->iov_count, .data = msg->data };
+	struct ibv_send_wr requests[IBX_RMA_REQUEST_LIMIT], *request;
+	struct ibv_sge sges[IBX_RMA_REQUEST_LIMIT], *sge = sges;
+	struct ibx_segments local, remote;
+	int ret, send_flags;
+
+	ret = send_flags = check_transmit(ep, &buffers, flags, reads, &local);
+	if (ret < 0 ||
+	    (ret = ibx_remote_segments(&remote, msg->rma_iov, msg->rma_iov_count, local.size)))
+		return ibx_msg_refuse(ep, ret);
+	do {
+		request = &requests[count++];
+		request->opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+		request->send_flags = send_flags;
+		request->sg_list = sge;
+		ibx_rma_map_next(&local, &remote, request, max_sge, local.size);
+		sge += request->num_sge;
+	} while (local.size);
+	if (flags & FI_REMOTE_CQ_DATA) {
+		request->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+		request->imm_data = htobe32(msg->data);
+	}
+	return ibx_msg_post(ep, requests, count, msg->context,
+			    flags | FI_RMA | (reads ? FI_READ : FI_WRITE));
+}
+
+static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return transfer(fid, msg, flags, true);
+}
+
+static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
+{
+	return transfer(fid, msg, flags, false);
+}
+
+/* Receives */
+
+static IBX_COLD ssize_t refuse_receive(struct ibx_msg_endpoint *ep)
+{
+	return is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
+}
+
+IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, struct ibv_sge *sge, int count,
+			   void *context, uint64_t flags)
+{
+	ssize_t ret;
+
+	ibx_lock(ep->base.lock);
+	if (likely(is_allowed(ep, FI_RECV) && ibx_rq_used(&ep->rq) < ep->rq.capacity)) {
+		ret = ibx_rq_post(&ep->rq, sge, count, context, flags);
+		/* rxe does not flush a receive that is posted after another thread's disconnect. */
+		if (unlikely(!is_allowed(ep, FI_RECV)))
+			ibx_msg_terminate(ep);
+	} else {
+		ret = refuse_receive(ep);
+	}
+	ibx_unlock(ep->base.lock);
+	return ret;
+}
+
+static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibv_sge sge[IBX_SGE_LIMIT];
+	struct ibv_send_wr list = { .sg_list = sge };
+	struct ibx_segments local;
+	bool registered;
+	int ret;
+
+	if ((ret = ibx_check_flags(flags, FI_COMPLETION | FI_MORE)) ||
+	    (ret = ibx_local_segments(&local, msg->msg_iov, msg->desc, msg->iov_count,
+				      ep->base.rx.iov_limit, &registered)))
+		return ret;
+	if (!registered)
+		return need_descriptor();
+	/* No message is longer, and an SGE's length has only 32 bits. */
+	ibx_segments_gather(&local, &list, IBX_SGE_LIMIT, ep->base.max_msg_size);
+	/* siw refuses a receive that has no SGE. */
+	if (!list.num_sge && ep->base.domain->device->iwarp) {
+		sge[list.num_sge++] = ibx_domain_sink(ep->base.domain);
+		sge->length = 0;
+	}
+	return receive(ep, sge, list.num_sge, msg->context, flags | ep->base.rx.forced);
+}
+
+/* The fast forms */
+
+static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
+			void *context)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibv_sge sge;
+
+	if (unlikely(!desc || !ibx_within(len, ep->base.max_msg_size)))
+		return ibx_general_msg.recv(fid, buf, len, desc, from, context);
+	sge = (struct ibv_sge){ (uintptr_t)buf, len, ibx_mr_lkey(desc) };
+	return receive(ep, &sge, 1, context, ep->base.rx.defaults);
+}
+
+static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
+			void *context)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibx_single single;
+
+	if (!ibx_single_local(&single, &ep->base, IBV_WR_SEND, buf, len, desc))
+		return ibx_general_msg.send(fid, buf, len, desc, to, context);
+	return post(ep, &single.request, 1, context, FI_MSG | FI_SEND, ep->base.tx.defaults);
+}
+
+static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibx_single single;
+
+	if (!ibx_single_local(&single, &ep->base, IBV_WR_SEND, buf, len, NULL))
+		return ibx_general_msg.inject(fid, buf, len, to);
+	return post(ep, &single.request, 1, NULL, FI_MSG | FI_SEND, ibx_inject_flags(&ep->base));
+}
+
+static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
+			uint64_t address, uint64_t key, void *context)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibx_single single;
+
+	if (!ibx_single_local(&single, &ep->base, IBV_WR_RDMA_READ, buf, len, desc) ||
+	    !ibx_single_remote(&single, address, key))
+		return ibx_general_rma.read(fid, buf, len, desc, from, address, key, context);
+	return post(ep, &single.request, 1, context, FI_RMA | FI_READ,
+		    ep->base.tx.defaults & FI_COMPLETION);
+}
+
+static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
+			 uint64_t address, uint64_t key, void *context)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibx_single single;
+
+	if (!ibx_single_local(&single, &ep->base, IBV_WR_RDMA_WRITE, buf, len, desc) ||
+	    !ibx_single_remote(&single, address, key))
+		return ibx_general_rma.write(fid, buf, len, desc, to, address, key, context);
+	return post(ep, &single.request, 1, context, FI_RMA | FI_WRITE, ep->base.tx.defaults);
+}
+
+static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to,
+			  uint64_t address, uint64_t key)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	struct ibx_single single;
+
+	if (!ibx_single_local(&single, &ep->base, IBV_WR_RDMA_WRITE, buf, len, NULL) ||
+	    !ibx_single_remote(&single, address, key))
+		return ibx_general_rma.inject(fid, buf, len, to, address, key);
+	return post(ep, &single.request, 1, NULL, FI_RMA | FI_WRITE, ibx_inject_flags(&ep->base));
+}
+
+void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep)
+{
+	ep->msg_ops.recv = msg_recv;
+	ep->msg_ops.recvmsg = msg_recvmsg;
+	ep->msg_ops.send = msg_send;
+	ep->msg_ops.sendmsg = msg_sendmsg;
+	ep->msg_ops.inject = msg_inject;
+	ep->rma_ops.read = rma_read;
+	ep->rma_ops.readmsg = rma_readmsg;
+	ep->rma_ops.write = rma_write;
+	ep->rma_ops.writemsg = rma_writemsg;
+	ep->rma_ops.inject = rma_inject;
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The plug-in's entry point. Every libfabric process loads it, so loading touches no device. */
+#include "core/fabric.h"
+#include "info/getinfo.h"
+#include "log.h"
+#include "msg/msg.h"
+
+static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			 void *context)
+{
+	if (!info || !info->ep_attr)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "fi_endpoint needs an fi_info from fi_getinfo");
+	return ibx_msg_open(domain, info, ep, context);
+}
+
+static const struct ibx_transports transports = {
+	.endpoint = open_endpoint,
+	.passive_endpoint = ibx_msg_open_passive,
+	.query_atomic = ibx_msg_query_atomic,
+};
+
+static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
+{
+	return ibx_fabric_open(&transports, fabric, context);
+}
+
+struct fi_provider ibx_provider = {
+	.name = "ibx",
+	.version = FI_VERSION(IBX_VERSION_MAJOR, IBX_VERSION_MINOR),
+	.getinfo = ibx_getinfo,
+	.fabric = open_fabric,
+	.cleanup = ibx_device_forget_all,
+};
+
+FI_EXT_INI;
+
+FI_EXT_INI
+{
+	/* libfabric passes over a provider that is older than its caller, whatever built this one.
+	 */
+	ibx_provider.fi_version = fi_version();
+	return &ibx_provider;
+}

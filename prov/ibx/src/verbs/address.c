@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "verbs/address.h"
+
+#include <arpa/inet.h>
+#include <netdb.h>
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler.h"
+#include "log.h"
+
+int ibx_address_set(union ibx_address *address, const void *from, size_t size)
+{
+	union ibx_address copy;
+
+	if (!from || size < sizeof(copy.in))
+		return -FI_EINVAL;
+	memset(&copy, 0, sizeof(copy));
+	memcpy(&copy, from, offsetof(struct sockaddr_in, sin_zero));
+	if (ibx_address_is_ipv6(&copy) && size >= sizeof(copy.in6)) {
+		memcpy(&copy, from, sizeof(copy.in6));
+		copy.in6.sin6_flowinfo = 0;
+	} else if (copy.any.sa_family != AF_INET) {
+		return -FI_EINVAL;
+	}
+	*address = copy;
+	return 0;
+}
+
+int ibx_address_get(const union ibx_address *address, void *to, size_t *size)
+{
+	size_t room = *size;
+
+	*size = ibx_address_size(address);
+	if (to)
+		memcpy(to, address, ibx_min(room, *size));
+	return to && room >= *size ? 0 : -FI_ETOOSMALL;
+}
+
+/* Splits "fi_sockaddr_in://host:port" or "fi_sockaddr_in6://[host]:port" in place. */
+static void split_uri(char *uri, const char **node, const char **service)
+{
+	char *host = strstr(uri, "://") + 3, *rest = host;
+
+	host[strcspn(host, "/?")] = '\0';
+	if (*host == '[' && strchr(host, ']')) {
+		rest = strchr(++host, ']');
+		*rest++ = '\0';
+	}
+	rest = strchr(rest, ':');
+	if (rest)
+		*rest++ = '\0';
+	*node = *host ? host : NULL;
+	*service = rest && *rest ? rest : "0";
+}
+
+int ibx_address_resolve(union ibx_address *addresses, const char *node, const char *service,
+			bool numeric)
+{
+	struct addrinfo *found, hints = { .ai_flags = AI_PASSIVE | (numeric ? AI_NUMERICHOST : 0),
+					  .ai_socktype = SOCK_STREAM };
+	char uri[NI_MAXHOST];
+	int count = 0, ret;
+
+	if (node && !strncmp(node, "fi_sockaddr", 11) && strstr(node, "://") &&
+	    strlen(node) < sizeof(uri)) {
+		memcpy(uri, node, strlen(node) + 1);
+		split_uri(uri, &node, &service);
+	}
+	/* getaddrinfo() would take a larger port modulo 65536. */
+	if (service && strtoull(service, NULL, 10) > UINT16_MAX)
+		return ibx_fail(FI_EINVAL, CORE, "service: asked %s, offered ports up to 65535",
+				service);
+	ret = getaddrinfo(node, service ? service : "0", &hints, &found);
+	if (ret)
+		return ibx_fail(FI_EADDRNOTAVAIL, CORE, "cannot resolve node %s, service %s: %s",
+				node ? node : "(none)", service ? service : "(none)",
+				gai_strerror(ret));
+	for (struct addrinfo *at = found; at && count < IBX_RESOLVE_LIMIT; at = at->ai_next)
+		count += !ibx_address_set(&addresses[count], at->ai_addr, at->ai_addrlen);
+	freeaddrinfo(found);
+	return count ? count : -FI_EADDRNOTAVAIL;
+}
+
+const char *ibx_address_format(const union ibx_address *address, char *text)
+{
+	char host[INET6_ADDRSTRLEN] = "";
+
+	inet_ntop(address->any.sa_family, ibx_address_host(address), host, sizeof(host));
+	snprintf(text, IBX_ADDRESS_TEXT,
+		 ibx_address_is_ipv6(address) ? "fi_sockaddr_in6://[%s]:%u" :
+						"fi_sockaddr_in://%s:%u",
+		 host, ibx_address_port(address));
+	return text;
+}
+
+bool ibx_address_same_host(const union ibx_address *a, const union ibx_address *b)
+{
+	return a->any.sa_family == b->any.sa_family &&
+	       !memcmp(ibx_address_host(a), ibx_address_host(b), ibx_address_host_size(a));
+}
+
+bool ibx_address_is_wildcard(const union ibx_address *address)
+{
+	return !memcmp(ibx_address_host(address), &in6addr_any, ibx_address_host_size(address));
+}
+
+bool ibx_address_is_loopback(const union ibx_address *address)
+{
+	return ibx_address_is_ipv6(address) ? IN6_IS_ADDR_LOOPBACK(&address->in6.sin6_addr) :
+					      ibx_address_host(address)[0] == IN_LOOPBACKNET;
+}
+
+bool ibx_address_is_link_local(const union ibx_address *address)
+{
+	return ibx_address_is_ipv6(address) && IN6_IS_ADDR_LINKLOCAL(&address->in6.sin6_addr);
+}

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* An IP address and a port: the name of every ibx endpoint. */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+union ibx_address {
+	struct sockaddr any;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+};
+
+enum {
+	IBX_ADDRESS_TEXT = 96,
+	IBX_RESOLVE_LIMIT = 8,
+};
+
+/*
+ * Copies a caller's sockaddr, of which size bytes may be read, and zeroes its padding.
+ * Returns -FI_EINVAL unless it is a whole IPv4 or IPv6 address.
+ */
+int ibx_address_set(union ibx_address *address, const void *from, size_t size);
+
+/* Copies out as fi_getname(3) does: -FI_ETOOSMALL if *size is short, and the full size in it. */
+int ibx_address_get(const union ibx_address *address, void *to, size_t *size);
+
+/*
+ * Resolves a host name, a numeric host or an FI_ADDR_STR string. With no node the result is the
+ * wildcard of each family. Returns how many of IBX_RESOLVE_LIMIT addresses were filled in.
+ */
+int ibx_address_resolve(union ibx_address *addresses, const char *node, const char *service,
+			bool numeric);
+
+/* Writes the FI_ADDR_STR form into IBX_ADDRESS_TEXT bytes, and returns text. */
+const char *ibx_address_format(const union ibx_address *address, char *text);
+#define ibx_address_text(address) ibx_address_format(address, (char[IBX_ADDRESS_TEXT]){ 0 })
+
+bool ibx_address_same_host(const union ibx_address *a, const union ibx_address *b);
+bool ibx_address_is_wildcard(const union ibx_address *address);
+bool ibx_address_is_loopback(const union ibx_address *address);
+bool ibx_address_is_link_local(const union ibx_address *address);
+
+static inline bool ibx_address_is_ipv6(const union ibx_address *address)
+{
+	return address->any.sa_family == AF_INET6;
+}
+
+static inline size_t ibx_address_size(const union ibx_address *address)
+{
+	return ibx_address_is_ipv6(address) ? sizeof(address->in6) : sizeof(address->in);
+}
+
+/* The bytes of the IP address, in network order. */
+static inline uint8_t *ibx_address_host(const union ibx_address *address)
+{
+	return ibx_address_is_ipv6(address) ? (uint8_t *)&address->in6.sin6_addr :
+					      (uint8_t *)&address->in.sin_addr;
+}
+
+static inline size_t ibx_address_host_size(const union ibx_address *address)
+{
+	return ibx_address_is_ipv6(address) ? sizeof(struct in6_addr) : sizeof(struct in_addr);
+}
+
+/* Both families keep the port in the same place. */
+static inline uint16_t ibx_address_port(const union ibx_address *address)
+{
+	return ntohs(address->in.sin_port);
+}
+
+static inline void ibx_address_set_port(union ibx_address *address, uint16_t port)
+{
+	address->in.sin_port = htons(port);
+}

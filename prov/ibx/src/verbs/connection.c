@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "verbs/connection.h"
+
+#include <fcntl.h>
+#include <rdma/fi_errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "compiler.h"
+#include "log.h"
+#include "verbs/status.h"
+
+enum {
+	RESOLVE_TIMEOUT_MS = 5000,
+	READ_DEPTH = 16,
+	/* 4.096 us << 17 is 0.54 s, so a silent peer is given up after about 4 s. */
+	ACK_TIMEOUT = 17,
+	/* Not 7, which rxe in older kernels never counts down. */
+	RETRY_COUNT = 6,
+	RNR_RETRY_FOR_EVER = 7,
+	/* 0.64 ms. rdma_cm's default is 655 ms, which stalls a sender that outruns its receiver. */
+	RNR_TIMER = 12,
+	/* InfiniBand's reason for a reject that the peer's own timeout caused. */
+	REJECT_TIMEOUT = 4,
+};
+
+int ibx_channel_open(struct rdma_event_channel **channel)
+{
+	struct rdma_event_channel *opened = rdma_create_event_channel();
+	int ret;
+
+	if (!opened)
+		return ibx_errno("rdma_create_event_channel");
+	if (fcntl(opened->fd, F_SETFL, O_NONBLOCK)) {
+		ret = ibx_errno("fcntl");
+		rdma_destroy_event_channel(opened);
+		return ret;
+	}
+	*channel = opened;
+	return 0;
+}
+
+static struct rdma_conn_param terms(const struct ibx_connection *connection)
+{
+	return (struct rdma_conn_param){
+		.private_data = connection->hello,
+		.private_data_len = connection->hello_size,
+		.responder_resources = connection->reads_in,
+		.initiator_depth = connection->reads_out,
+		.flow_control = 1,
+		.retry_count = RETRY_COUNT,
+		.rnr_retry_count = RNR_RETRY_FOR_EVER,
+	};
+}
+
+/* iWARP has neither timer, and a connection works without them, so failure is no error. */
+static void set_ack_timeout(struct ibx_connection *connection)
+{
+	uint8_t timeout = ACK_TIMEOUT;
+
+	rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
+			sizeof(timeout));
+}
+
+static void set_rnr_timer(struct ibx_connection *connection)
+{
+	struct ibv_qp_attr attr = { .min_rnr_timer = RNR_TIMER };
+	struct ibv_qp *qp = connection->id->qp;
+
+	if (qp && qp->context->device->transport_type == IBV_TRANSPORT_IB)
+		ibv_modify_qp(qp, &attr, IBV_QP_MIN_RNR_TIMER);
+}
+
+static int reason_for_end(enum rdma_cm_event_type type, int status)
+{
+	switch (type) {
+	case RDMA_CM_EVENT_DISCONNECTED:
+		return FI_ECONNRESET;
+	case RDMA_CM_EVENT_REJECTED:
+		return status == REJECT_TIMEOUT ? FI_ETIMEDOUT : FI_ECONNREFUSED;
+	case RDMA_CM_EVENT_ADDR_ERROR:
+	case RDMA_CM_EVENT_ROUTE_ERROR:
+		return FI_EHOSTUNREACH;
+	case RDMA_CM_EVENT_DEVICE_REMOVAL:
+		return FI_ENODEV;
+	case RDMA_CM_EVENT_UNREACHABLE:
+	case RDMA_CM_EVENT_CONNECT_ERROR:
+		return status < 0 ? -status : FI_ECONNABORTED;
+	default:
+		return 0;
+	}
+}
+
+/* Takes the next step of dialling. Returns whether the owner has to hear of the event. */
+static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type type,
+		    struct ibx_cm_event *event)
+{
+	struct rdma_conn_param param = terms(connection);
+
+	event->type = IBX_CM_ENDED;
+	switch (type) {
+	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
+			event->error = -ibx_errno("rdma_resolve_route");
+		return event->error;
+	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		if (connection->id->qp && rdma_connect(connection->id, &param))
+			event->error = -ibx_errno("rdma_connect");
+		return event->error;
+	case RDMA_CM_EVENT_CONNECT_REQUEST:
+		event->type = IBX_CM_REQUEST;
+		return true;
+	case RDMA_CM_EVENT_CONNECT_RESPONSE:
+		/* Comes only if the queue pair is gone: the owner gave up while dialling. */
+		rdma_reject(connection->id, NULL, 0);
+		return false;
+	case RDMA_CM_EVENT_ESTABLISHED:
+		set_rnr_timer(connection);
+		event->type = IBX_CM_ESTABLISHED;
+		return true;
+	default:
+		event->error = reason_for_end(type, event->status);
+		return event->error;
+	}
+}
+
+void ibx_channel_progress(struct rdma_event_channel *channel)
+{
+	struct rdma_cm_event *raw;
+
+	while (!rdma_get_cm_event(channel, &raw)) {
+		enum rdma_cm_event_type type = raw->event;
+		bool request = type == RDMA_CM_EVENT_CONNECT_REQUEST;
+		struct ibx_connection *connection = (request ? raw->listen_id : raw->id)->context;
+		struct ibx_cm_event event = { .status = raw->status,
+					      .id = raw->id,
+					      .terms = raw->param.conn };
+
+		if (event.terms.private_data)
+			memcpy(event.hello, event.terms.private_data,
+			       ibx_min(event.terms.private_data_len, sizeof(event.hello)));
+		/* An identifier cannot be destroyed while it has an unacknowledged event. */
+		rdma_ack_cm_event(raw);
+		if (advance(connection, type, &event))
+			connection->handle(connection, &event);
+	}
+}
+
+int ibx_connection_bind(struct ibx_connection *connection, struct rdma_event_channel *channel,
+			const union ibx_address *address)
+{
+	struct rdma_cm_id *id;
+	int code;
+
+	if (rdma_create_id(channel, &id, connection, RDMA_PS_TCP))
+		return ibx_errno("rdma_create_id");
+	if (rdma_bind_addr(id, (struct sockaddr *)&address->any)) {
+		code = errno == ENODEV || errno <= 0 ? FI_EADDRNOTAVAIL : errno;
+		rdma_destroy_id(id);
+		return ibx_fail(code, EP_CTRL, "cannot bind %s: %s", ibx_address_text(address),
+				fi_strerror(code));
+	}
+	connection->id = id;
+	connection->reads_in = connection->reads_out = READ_DEPTH;
+	return 0;
+}
+
+void ibx_connection_adopt(struct ibx_connection *connection, const struct ibx_cm_event *request)
+{
+	connection->id = request->id;
+	connection->id->context = connection;
+	connection->reads_in = ibx_min(request->terms.responder_resources, READ_DEPTH);
+	connection->reads_out = ibx_min(request->terms.initiator_depth, READ_DEPTH);
+}
+
+void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from)
+{
+	to->id = from->id;
+	to->id->context = to;
+	to->reads_in = from->reads_in;
+	to->reads_out = from->reads_out;
+	from->id = NULL;
+}
+
+int ibx_connection_listen(struct ibx_connection *connection, int backlog)
+{
+	return rdma_listen(connection->id, backlog) ? ibx_errno("rdma_listen") : 0;
+}
+
+int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx_device *device,
+			     struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	if (connection->id->verbs != device->context)
+		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the endpoint's address is not on device %s",
+				device->name);
+	connection->reads_in = ibx_min(connection->reads_in, device->attr.max_qp_rd_atom);
+	connection->reads_out = ibx_min(connection->reads_out, device->attr.max_qp_init_rd_atom);
+	attr->qp_type = IBV_QPT_RC;
+	return rdma_create_qp(connection->id, pd, attr) ? ibx_errno("rdma_create_qp") : 0;
+}
+
+static void prepare(struct ibx_connection *connection, const void *hello, size_t size)
+{
+	memcpy(connection->hello, hello, size);
+	connection->hello_size = size;
+	set_ack_timeout(connection);
+}
+
+int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
+			const void *hello, size_t size)
+{
+	union ibx_address from = ibx_connection_name(connection), to = *peer;
+
+	if (to.any.sa_family != from.any.sa_family)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "%s cannot reach %s: the families differ",
+				ibx_address_text(&from), ibx_address_text(&to));
+	/* A scope is the number of an interface, and the peer's numbers mean nothing here. */
+	if (ibx_address_is_link_local(&to) && ibx_address_is_link_local(&from))
+		to.in6.sin6_scope_id = from.in6.sin6_scope_id;
+	prepare(connection, hello, size);
+	if (rdma_resolve_addr(connection->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
+		return ibx_errno("rdma_resolve_addr");
+	return 0;
+}
+
+int ibx_connection_accept(struct ibx_connection *connection, const void *hello, size_t size)
+{
+	struct rdma_conn_param param;
+
+	prepare(connection, hello, size);
+	param = terms(connection);
+	if (rdma_accept(connection->id, &param))
+		return ibx_errno("rdma_accept");
+	set_rnr_timer(connection);
+	return 0;
+}
+
+int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size)
+{
+	int ret = rdma_reject(id, hello, size) ? ibx_errno("rdma_reject") : 0;
+
+	rdma_destroy_id(id);
+	return ret;
+}
+
+void ibx_connection_hang_up(struct ibx_connection *connection)
+{
+	if (connection->id && connection->id->verbs)
+		rdma_disconnect(connection->id);
+}
+
+void ibx_connection_destroy_qp(struct ibx_connection *connection)
+{
+	if (connection->id && connection->id->qp)
+		rdma_destroy_qp(connection->id);
+}
+
+void ibx_connection_close(struct ibx_connection *connection)
+{
+	ibx_connection_destroy_qp(connection);
+	if (connection->id)
+		rdma_destroy_id(connection->id);
+	connection->id = NULL;
+}
+
+static union ibx_address address_of(const struct sockaddr *from)
+{
+	union ibx_address address = { .in6 = { 0 } };
+
+	ibx_address_set(&address, from, SIZE_MAX);
+	return address;
+}
+
+union ibx_address ibx_connection_name(const struct ibx_connection *connection)
+{
+	return address_of(rdma_get_local_addr(connection->id));
+}
+
+union ibx_address ibx_connection_peer(const struct ibx_connection *connection)
+{
+	return address_of(rdma_get_peer_addr(connection->id));
+}

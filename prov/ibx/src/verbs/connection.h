@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * One rdma_cm identifier: a listener, or an RC connection with its queue pair. No call waits for
+ * the network. The owner serializes all that share a channel.
+ */
+#pragma once
+
+#include <rdma/rdma_cma.h>
+
+#include "verbs/address.h"
+#include "verbs/device.h"
+
+/* What an InfiniBand connection request has room for. */
+enum { IBX_HELLO_LIMIT = 56 };
+
+enum ibx_cm_event_type {
+	/* On a listener. The handler must adopt or refuse the request. */
+	IBX_CM_REQUEST,
+	IBX_CM_ESTABLISHED,
+	/* The attempt failed, or the connection is over. */
+	IBX_CM_ENDED,
+};
+
+struct ibx_cm_event {
+	enum ibx_cm_event_type type;
+	/* For IBX_CM_ENDED: a positive libfabric code, and rdma_cm's own status. */
+	int error, status;
+	struct rdma_cm_id *id;
+	struct rdma_conn_param terms;
+	/* The peer's private data, padded with zeroes. */
+	uint8_t hello[IBX_HELLO_LIMIT];
+};
+
+struct ibx_connection {
+	struct rdma_cm_id *id;
+	/* May close the connection. */
+	void (*handle)(struct ibx_connection *connection, const struct ibx_cm_event *event);
+	/* How many reads may be under way, in each direction. */
+	uint8_t reads_in, reads_out;
+	uint8_t hello_size;
+	uint8_t hello[IBX_HELLO_LIMIT];
+};
+
+int ibx_channel_open(struct rdma_event_channel **channel);
+
+/* Hands every waiting event to its connection's handler. */
+void ibx_channel_progress(struct rdma_event_channel *channel);
+
+/* These three give a connection, whose handler is set, its identifier. */
+int ibx_connection_bind(struct ibx_connection *connection, struct rdma_event_channel *channel,
+			const union ibx_address *address);
+void ibx_connection_adopt(struct ibx_connection *connection, const struct ibx_cm_event *request);
+void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from);
+
+int ibx_connection_listen(struct ibx_connection *connection, int backlog);
+int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx_device *device,
+			     struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
+int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
+			const void *hello, size_t size);
+int ibx_connection_accept(struct ibx_connection *connection, const void *hello, size_t size);
+
+/* Rejects a request and destroys its identifier. */
+int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size);
+
+/* Tells the peer, and puts the queue pair in error. Harmless in any state. */
+void ibx_connection_hang_up(struct ibx_connection *connection);
+
+/* From its return the device touches no buffer, and adds no completion. */
+void ibx_connection_destroy_qp(struct ibx_connection *connection);
+void ibx_connection_close(struct ibx_connection *connection);
+
+union ibx_address ibx_connection_name(const struct ibx_connection *connection);
+union ibx_address ibx_connection_peer(const struct ibx_connection *connection);

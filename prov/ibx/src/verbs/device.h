@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * What a verbs device can do. A device is examined once, when it is first seen, and its record
+ * then stays unchanged until the provider is unloaded.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+enum {
+	/* More inline data or SGEs than this would swell every entry of the driver's queues. */
+	IBX_INLINE_LIMIT = 256,
+	IBX_SGE_LIMIT = 8,
+};
+
+struct ibx_device {
+	/* librdmacm's own context: rdma_create_qp() takes no other. */
+	struct ibv_context *context;
+	char name[IBV_SYSFS_NAME_MAX];
+	struct ibv_device_attr attr;
+	uint32_t max_inline;
+	uint32_t max_sge;
+	uint32_t max_read_sge;
+	/* No immediate data, no retry when a receive is missing, and reads land as writes. */
+	bool iwarp;
+	bool has_atomics;
+	/* ibv_cq_ex exists, and ibv_next_poll() leaves the queue sound. */
+	bool has_cq_ex;
+	SLIST_ENTRY(ibx_device) link;
+};
+
+/* Returns NULL, having logged why, for a device that cannot run RC queue pairs. */
+const struct ibx_device *ibx_device_get(struct ibv_context *context);
+
+void ibx_device_forget_all(void);
+
+/* Registers memory at iova, or logs the limit that stood in the way and returns its code. */
+int ibx_device_register(struct ibv_pd *pd, const void *buffer, size_t size, uint64_t iova,
+			unsigned int access, struct ibv_mr **mr);

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "verbs/poller.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "verbs/poll_adapter.h"
+#include "verbs/status.h"
+
+static int create_queue(struct ibx_poller *poller, const struct ibx_device *device)
+{
+	struct ibv_cq_init_attr_ex attr = { .cqe = poller->size,
+					    .channel = poller->channel,
+					    .wc_flags = IBX_POLLER_FIELDS };
+
+	if (device->has_cq_ex) {
+		poller->current = ibv_create_cq_ex(device->context, &attr);
+		poller->cq = ibv_cq_ex_to_cq(poller->current);
+		return poller->current ? 0 : ibx_errno("ibv_create_cq_ex");
+	}
+	poller->cq = ibv_create_cq(device->context, poller->size, NULL, poller->channel, 0);
+	if (!poller->cq)
+		return ibx_errno("ibv_create_cq");
+	poller->current = ibx_poll_adapter_create(poller->cq);
+	if (poller->current)
+		return 0;
+	ibv_destroy_cq(poller->cq);
+	return -ENOMEM;
+}
+
+int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size)
+{
+	int ret;
+
+	*poller = (struct ibx_poller){ .size = size };
+	TAILQ_INIT(&poller->tasks);
+	poller->channel = ibv_create_comp_channel(device->context);
+	if (!poller->channel)
+		return ibx_errno("ibv_create_comp_channel");
+	ret = fcntl(poller->channel->fd, F_SETFL, O_NONBLOCK) ? ibx_errno("fcntl") :
+								create_queue(poller, device);
+	if (ret)
+		ibv_destroy_comp_channel(poller->channel);
+	return ret;
+}
+
+void ibx_poller_close(struct ibx_poller *poller)
+{
+	if (ibv_cq_ex_to_cq(poller->current) != poller->cq)
+		free(poller->current);
+	ibx_result("ibv_destroy_cq", ibv_destroy_cq(poller->cq));
+	ibx_result("ibv_destroy_comp_channel", ibv_destroy_comp_channel(poller->channel));
+}
+
+int ibx_poller_arm(struct ibx_poller *poller)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	while (!ibv_get_cq_event(poller->channel, &cq, &context))
+		ibv_ack_cq_events(cq, 1);
+	poller->watched = true;
+	return ibx_result("ibv_req_notify_cq", ibv_req_notify_cq(poller->cq, 0));
+}
+
+void ibx_task_cancel(struct ibx_task *task)
+{
+	if (task->poller)
+		TAILQ_REMOVE(&task->poller->tasks, task, link);
+	task->poller = NULL;
+}
+
+void ibx_poller_run_tasks(struct ibx_poller *poller)
+{
+	struct ibx_task *task;
+
+	while ((task = TAILQ_FIRST(&poller->tasks))) {
+		ibx_task_cancel(task);
+		task->run(task);
+	}
+}

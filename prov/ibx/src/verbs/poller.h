@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * A device completion queue, always read through the ibv_cq_ex interface.
+ *
+ * The driver holds a lock from the start of a batch to its end, so a completion handler only
+ * keeps accounts. Whatever calls into the device again is deferred as a task, to run once the
+ * batch is over.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+#include "compiler.h"
+#include "verbs/device.h"
+
+#define IBX_POLLER_FIELDS (IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM)
+
+enum {
+	IBX_POLL_BATCH = 64,
+	/* Set in the wr_id of a receive. The opcode of a failed completion is undefined. */
+	IBX_WR_RECEIVE = 1,
+};
+
+struct ibx_task {
+	void (*run)(struct ibx_task *task);
+	/* Where it is waiting to run, if anywhere. */
+	struct ibx_poller *poller;
+	TAILQ_ENTRY(ibx_task) link;
+};
+
+struct ibx_poller {
+	/* The driver's own, or an adapter over ibv_poll_cq(). */
+	struct ibv_cq_ex *current;
+	struct ibv_poll_cq_attr attr;
+	TAILQ_HEAD(, ibx_task) tasks;
+	/* Has been armed, so a thread may be asleep and there may be no next poll to run tasks. */
+	bool watched;
+	struct ibv_cq *cq;
+	struct ibv_comp_channel *channel;
+	int size;
+};
+
+int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size);
+void ibx_poller_close(struct ibx_poller *poller);
+
+/* Makes the channel's fd readable at the next completion. Earlier ones must still be polled. */
+int ibx_poller_arm(struct ibx_poller *poller);
+
+void ibx_poller_run_tasks(struct ibx_poller *poller);
+void ibx_task_cancel(struct ibx_task *task);
+
+static inline void ibx_poller_defer(struct ibx_poller *poller, struct ibx_task *task)
+{
+	if (task->poller == poller)
+		return;
+	if (task->poller)
+		ibx_task_cancel(task);
+	task->poller = poller;
+	TAILQ_INSERT_TAIL(&poller->tasks, task, link);
+}
+
+IBX_INLINE bool ibx_poller_has_tasks(const struct ibx_poller *poller)
+{
+	return !TAILQ_EMPTY(&poller->tasks);
+}
+
+/* If this finds a completion, ibx_poller_consume() must follow. */
+IBX_INLINE bool ibx_poller_start(struct ibx_poller *poller)
+{
+	return !ibv_start_poll(poller->current, &poller->attr);
+}
+
+/* Hands up to IBX_POLL_BATCH completions to handle. Returns whether more may be waiting. */
+IBX_INLINE bool ibx_poller_consume(struct ibx_poller *poller, void *owner,
+				   void (*handle)(void *owner, struct ibv_cq_ex *completion))
+{
+	struct ibv_cq_ex *current = poller->current;
+	int left = IBX_POLL_BATCH;
+
+	do
+		handle(owner, current);
+	while (--left && !ibv_next_poll(current));
+	ibv_end_poll(current);
+	return !left;
+}

@@ -1,0 +1,351 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * The send queue's slow paths: chaining, fences, delivery completion and failure.
+ *
+ * A NIC may acknowledge data before it is in memory, but it answers a read only afterwards. So
+ * FI_DELIVERY_COMPLETE work goes unsignaled, and a read of the peer's flush word comes before the
+ * next signaled request. Whichever completion retires that work then proves its delivery.
+ */
+#include "verbs/send_queue.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "verbs/status.h"
+
+/* A held request with its own copy of all that the caller may reuse. Linked by request.next. */
+struct ibx_staged {
+	struct ibv_send_wr request;
+	uint32_t index;
+	bool fenced;
+	struct ibv_sge sge[IBX_SGE_LIMIT];
+	char data[IBX_INLINE_LIMIT];
+};
+
+static struct ibx_staged *next_staged(const struct ibx_staged *staged)
+{
+	return (struct ibx_staged *)staged->request.next;
+}
+
+static void recycle(struct ibx_sender *sender, struct ibx_staged *first, struct ibx_staged *last)
+{
+	last->request.next = (struct ibv_send_wr *)sender->unused;
+	sender->unused = first;
+}
+
+void ibx_sender_release(struct ibx_sender *sender)
+{
+	struct ibx_staged *staged;
+
+	while ((staged = sender->unused)) {
+		sender->unused = next_staged(staged);
+		free(staged);
+	}
+}
+
+int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sender *sender, struct ibv_qp *qp,
+		uint32_t capacity, void (*task)(struct ibx_task *task))
+{
+	uint32_t count = ibx_round_up_pow2(capacity + IBX_SQ_SPARE);
+	struct ibx_send_slot *slots = calloc(count, sizeof(*slots));
+
+	if (!slots)
+		return -FI_ENOMEM;
+	for (uint32_t i = 0; i < count; i++)
+		slots[i].queue = sq;
+	*sq = (struct ibx_send_queue){
+		.qp = qp,
+		.sender = sender,
+		.slots = slots,
+		.mask = count - 1,
+		.fast_capacity = capacity,
+		.capacity = capacity,
+		.marker.queue = sq,
+		.task.run = task,
+	};
+	sq->quiet_left = sq->quiet_limit = ibx_min(capacity / 4, IBX_POLL_BATCH);
+	return 0;
+}
+
+static void update_fast_capacity(struct ibx_send_queue *sq)
+{
+	sq->fast_capacity = sq->first_staged || sq->flush_owed || sq->stopped ? 0 : sq->capacity;
+}
+
+/* An owed flush holds a credit, so that it can always be posted. */
+static void set_flush_owed(struct ibx_send_queue *sq, bool owed)
+{
+	sq->sender->credits += sq->flush_owed - owed;
+	sq->flush_owed = owed;
+}
+
+static void drop_held_work(struct ibx_send_queue *sq)
+{
+	if (sq->first_staged)
+		recycle(sq->sender, sq->first_staged, sq->last_staged);
+	sq->first_staged = NULL;
+	set_flush_owed(sq, false);
+}
+
+void ibx_sq_close(struct ibx_send_queue *sq)
+{
+	if (!sq->slots)
+		return;
+	drop_held_work(sq);
+	ibx_task_cancel(&sq->task);
+	sq->sender->credits += ibx_sq_used(sq);
+	free(sq->slots);
+	sq->slots = NULL;
+}
+
+static bool stock_staging(struct ibx_sender *sender, uint32_t count)
+{
+	for (struct ibx_staged *at = sender->unused; at && count; at = next_staged(at))
+		count--;
+	while (count--) {
+		struct ibx_staged *staged = malloc(sizeof(*staged));
+
+		if (!staged)
+			return false;
+		recycle(sender, staged, staged);
+	}
+	return true;
+}
+
+int ibx_sq_reserve(struct ibx_send_queue *sq, uint32_t count)
+{
+	uint32_t most = count + IBX_SQ_SPARE - 1;
+
+	if (ibx_sq_used(sq) + count > sq->capacity || sq->sender->credits < (int)most)
+		return -FI_EAGAIN;
+	return stock_staging(sq->sender, most) ? 0 : -FI_ENOMEM;
+}
+
+static void copy_buffers(struct ibx_staged *staged, const struct ibv_send_wr *request)
+{
+	uint32_t size = 0;
+
+	staged->request.sg_list = staged->sge;
+	if (!(request->send_flags & IBV_SEND_INLINE)) {
+		for (int i = 0; i < request->num_sge; i++)
+			staged->sge[i] = request->sg_list[i];
+		return;
+	}
+	for (int i = 0; i < request->num_sge; i++) {
+		const struct ibv_sge *sge = &request->sg_list[i];
+
+		memcpy(staged->data + size, (void *)(uintptr_t)sge->addr, sge->length);
+		size += sge->length;
+	}
+	staged->sge[0] = (struct ibv_sge){ .addr = (uintptr_t)staged->data, .length = size };
+	staged->request.num_sge = size > 0;
+}
+
+static void stage(struct ibx_send_queue *sq, const struct ibv_send_wr *request, bool fenced)
+{
+	struct ibx_staged *staged = sq->sender->unused;
+
+	sq->sender->unused = next_staged(staged);
+	staged->request = *request;
+	staged->index = sq->head - 1;
+	staged->fenced = fenced;
+	copy_buffers(staged, request);
+	if (sq->first_staged)
+		sq->last_staged->request.next = &staged->request;
+	else
+		sq->first_staged = staged;
+	sq->last_staged = staged;
+}
+
+/* Gives a request its slot, and then to the device, unless it or earlier work is held back. */
+static void push(struct ibx_send_queue *sq, struct ibv_send_wr *request, struct ibx_work work,
+		 bool signal, uint32_t hold)
+{
+	struct ibv_send_wr *refused;
+	int ret;
+
+	ibx_sq_assign(sq, request, work, signal);
+	if (sq->stopped)
+		return;
+	if (hold || sq->first_staged)
+		stage(sq, request, hold & FI_FENCE);
+	else if ((ret = ibv_post_send(sq->qp, request, &refused)))
+		ibx_sq_refused(sq, sq->head - 1, ret);
+}
+
+/* Signals all earlier work: with the flush, if one is owed, and otherwise with an empty write. */
+static void push_signal(struct ibx_send_queue *sq)
+{
+	struct ibv_send_wr request = { .opcode = IBV_WR_RDMA_WRITE };
+
+	if (sq->flush_owed) {
+		request.opcode = IBV_WR_RDMA_READ;
+		request.sg_list = &sq->sender->sink;
+		request.num_sge = 1;
+		request.wr.rdma.rkey = sq->flush_key;
+		set_flush_owed(sq, false);
+	}
+	push(sq, &request, (struct ibx_work){ 0 }, true, 0);
+}
+
+/* Posts the staged requests, up to the first whose fence still has work in front of it. */
+static void release(struct ibx_send_queue *sq)
+{
+	struct ibx_staged *first = sq->first_staged, *last = first;
+	struct ibv_send_wr *refused = NULL;
+	int ret;
+
+	if (!first || (first->fenced && first->index != sq->tail))
+		return;
+	while (next_staged(last) && !next_staged(last)->fenced)
+		last = next_staged(last);
+	sq->first_staged = next_staged(last);
+	last->request.next = NULL;
+
+	/* siw can report success for a chain that it took only in part. */
+	ret = ibv_post_send(sq->qp, &first->request, &refused);
+	recycle(sq->sender, first, last);
+	if (ret || refused)
+		ibx_sq_refused(sq, (refused ? (struct ibx_staged *)refused : first)->index, ret);
+}
+
+void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint32_t count,
+		   struct ibx_work work)
+{
+	struct ibx_sender *sender = sq->sender;
+	bool owed = work.flags & sender->owed;
+	bool due = sq->quiet_left < count || sender->credits - (int)count < sender->low_credits;
+	/* The answer to a read or an atomic already comes from the peer's memory. */
+	bool deliver =
+		owed && work.flags & FI_DELIVERY_COMPLETE && requests->opcode < IBV_WR_RDMA_READ;
+	bool signal = !deliver && (owed || due);
+	uint32_t hold = work.flags & (ibx_sq_used(sq) ? FI_MORE | FI_FENCE : FI_MORE);
+
+	if (!deliver)
+		work.flags &= ~FI_DELIVERY_COMPLETE;
+	if ((signal && sq->flush_owed) || (hold & FI_FENCE && ibx_sq_has_quiet_tail(sq)))
+		push_signal(sq);
+	for (uint32_t i = 0; i + 1 < count; i++, hold &= ~FI_FENCE)
+		push(sq, &requests[i], (struct ibx_work){ .kind = IBX_WORK_PART }, false, hold);
+	push(sq, &requests[count - 1], work, signal, hold);
+
+	if (deliver) {
+		set_flush_owed(sq, true);
+		if (due || (sender->poller->watched && !(work.flags & FI_MORE)))
+			push_signal(sq);
+	}
+	if (!(work.flags & FI_MORE))
+		release(sq);
+	if (sq->first_staged || sq->flush_owed)
+		ibx_poller_defer(sender->poller, &sq->task);
+	update_fast_capacity(sq);
+}
+
+void ibx_sq_service(struct ibx_send_queue *sq)
+{
+	if (sq->stopped)
+		return;
+	if (sq->flush_owed) {
+		if (sq->first_staged && !stock_staging(sq->sender, 1))
+			ibx_sq_refused(sq, sq->first_staged->index, ENOMEM);
+		else
+			push_signal(sq);
+	}
+	release(sq);
+	update_fast_capacity(sq);
+}
+
+int ibx_sq_probe(struct ibx_send_queue *sq)
+{
+	int ret = ibx_sq_reserve(sq, 1);
+
+	if (!ret)
+		push_signal(sq);
+	ibx_sq_service(sq);
+	return ret;
+}
+
+void ibx_sq_halt(struct ibx_send_queue *sq)
+{
+	if (sq->stopped)
+		return;
+	sq->stopped = true;
+	sq->unposted = sq->first_staged ? sq->first_staged->index : sq->head;
+	drop_held_work(sq);
+	update_fast_capacity(sq);
+	ibx_poller_defer(sq->sender->poller, &sq->task);
+}
+
+static bool enter_error_state(struct ibx_send_queue *sq)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+
+	return !ibx_result("ibv_modify_qp", ibv_modify_qp(sq->qp, &attr, IBV_QP_STATE));
+}
+
+void ibx_sq_refused(struct ibx_send_queue *sq, uint32_t first_refused, int error)
+{
+	ibx_result("ibv_post_send", error ? error : EIO);
+	ibx_sq_halt(sq);
+	sq->unposted = first_refused;
+	/* A thread that sleeps on the poller needs a completion to wake it. */
+	if (sq->sender->poller->watched)
+		ibx_sq_stop(sq);
+}
+
+/*
+ * Unsignaled work that succeeded leaves no trace, so a marker follows it: when the marker is
+ * flushed, whatever has not failed before it was delivered.
+ */
+void ibx_sq_stop(struct ibx_send_queue *sq)
+{
+	struct ibv_send_wr *refused, marker = { .wr_id = (uintptr_t)&sq->marker,
+						.opcode = IBV_WR_RDMA_WRITE,
+						.send_flags = IBV_SEND_SIGNALED };
+
+	ibx_sq_halt(sq);
+	if (enter_error_state(sq) && !sq->draining && ibx_sq_used(sq))
+		sq->draining = !ibv_post_send(sq->qp, &marker, &refused);
+}
+
+static void fail_oldest(struct ibx_send_queue *sq, enum ibv_wc_status status,
+			ibx_work_failed *failed)
+{
+	const struct ibx_work *work = &ibx_sq_pop(sq)->work;
+
+	if (sq->part_status)
+		status = sq->part_status;
+	sq->part_status = work->kind == IBX_WORK_PART ? status : IBV_WC_SUCCESS;
+	if (work->kind >= IBX_WORK_OPERATION)
+		failed(sq, work, status);
+}
+
+void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work_done *done,
+		 ibx_work_failed *failed)
+{
+	struct ibx_send_queue *sq = last->queue;
+	bool marker = last == &sq->marker;
+	/* The flush stands for the work that it was to confirm; any other failure is its own. */
+	enum ibv_wc_status unconfirmed = last->work.kind ? IBV_WC_WR_FLUSH_ERR : status;
+
+	ibx_sq_halt(sq);
+	while (marker ? sq->tail != sq->unposted : &sq->slots[sq->tail & sq->mask] != last) {
+		const struct ibx_work *work = &sq->slots[sq->tail & sq->mask].work;
+
+		if (work->flags & FI_DELIVERY_COMPLETE || sq->part_status)
+			fail_oldest(sq, unconfirmed, failed);
+		else if (ibx_sq_pop(sq)->work.flags & sq->sender->owed)
+			done(sq, work);
+	}
+	if (marker)
+		sq->draining = false;
+	else
+		fail_oldest(sq, status, failed);
+}
+
+void ibx_sq_cancel(struct ibx_send_queue *sq, ibx_work_failed *failed)
+{
+	sq->draining = false;
+	while (ibx_sq_used(sq))
+		fail_oldest(sq, IBV_WC_WR_FLUSH_ERR, failed);
+}
