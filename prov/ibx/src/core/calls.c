@@ -7,9 +7,14 @@
 #define ONE_IOV(buf, len) (&(struct iovec){ (void *)(buf), (len) })
 #define ONE_IOC(buf, count) (&(struct fi_ioc){ (void *)(buf), (count) })
 
+static const struct ibx_endpoint *own(const struct fid_ep *ep)
+{
+	return (const struct ibx_endpoint *)ep;
+}
+
 static uint64_t tx_flags(const struct fid_ep *ep)
 {
-	return ((const struct ibx_endpoint *)ep)->tx.op_flags;
+	return own(ep)->tx.op_flags;
 }
 
 /* FI_INJECT among the defaults is about what is sent, so it does not apply to a read. */
@@ -20,7 +25,7 @@ static uint64_t read_flags(const struct fid_ep *ep)
 
 static uint64_t rx_flags(const struct fid_ep *ep)
 {
-	return ((const struct ibx_endpoint *)ep)->rx.op_flags;
+	return own(ep)->rx.op_flags;
 }
 
 /* Messages */
@@ -28,7 +33,8 @@ static uint64_t rx_flags(const struct fid_ep *ep)
 static ssize_t recvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 		     fi_addr_t from, void *context)
 {
-	return fi_recvmsg(ep, &(struct fi_msg){ iov, desc, count, from, context, 0 }, rx_flags(ep));
+	return own(ep)->msg_ops.recvmsg(ep, &(struct fi_msg){ iov, desc, count, from, context, 0 },
+					rx_flags(ep));
 }
 
 static ssize_t recv_one(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t from,
@@ -40,7 +46,8 @@ static ssize_t recv_one(struct fid_ep *ep, void *buf, size_t len, void *desc, fi
 static ssize_t sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 		     fi_addr_t to, void *context)
 {
-	return fi_sendmsg(ep, &(struct fi_msg){ iov, desc, count, to, context, 0 }, tx_flags(ep));
+	return own(ep)->msg_ops.sendmsg(ep, &(struct fi_msg){ iov, desc, count, to, context, 0 },
+					tx_flags(ep));
 }
 
 static ssize_t send_one(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t to,
@@ -52,21 +59,23 @@ static ssize_t send_one(struct fid_ep *ep, const void *buf, size_t len, void *de
 static ssize_t senddata(struct fid_ep *ep, const void *buf, size_t len, void *desc, uint64_t data,
 			fi_addr_t to, void *context)
 {
-	return fi_sendmsg(ep, &(struct fi_msg){ ONE_IOV(buf, len), &desc, 1, to, context, data },
-			  tx_flags(ep) | FI_REMOTE_CQ_DATA);
+	return own(ep)->msg_ops.sendmsg(
+		ep, &(struct fi_msg){ ONE_IOV(buf, len), &desc, 1, to, context, data },
+		tx_flags(ep) | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t inject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t to)
 {
-	return fi_sendmsg(ep, &(struct fi_msg){ ONE_IOV(buf, len), NULL, 1, to, NULL, 0 },
-			  INJECT_FLAGS);
+	return own(ep)->msg_ops.sendmsg(
+		ep, &(struct fi_msg){ ONE_IOV(buf, len), NULL, 1, to, NULL, 0 }, INJECT_FLAGS);
 }
 
 static ssize_t injectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
 			  fi_addr_t to)
 {
-	return fi_sendmsg(ep, &(struct fi_msg){ ONE_IOV(buf, len), NULL, 1, to, NULL, data },
-			  INJECT_FLAGS | FI_REMOTE_CQ_DATA);
+	return own(ep)->msg_ops.sendmsg(
+		ep, &(struct fi_msg){ ONE_IOV(buf, len), NULL, 1, to, NULL, data },
+		INJECT_FLAGS | FI_REMOTE_CQ_DATA);
 }
 
 const struct fi_ops_msg ibx_general_msg = {
@@ -78,6 +87,71 @@ const struct fi_ops_msg ibx_general_msg = {
 	.inject = inject,
 	.senddata = senddata,
 	.injectdata = injectdata,
+};
+
+/* Tagged messages */
+
+#define TAGGED(iov, desc, count, peer, tag, ignore, context, data) \
+	(&(struct fi_msg_tagged){ iov, desc, count, peer, tag, ignore, context, data })
+
+static ssize_t trecvv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+		      fi_addr_t from, uint64_t tag, uint64_t ignore, void *context)
+{
+	return own(ep)->tagged_ops.recvmsg(ep,
+					   TAGGED(iov, desc, count, from, tag, ignore, context, 0),
+					   rx_flags(ep) & ~FI_MULTI_RECV);
+}
+
+static ssize_t trecv(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t from,
+		     uint64_t tag, uint64_t ignore, void *context)
+{
+	return trecvv(ep, ONE_IOV(buf, len), &desc, 1, from, tag, ignore, context);
+}
+
+static ssize_t tsendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
+		      fi_addr_t to, uint64_t tag, void *context)
+{
+	return own(ep)->tagged_ops.sendmsg(ep, TAGGED(iov, desc, count, to, tag, 0, context, 0),
+					   tx_flags(ep));
+}
+
+static ssize_t tsend(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t to,
+		     uint64_t tag, void *context)
+{
+	return tsendv(ep, ONE_IOV(buf, len), &desc, 1, to, tag, context);
+}
+
+static ssize_t tsenddata(struct fid_ep *ep, const void *buf, size_t len, void *desc, uint64_t data,
+			 fi_addr_t to, uint64_t tag, void *context)
+{
+	return own(ep)->tagged_ops.sendmsg(
+		ep, TAGGED(ONE_IOV(buf, len), &desc, 1, to, tag, 0, context, data),
+		tx_flags(ep) | FI_REMOTE_CQ_DATA);
+}
+
+static ssize_t tinject(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t to, uint64_t tag)
+{
+	return own(ep)->tagged_ops.sendmsg(
+		ep, TAGGED(ONE_IOV(buf, len), NULL, 1, to, tag, 0, NULL, 0), INJECT_FLAGS);
+}
+
+static ssize_t tinjectdata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
+			   fi_addr_t to, uint64_t tag)
+{
+	return own(ep)->tagged_ops.sendmsg(
+		ep, TAGGED(ONE_IOV(buf, len), NULL, 1, to, tag, 0, NULL, data),
+		INJECT_FLAGS | FI_REMOTE_CQ_DATA);
+}
+
+const struct fi_ops_tagged ibx_general_tagged = {
+	.size = sizeof(struct fi_ops_tagged),
+	.recv = trecv,
+	.recvv = trecvv,
+	.send = tsend,
+	.sendv = tsendv,
+	.inject = tinject,
+	.senddata = tsenddata,
+	.injectdata = tinjectdata,
 };
 
 /* RMA. The remote side of these calls is as long as the local one. */
@@ -100,8 +174,8 @@ static size_t iov_size(const struct iovec *iov, size_t count)
 static ssize_t readv_many(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 			  fi_addr_t from, uint64_t address, uint64_t key, void *context)
 {
-	return fi_readmsg(ep, RMA(iov, desc, count, from, address, key, context, 0),
-			  read_flags(ep));
+	return own(ep)->rma_ops.readmsg(ep, RMA(iov, desc, count, from, address, key, context, 0),
+					read_flags(ep));
 }
 
 static ssize_t read_one(struct fid_ep *ep, void *buf, size_t len, void *desc, fi_addr_t from,
@@ -113,7 +187,8 @@ static ssize_t read_one(struct fid_ep *ep, void *buf, size_t len, void *desc, fi
 static ssize_t writev_many(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
 			   fi_addr_t to, uint64_t address, uint64_t key, void *context)
 {
-	return fi_writemsg(ep, RMA(iov, desc, count, to, address, key, context, 0), tx_flags(ep));
+	return own(ep)->rma_ops.writemsg(ep, RMA(iov, desc, count, to, address, key, context, 0),
+					 tx_flags(ep));
 }
 
 static ssize_t write_one(struct fid_ep *ep, const void *buf, size_t len, void *desc, fi_addr_t to,
@@ -125,22 +200,24 @@ static ssize_t write_one(struct fid_ep *ep, const void *buf, size_t len, void *d
 static ssize_t writedata(struct fid_ep *ep, const void *buf, size_t len, void *desc, uint64_t data,
 			 fi_addr_t to, uint64_t address, uint64_t key, void *context)
 {
-	return fi_writemsg(ep, RMA(ONE_IOV(buf, len), &desc, 1, to, address, key, context, data),
-			   tx_flags(ep) | FI_REMOTE_CQ_DATA);
+	return own(ep)->rma_ops.writemsg(
+		ep, RMA(ONE_IOV(buf, len), &desc, 1, to, address, key, context, data),
+		tx_flags(ep) | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t inject_write(struct fid_ep *ep, const void *buf, size_t len, fi_addr_t to,
 			    uint64_t address, uint64_t key)
 {
-	return fi_writemsg(ep, RMA(ONE_IOV(buf, len), NULL, 1, to, address, key, NULL, 0),
-			   INJECT_FLAGS);
+	return own(ep)->rma_ops.writemsg(
+		ep, RMA(ONE_IOV(buf, len), NULL, 1, to, address, key, NULL, 0), INJECT_FLAGS);
 }
 
 static ssize_t inject_writedata(struct fid_ep *ep, const void *buf, size_t len, uint64_t data,
 				fi_addr_t to, uint64_t address, uint64_t key)
 {
-	return fi_writemsg(ep, RMA(ONE_IOV(buf, len), NULL, 1, to, address, key, NULL, data),
-			   INJECT_FLAGS | FI_REMOTE_CQ_DATA);
+	return own(ep)->rma_ops.writemsg(
+		ep, RMA(ONE_IOV(buf, len), NULL, 1, to, address, key, NULL, data),
+		INJECT_FLAGS | FI_REMOTE_CQ_DATA);
 }
 
 const struct fi_ops_rma ibx_general_rma = {
@@ -243,8 +320,7 @@ static int valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, si
 		 uint64_t flags)
 {
 	struct fi_atomic_attr attr;
-	int ret = fi_query_atomic(&((struct ibx_endpoint *)ep)->domain->fid, datatype, op, &attr,
-				  flags);
+	int ret = fi_query_atomic(&own(ep)->domain->fid, datatype, op, &attr, flags);
 
 	if (!ret && count)
 		*count = attr.count;

@@ -7,7 +7,9 @@
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
 
 extern const struct fi_ops_msg ibx_general_msg;
+extern const struct fi_ops_tagged ibx_general_tagged;
 extern const struct fi_ops_rma ibx_general_rma;
 extern const struct fi_ops_atomic ibx_general_atomic;

@@ -15,12 +15,23 @@ enum {
 
 static bool has_backlog(const struct ibx_cq *cq)
 {
-	return cq->head != cq->tail;
+	return cq->stored;
 }
 
 static struct ibx_completion *oldest(const struct ibx_cq *cq)
 {
-	return &cq->backlog[cq->tail & cq->mask];
+	return &cq->backlog[cq->oldest & cq->mask];
+}
+
+static void drop_oldest(struct ibx_cq *cq)
+{
+	cq->oldest++;
+	cq->stored--;
+}
+
+static struct ibx_completion *add_newest(struct ibx_cq *cq)
+{
+	return &cq->backlog[(cq->oldest + cq->stored++) & cq->mask];
 }
 
 static void grow(struct ibx_cq *cq)
@@ -30,7 +41,7 @@ static void grow(struct ibx_cq *cq)
 
 	if (!backlog)
 		return;
-	for (size_t i = cq->tail; i != cq->head; i++)
+	for (size_t i = cq->oldest; i != cq->oldest + cq->stored; i++)
 		backlog[i & mask] = cq->backlog[i & cq->mask];
 	free(cq->backlog);
 	cq->backlog = backlog;
@@ -42,21 +53,20 @@ static struct ibx_completion *append(struct ibx_cq *cq)
 {
 	cq->end = cq->next;
 	ibx_wait_wake(&cq->wait);
-	if (unlikely(cq->head - cq->tail > cq->mask / 2)) {
+	if (unlikely(cq->stored > cq->mask / 2)) {
 		grow(cq);
 		/* The last place is kept for saying so. */
-		if (cq->head - cq->tail >= cq->mask) {
+		if (cq->stored >= cq->mask) {
 			if (!cq->overrun) {
 				ibx_warn(CQ, "out of memory: completions are being lost");
-				cq->backlog[cq->head++ & cq->mask] =
-					(struct ibx_completion){ .error = FI_EOVERRUN };
+				*add_newest(cq) = (struct ibx_completion){ .error = FI_EOVERRUN };
 			}
 			cq->overrun = true;
 			return NULL;
 		}
 	}
 	cq->overrun = false;
-	return &cq->backlog[cq->head++ & cq->mask];
+	return add_newest(cq);
 }
 
 void ibx_cq_store(struct ibx_cq *cq, const struct ibx_completion *completion)
@@ -88,7 +98,7 @@ static IBX_NOINLINE ssize_t take_backlog(struct ibx_cq *cq, char *buf, size_t co
 		return -FI_EAGAIN;
 	if (oldest(cq)->error)
 		return -FI_EAVAIL;
-	for (; taken < count && has_backlog(cq) && !oldest(cq)->error; taken++, cq->tail++) {
+	for (; taken < count && has_backlog(cq) && !oldest(cq)->error; taken++, drop_oldest(cq)) {
 		ibx_cq_format(buf + taken * cq->entry_size, cq->entry_size, oldest(cq)->entry);
 		if (sources)
 			sources[taken] = oldest(cq)->source;
@@ -100,14 +110,14 @@ static IBX_NOINLINE ssize_t take_backlog(struct ibx_cq *cq, char *buf, size_t co
 static IBX_NOINLINE ssize_t read_stored(struct ibx_cq *cq, void *buf, size_t count,
 					fi_addr_t *sources)
 {
-	if (!count || cq->head - cq->tail < count)
+	if (!count || cq->stored < count)
 		ibx_wait_progress(&cq->wait);
 	return take_backlog(cq, buf, count, sources);
 }
 
-static IBX_NOINLINE ssize_t end_read(struct ibx_cq *cq, char *buf)
+static IBX_NOINLINE ssize_t end_read(struct ibx_cq *cq)
 {
-	size_t written = (cq->next - buf) / cq->entry_size;
+	size_t written = (cq->next - cq->start) / cq->entry_size;
 
 	/* Nothing written means that the array is empty, or that an error comes first. */
 	return written ? (ssize_t)written : take_backlog(cq, NULL, 0, NULL);
@@ -119,11 +129,11 @@ static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
 
 	if (unlikely(has_backlog(cq)))
 		return read_stored(cq, buf, count, NULL);
-	cq->next = buf;
+	cq->next = cq->start = buf;
 	cq->end = cq->next + count * cq->entry_size;
 	ibx_wait_progress(&cq->wait);
 	cq->end = cq->next;
-	return cq->next == buf && !has_backlog(cq) ? -FI_EAGAIN : end_read(cq, buf);
+	return likely(cq->next == cq->start && !has_backlog(cq)) ? -FI_EAGAIN : end_read(cq);
 }
 
 static ssize_t cq_read_locked(struct fid_cq *fid, void *buf, size_t count)
@@ -232,7 +242,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 		ibx_wait_progress(&cq->wait);
 	if (has_backlog(cq) && oldest(cq)->error) {
 		give_error(cq, oldest(cq), entry);
-		cq->tail++;
+		drop_oldest(cq);
 		ret = 1;
 	}
 	ibx_unlock(cq->wait.lock);

@@ -24,13 +24,13 @@ struct ibx_completion {
 
 struct ibx_cq {
 	struct fid_cq fid;
-	/* The part of the reader's array that is still free. Empty outside a read. */
-	char *next, *end;
+	/* The reader's array, free from next to end. Outside a read no part of it is. */
+	char *start, *next, *end;
 	size_t entry_size;
 	struct ibx_wait wait;
 
 	struct ibx_completion *backlog;
-	size_t head, tail, mask;
+	size_t oldest, stored, mask;
 	size_t size;
 	/* Entries were lost for want of memory. */
 	bool overrun;
@@ -54,23 +54,25 @@ void ibx_cq_store_success(struct ibx_cq *cq, const struct fi_cq_tagged_entry *en
 /* Whether the application has to read before it may post more. */
 static inline bool ibx_cq_is_full(const struct ibx_cq *cq)
 {
-	return cq->head - cq->tail >= cq->size;
+	return cq->stored >= cq->size;
 }
 
 /* Each format is a prefix of the next. */
 IBX_INLINE void ibx_cq_format(void *to, size_t size, struct fi_cq_tagged_entry entry)
 {
-	((struct fi_cq_entry *)to)->op_context = entry.op_context;
-	if (size < sizeof(struct fi_cq_msg_entry))
+	struct fi_cq_tagged_entry *formatted = to;
+
+	formatted->op_context = entry.op_context;
+	if (likely(size >= sizeof(struct fi_cq_data_entry))) {
+		if (size != sizeof(struct fi_cq_data_entry))
+			formatted->tag = entry.tag;
+		formatted->buf = entry.buf;
+		formatted->data = entry.data;
+	} else if (size == sizeof(struct fi_cq_entry)) {
 		return;
-	((struct fi_cq_msg_entry *)to)->flags = entry.flags;
-	((struct fi_cq_msg_entry *)to)->len = entry.len;
-	if (size < sizeof(struct fi_cq_data_entry))
-		return;
-	((struct fi_cq_data_entry *)to)->buf = entry.buf;
-	((struct fi_cq_data_entry *)to)->data = entry.data;
-	if (size >= sizeof(struct fi_cq_tagged_entry))
-		((struct fi_cq_tagged_entry *)to)->tag = entry.tag;
+	}
+	formatted->flags = entry.flags;
+	formatted->len = entry.len;
 }
 
 IBX_INLINE void ibx_cq_write(struct ibx_cq *cq, struct fi_cq_tagged_entry entry, fi_addr_t source)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "core/calls.h"
+#include "core/locked.h"
 #include "core/unsupported.h"
 #include "info/match.h"
 #include "info/offer.h"
@@ -16,10 +17,61 @@ static const uint64_t counted_flags[IBX_COUNTED] = {
 	[IBX_COUNT_WRITE] = FI_WRITE,
 };
 
-static void set_op_flags(struct ibx_direction *direction, uint64_t op_flags)
+static struct ibx_form make_form(const struct ibx_endpoint *ep, uint32_t flags)
 {
-	direction->op_flags = op_flags;
-	direction->defaults = op_flags | direction->forced;
+	unsigned int signal = flags & ibx_endpoint_owed(ep) ? IBV_SEND_SIGNALED : 0;
+	bool fast = ep->caps & flags & (FI_SEND | FI_READ | FI_WRITE) &&
+		    !(signal && flags & IBX_SQ_FLAGS);
+
+	return (struct ibx_form){
+		.flags = flags & ~IBX_SQ_FLAGS,
+		.kind = IBX_WORK_OPERATION,
+		.send_flags = signal,
+		.inline_send_flags = signal | IBV_SEND_INLINE,
+		.max_size = fast && !(flags & FI_INJECT) ? ep->max_request : 0,
+		.max_inline = fast ? ep->max_inline : 0,
+	};
+}
+
+/* Follows every change to the bindings or the op_flags. */
+static void derive_defaults(struct ibx_endpoint *ep)
+{
+	uint64_t flags = ep->tx.op_flags | ep->tx.forced;
+	/* An inject has no entry, but its counter waits for the level that the defaults ask for. */
+	uint64_t inject = FI_INJECT | (flags & FI_DELIVERY_COMPLETE);
+
+	ep->tx.defaults = flags;
+	ep->rx.defaults = ep->rx.op_flags | ep->rx.forced;
+	ep->forms[IBX_FORM_SEND] = make_form(ep, FI_MSG | FI_SEND | flags);
+	ep->forms[IBX_FORM_INJECT] = make_form(ep, FI_MSG | FI_SEND | inject);
+	ep->forms[IBX_FORM_READ] = make_form(ep, FI_RMA | FI_READ | (flags & FI_COMPLETION));
+	ep->forms[IBX_FORM_WRITE] = make_form(ep, FI_RMA | FI_WRITE | flags);
+	ep->forms[IBX_FORM_INJECT_WRITE] = make_form(ep, FI_RMA | FI_WRITE | inject);
+}
+
+static void choose_calls(struct ibx_endpoint *ep)
+{
+	ep->msg_ops = ibx_general_msg;
+	ep->tagged_ops = ibx_general_tagged;
+	ep->rma_ops = ibx_general_rma;
+	ep->atomic_ops = ep->locked_atomic_ops = ibx_general_atomic;
+	ep->locked_atomic_ops.writemsg = ibx_locked_atomic.writemsg;
+	ep->locked_atomic_ops.readwritemsg = ibx_locked_atomic.readwritemsg;
+	ep->locked_atomic_ops.compwritemsg = ibx_locked_atomic.compwritemsg;
+
+	ep->fid.msg = ep->lock ? &ibx_locked_msg : &ep->msg_ops;
+	ep->fid.tagged = ep->lock ? &ibx_locked_tagged : &ep->tagged_ops;
+	ep->fid.rma = ep->lock ? &ibx_locked_rma : &ep->rma_ops;
+	ep->fid.atomic = ep->lock ? &ep->locked_atomic_ops : &ep->atomic_ops;
+	ep->fid.collective = &ibx_no_collective;
+	if (!(ep->caps & FI_MSG))
+		ep->fid.msg = &ibx_no_msg;
+	if (!(ep->caps & FI_TAGGED))
+		ep->fid.tagged = &ibx_no_tagged;
+	if (!(ep->caps & FI_RMA))
+		ep->fid.rma = &ibx_no_rma;
+	if (!(ep->caps & FI_ATOMIC))
+		ep->fid.atomic = &ibx_no_atomic;
 }
 
 int ibx_endpoint_init(struct ibx_endpoint *ep, struct ibx_domain *domain,
@@ -31,28 +83,22 @@ int ibx_endpoint_init(struct ibx_endpoint *ep, struct ibx_domain *domain,
 	if (!ibx_match_endpoint(&offer, info))
 		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", offer.refusal);
 	ep->fid.fid = (struct fid){ FI_CLASS_EP, context, ops };
-	ep->msg_ops = ibx_general_msg;
-	ep->rma_ops = ibx_general_rma;
-	ep->atomic_ops = ibx_general_atomic;
-	ep->fid.msg = offer.caps & FI_MSG ? &ep->msg_ops : &ibx_no_msg;
-	ep->fid.rma = offer.caps & FI_RMA ? &ep->rma_ops : &ibx_no_rma;
-	ep->fid.tagged = &ibx_no_tagged;
-	ep->fid.atomic = offer.caps & FI_ATOMIC ? &ep->atomic_ops : &ibx_no_atomic;
-	ep->fid.collective = &ibx_no_collective;
 	ep->lock = domain->lock;
 	ep->caps = offer.caps;
+	choose_calls(ep);
 	ep->inject_size = offer.tx.inject_size;
 	ep->max_msg_size = offer.ep.max_msg_size;
 	ep->max_inline = domain->device->max_inline;
 	ep->max_request = domain->interface.port.max_msg_sz;
-	ep->tx = (struct ibx_direction){ .valid_op_flags = offer.most.tx_op_flags,
+	ep->tx = (struct ibx_direction){ .op_flags = offer.tx.op_flags,
+					 .valid_op_flags = offer.most.tx_op_flags,
 					 .size = offer.tx.size,
 					 .iov_limit = offer.tx.iov_limit };
-	ep->rx = (struct ibx_direction){ .valid_op_flags = offer.most.rx_op_flags,
+	ep->rx = (struct ibx_direction){ .op_flags = offer.rx.op_flags,
+					 .valid_op_flags = offer.most.rx_op_flags,
 					 .size = offer.rx.size,
 					 .iov_limit = offer.rx.iov_limit };
-	set_op_flags(&ep->tx, offer.tx.op_flags);
-	set_op_flags(&ep->rx, offer.rx.op_flags);
+	derive_defaults(ep);
 	ep->domain = domain;
 	domain->users++;
 	return 0;
@@ -93,7 +139,7 @@ static void bind_direction(struct ibx_direction *direction, struct ibx_cq *cq, u
 {
 	direction->cq = cq;
 	direction->forced = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
-	set_op_flags(direction, direction->op_flags);
+
 	cq->users++;
 }
 
@@ -111,6 +157,7 @@ static int bind_cq(struct ibx_endpoint *ep, struct ibx_cq *cq, uint64_t flags)
 		bind_direction(&ep->tx, cq, flags);
 	if (flags & FI_RECV)
 		bind_direction(&ep->rx, cq, flags);
+	derive_defaults(ep);
 	return 0;
 }
 
@@ -130,6 +177,7 @@ static int bind_counter(struct ibx_endpoint *ep, struct ibx_counter *counter, ui
 		}
 	}
 	ep->counted |= flags;
+	derive_defaults(ep);
 	return 0;
 }
 
@@ -169,7 +217,8 @@ int ibx_endpoint_control(struct ibx_endpoint *ep, int command, void *arg)
 				"op_flags: asked %#" PRIx64 ", offered %#" PRIx64, *flags & ~which,
 				direction->valid_op_flags);
 	else
-		set_op_flags(direction, *flags & ~which);
+		direction->op_flags = *flags & ~which;
+	derive_defaults(ep);
 	return 0;
 }
 

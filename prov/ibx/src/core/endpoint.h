@@ -3,10 +3,12 @@
 #pragma once
 
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_tagged.h>
 
 #include "core/counter.h"
 #include "core/cq.h"
 #include "core/eq.h"
+#include "verbs/send_queue.h"
 
 /* In the flags of a call: it is an inject, which has no completion entry however it is bound. */
 #define IBX_NO_ENTRY (1ULL << 60)
@@ -33,10 +35,28 @@ struct ibx_direction {
 	size_t size, iov_limit;
 };
 
+enum ibx_form_name {
+	IBX_FORM_SEND,
+	IBX_FORM_INJECT,
+	IBX_FORM_READ,
+	IBX_FORM_WRITE,
+	IBX_FORM_INJECT_WRITE,
+	IBX_FORMS
+};
+
+/* All that the bindings and default flags decide for a call that takes no flags. */
+struct ibx_form {
+	uint32_t flags, kind;
+	unsigned int send_flags, inline_send_flags;
+	/* The limits of one request, with and without a descriptor. 0 if there is no fast path. */
+	size_t max_size, max_inline;
+};
+
 struct ibx_endpoint {
 	struct fid_ep fid;
 	pthread_mutex_t *lock;
 	struct ibx_direction tx, rx;
+	struct ibx_form forms[IBX_FORMS];
 	/* The flags, of FI_SEND, FI_RECV, FI_READ and FI_WRITE, that have a counter. */
 	uint32_t counted;
 	struct ibx_counter *counters[IBX_COUNTED];
@@ -47,10 +67,15 @@ struct ibx_endpoint {
 	struct ibx_domain *domain;
 	struct ibx_eq *eq;
 	bool enabled;
-	/* Start as the general forms of core/calls.h, for the endpoint type to fill in. */
+	/*
+	 * The calls, without locking. They start as the general forms of core/calls.h, for the type
+	 * of endpoint to fill in.
+	 */
 	struct fi_ops_msg msg_ops;
+	struct fi_ops_tagged tagged_ops;
 	struct fi_ops_rma rma_ops;
 	struct fi_ops_atomic atomic_ops;
+	struct fi_ops_atomic locked_atomic_ops;
 };
 
 /*
@@ -91,6 +116,12 @@ void ibx_endpoint_count(struct ibx_endpoint *ep, uint64_t flags, bool failed);
 IBX_COLD void ibx_endpoint_fail(struct ibx_endpoint *ep, struct ibx_completion *failed);
 IBX_COLD void ibx_endpoint_fail_work(struct ibx_endpoint *ep, void *context, uint64_t flags,
 				     int error, int status);
+
+/* Work with one of these flags has to be reported to a queue or a counter. */
+static inline uint32_t ibx_endpoint_owed(const struct ibx_endpoint *ep)
+{
+	return FI_COMPLETION | (ep->counted & ~FI_RECV);
+}
 
 /* The flags that apply to a transmit call that brought its own. */
 IBX_INLINE uint64_t ibx_endpoint_tx_flags(const struct ibx_endpoint *ep, uint64_t flags)

@@ -1,53 +1,63 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The work request for one buffer, as the fast forms of the data calls build it. */
+/* The fast path of a call that is one buffer and one work request. Its caller's constants fold. */
 #pragma once
 
 #include "core/endpoint.h"
 #include "core/mr.h"
+#include "verbs/send_queue.h"
 
-/* Left uninitialized: clearing the fields that its opcode ignores costs more than all the rest. */
 struct ibx_single {
-	struct ibv_send_wr request;
-	struct ibv_sge sge;
+	enum ibv_wr_opcode opcode;
+	const void *buf;
+	size_t len;
+	const void *desc;
+	uint64_t address, key;
+	void *context;
+	bool inject;
 };
 
 /* Whether len is from 1 to limit. */
 IBX_INLINE bool ibx_within(size_t len, size_t limit)
 {
-	return len - 1 < limit;
+	return likely(len - 1 < limit);
 }
 
-/* These two return false if the call needs its general form. */
-IBX_INLINE bool ibx_single_local(struct ibx_single *single, const struct ibx_endpoint *ep,
-				 enum ibv_wr_opcode opcode, const void *buf, size_t len,
-				 const void *desc)
+IBX_INLINE enum ibx_form_name ibx_single_form(struct ibx_single single)
 {
-	if (opcode != IBV_WR_RDMA_READ && likely(ibx_within(len, ep->max_inline) && buf)) {
-		single->request.send_flags = IBV_SEND_INLINE;
-	} else if (likely(desc && ibx_within(len, ep->max_request) &&
-			  (opcode == IBV_WR_RDMA_READ || !(ep->tx.defaults & FI_INJECT)))) {
-		single->request.send_flags = 0;
-		single->sge.lkey = ibx_mr_lkey(desc);
+	if (single.opcode == IBV_WR_RDMA_READ)
+		return IBX_FORM_READ;
+	if (single.opcode == IBV_WR_SEND)
+		return single.inject ? IBX_FORM_INJECT : IBX_FORM_SEND;
+	return single.inject ? IBX_FORM_INJECT_WRITE : IBX_FORM_WRITE;
+}
+
+/* Returns false, having posted nothing, if the call needs its general form. */
+IBX_INLINE bool ibx_single_post(const struct ibx_endpoint *ep, struct ibx_send_queue *sq,
+				struct ibx_sender *sender, struct ibx_single single)
+{
+	const struct ibx_form *form = &ep->forms[ibx_single_form(single)];
+
+	if (unlikely(single.key > UINT32_MAX))
+		return false;
+	if (single.opcode != IBV_WR_SEND) {
+		sender->request.wr.rdma.remote_addr = single.address;
+		sender->request.wr.rdma.rkey = single.key;
+	}
+	if (!ibx_sq_is_open(sq))
+		return false;
+	if (single.opcode != IBV_WR_RDMA_READ && ibx_within(single.len, form->max_inline) &&
+	    likely(single.buf)) {
+		sender->request.send_flags = form->inline_send_flags;
+	} else if (likely(single.desc) && ibx_within(single.len, form->max_size)) {
+		sender->request.send_flags = form->send_flags;
+		sender->sge[0].lkey = ibx_mr_lkey(single.desc);
 	} else {
 		return false;
 	}
-	single->sge.addr = (uintptr_t)buf;
-	single->sge.length = len;
-	single->request.opcode = opcode;
-	single->request.sg_list = &single->sge;
-	single->request.num_sge = 1;
+	sender->sge[0].addr = (uintptr_t)single.buf;
+	sender->sge[0].length = single.len;
+	sender->request.opcode = single.opcode;
+	sender->request.num_sge = 1;
+	ibx_sq_post(sq, sender, (struct ibx_work){ single.context, form->flags, form->kind });
 	return true;
-}
-
-IBX_INLINE bool ibx_single_remote(struct ibx_single *single, uint64_t address, uint64_t key)
-{
-	single->request.wr.rdma.remote_addr = address;
-	single->request.wr.rdma.rkey = key;
-	return likely(key <= UINT32_MAX);
-}
-
-/* An inject has no entry, but its counter waits for the level that the defaults ask for. */
-IBX_INLINE uint32_t ibx_inject_flags(const struct ibx_endpoint *ep)
-{
-	return ep->tx.defaults & FI_DELIVERY_COMPLETE;
 }

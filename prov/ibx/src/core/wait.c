@@ -19,11 +19,26 @@ static int watch(struct ibx_wait *wait, int fd)
 	return epoll_ctl(wait->fd, EPOLL_CTL_ADD, fd, &event) ? ibx_errno("epoll_ctl") : 0;
 }
 
+static void progress_all(struct ibx_source *all)
+{
+	struct ibx_wait *wait = ibx_container(all, struct ibx_wait, all);
+
+	for (struct ibx_source_use *use = wait->sources; use != wait->sources_end; use++)
+		use->source->progress(use->source);
+}
+
+static void choose_driver(struct ibx_wait *wait)
+{
+	wait->driver = wait->sources_end - wait->sources == 1 ? wait->sources->source : &wait->all;
+}
+
 int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, pthread_mutex_t *lock)
 {
 	int ret;
 
 	*wait = (struct ibx_wait){ .lock = lock, .type = type, .fd = -1, .bell = -1 };
+	wait->all.progress = progress_all;
+	wait->driver = &wait->all;
 	if (type == FI_WAIT_NONE)
 		return 0;
 	if (type != FI_WAIT_UNSPEC && type != FI_WAIT_FD && type != FI_WAIT_YIELD)
@@ -76,6 +91,7 @@ int ibx_wait_add(struct ibx_wait *wait, struct ibx_source *source)
 	if (ret)
 		return ret;
 	*wait->sources_end++ = (struct ibx_source_use){ source, 1 };
+	choose_driver(wait);
 	/* A thread that is already asleep has not armed this source. */
 	ibx_wait_wake(wait);
 	return 0;
@@ -88,6 +104,7 @@ void ibx_wait_remove(struct ibx_wait *wait, struct ibx_source *source)
 	if (--use->users)
 		return;
 	*use = *--wait->sources_end;
+	choose_driver(wait);
 	if (wait->fd >= 0)
 		epoll_ctl(wait->fd, EPOLL_CTL_DEL, source->fd, NULL);
 }

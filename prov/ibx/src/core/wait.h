@@ -31,6 +31,8 @@ struct ibx_source_use {
 };
 
 struct ibx_wait {
+	/* The only source, or else `all`, which drives each of them. */
+	struct ibx_source *driver, all;
 	struct ibx_source_use *sources, *sources_end;
 	pthread_mutex_t *lock;
 	/* Somebody may be asleep, and has not been woken since. */
@@ -71,6 +73,5 @@ static inline void ibx_wait_wake(struct ibx_wait *wait)
 
 IBX_INLINE void ibx_wait_progress(const struct ibx_wait *wait)
 {
-	for (struct ibx_source_use *use = wait->sources; use != wait->sources_end; use++)
-		use->source->progress(use->source);
+	wait->driver->progress(wait->driver);
 }

@@ -24,10 +24,7 @@ static struct ibx_msg_endpoint *sender_of(struct ibx_send_queue *sq)
 
 IBX_INLINE void transmitted(struct ibx_send_queue *sq, const struct ibx_work *work)
 {
-	struct ibx_msg_endpoint *ep = sender_of(sq);
-
-	if (likely(!ep->closing))
-		ibx_endpoint_transmitted(&ep->base, work->context, work->flags);
+	ibx_endpoint_transmitted(&sender_of(sq)->base, work->context, work->flags);
 }
 
 static void transmitted_late(struct ibx_send_queue *sq, const struct ibx_work *work)
@@ -125,12 +122,14 @@ static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *com
 
 IBX_INLINE void handle(void *poller, struct ibv_cq_ex *completion)
 {
+	struct ibx_send_slot *slot = (void *)(uintptr_t)completion->wr_id;
+
 	if (unlikely(completion->status))
 		failed(poller, completion);
 	else if (completion->wr_id & IBX_WR_RECEIVE)
 		received(ibx_rq_of(completion->wr_id), completion);
 	else
-		ibx_sq_retire((void *)(uintptr_t)completion->wr_id, transmitted);
+		transmitted(slot->queue, ibx_sq_retire(slot, transmitted_late));
 }
 
 static IBX_NOINLINE bool consume(struct ibx_msg_poller *poller)

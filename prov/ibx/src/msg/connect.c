@@ -25,6 +25,7 @@ void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status)
 	enum ibx_msg_state was = atomic_exchange(&ep->state, IBX_MSG_ENDED);
 
 	ep->allowed = 0;
+	ibx_sq_shut(&ep->sq);
 	if (was == IBX_MSG_ENDED)
 		return;
 	ibx_connection_hang_up(&ep->connection);

@@ -85,13 +85,9 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 	struct ibv_qp *qp;
 	int ret;
 
-	ep->sender = (struct ibx_sender){
-		.poller = ibx_msg_poller_device(ep->tx_poller),
-		/* The poller has set aside an entry for every slot, so credits never run low. */
-		.credits = INT32_MAX,
-		.owed = FI_COMPLETION | (ep->base.counted & ~FI_RECV),
-		.sink = ibx_domain_sink(domain),
-	};
+	/* The poller has set aside an entry for every slot, so credits never run low. */
+	ibx_sender_init(&ep->sender, ibx_msg_poller_device(ep->tx_poller), INT32_MAX,
+			ibx_endpoint_owed(&ep->base), ibx_domain_sink(domain));
 	ret = ibx_connection_create_qp(&ep->connection, domain->device, domain->pd, &attr);
 	if (ret)
 		return ret;
@@ -165,6 +161,7 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 static void disable(struct ibx_msg_endpoint *ep)
 {
 	ep->closing = true;
+	ibx_sq_disown(&ep->sq);
 	destroy_qp(ep);
 	ibx_sq_close(&ep->sq);
 	ibx_rq_close(&ep->rq);

@@ -4,7 +4,7 @@
  *
  * The queues belong to the data path. The connection and its state are under the fabric's lock,
  * and may change in whichever thread reads an event queue; all that the data path sees of them is
- * `allowed`, and the completions that a disconnect flushes.
+ * `allowed`, a shut window, and the completions that a disconnect flushes.
  */
 #pragma once
 
@@ -33,7 +33,7 @@ struct ibx_msg_endpoint {
 	struct ibx_sender sender;
 	struct ibx_recv_queue rq;
 	struct ibx_msg_poller *tx_poller, *rx_poller;
-	/* Completions are dropped. */
+	/* The completions of receives are dropped. */
 	bool closing;
 
 	struct ibx_connection connection;
@@ -74,7 +74,7 @@ void ibx_msg_cancel_all(struct ibx_msg_endpoint *ep);
 void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep);
 void ibx_msg_set_atomic_ops(struct ibx_endpoint *ep);
 
-/* Takes the lock, and posts the requests of one operation. */
+/* Posts the requests of one operation, with the flags that its call brought. */
 ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
 		     void *context, uint64_t flags);
 

@@ -40,47 +40,24 @@ static int make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direc
 	}
 }
 
-static IBX_NOINLINE ssize_t submit(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests,
-				   uint32_t count, void *context, uint32_t flags)
-{
-	int ret = make_room(ep, count, flags & (FI_SEND | FI_READ | FI_WRITE));
-
-	if (!ret)
-		ibx_sq_submit(&ep->sq, requests, count,
-			      (struct ibx_work){ context, flags, IBX_WORK_OPERATION });
-	return ret;
-}
-
-IBX_INLINE ssize_t post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
-			void *context, uint32_t kind, uint32_t flags)
-{
-	ssize_t ret = 0;
-
-	ibx_lock(ep->base.lock);
-	if (likely(count == 1 && is_allowed(ep, kind & (FI_SEND | FI_READ | FI_WRITE)) &&
-		   ibx_sq_is_clear(&ep->sq, flags)))
-		ibx_sq_post(&ep->sq, requests,
-			    (struct ibx_work){ context, kind | flags, IBX_WORK_OPERATION });
-	else
-		ret = submit(ep, requests, count, context, kind | flags);
-	ibx_unlock(ep->base.lock);
-	return ret;
-}
-
 ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
 		     void *context, uint64_t flags)
 {
-	return post(ep, requests, count, context, flags & IBX_KIND_FLAGS,
-		    ibx_endpoint_tx_flags(&ep->base, flags));
+	struct ibx_work work = { context, ibx_endpoint_tx_flags(&ep->base, flags),
+				 IBX_WORK_OPERATION };
+	int ret = make_room(ep, count, flags & (FI_SEND | FI_READ | FI_WRITE));
+
+	if (ret)
+		return ibx_msg_refuse(ep, ret);
+	ibx_sq_submit(&ep->sq, requests, count, work);
+	return 0;
 }
 
 ssize_t ibx_msg_refuse(struct ibx_msg_endpoint *ep, int error)
 {
 	/* fi_msg(3): a failed call sends off whatever FI_MORE held back. */
-	ibx_lock(ep->base.lock);
 	if (ep->sq.first_staged)
 		ibx_sq_service(&ep->sq);
-	ibx_unlock(ep->base.lock);
 	return error;
 }
 
@@ -185,33 +162,25 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 
 /* Receives */
 
-static IBX_COLD ssize_t refuse_receive(struct ibx_msg_endpoint *ep)
+IBX_INLINE bool can_receive(const struct ibx_msg_endpoint *ep)
 {
-	return is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
+	return likely(is_allowed(ep, FI_RECV)) && likely(ibx_rq_used(&ep->rq) < ep->rq.capacity);
 }
 
-IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, struct ibv_sge *sge, int count,
-			   void *context, uint64_t flags)
+IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, int count, void *context, uint64_t flags)
 {
-	ssize_t ret;
+	int ret = ibx_rq_post(&ep->rq, count, context, flags);
 
-	ibx_lock(ep->base.lock);
-	if (likely(is_allowed(ep, FI_RECV) && ibx_rq_used(&ep->rq) < ep->rq.capacity)) {
-		ret = ibx_rq_post(&ep->rq, sge, count, context, flags);
-		/* rxe does not flush a receive that is posted after another thread's disconnect. */
-		if (unlikely(!is_allowed(ep, FI_RECV)))
-			ibx_msg_terminate(ep);
-	} else {
-		ret = refuse_receive(ep);
-	}
-	ibx_unlock(ep->base.lock);
+	/* rxe does not flush a receive that is posted after another thread's disconnect. */
+	if (likely(!ret) && unlikely(!is_allowed(ep, FI_RECV)))
+		ibx_msg_terminate(ep);
 	return ret;
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	struct ibv_sge sge[IBX_SGE_LIMIT];
+	struct ibv_sge *sge = ep->rq.sge;
 	struct ibv_send_wr list = { .sg_list = sge };
 	struct ibx_segments local;
 	bool registered;
@@ -223,6 +192,8 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 		return ret;
 	if (!registered)
 		return need_descriptor();
+	if (!can_receive(ep))
+		return is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
 	/* No message is longer, and an SGE's length has only 32 bits. */
 	ibx_segments_gather(&local, &list, IBX_SGE_LIMIT, ep->base.max_msg_size);
 	/* siw refuses a receive that has no SGE. */
@@ -230,7 +201,7 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 		sge[list.num_sge++] = ibx_domain_sink(ep->base.domain);
 		sge->length = 0;
 	}
-	return receive(ep, sge, list.num_sge, msg->context, flags | ep->base.rx.forced);
+	return receive(ep, list.num_sge, msg->context, flags | ep->base.rx.forced);
 }
 
 /* The fast forms */
@@ -239,70 +210,62 @@ static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 			void *context)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	struct ibv_sge sge;
 
-	if (unlikely(!desc || !ibx_within(len, ep->base.max_msg_size)))
+	if (unlikely(!desc || !ibx_within(len, ep->base.max_request) || !can_receive(ep)))
 		return ibx_general_msg.recv(fid, buf, len, desc, from, context);
-	sge = (struct ibv_sge){ (uintptr_t)buf, len, ibx_mr_lkey(desc) };
-	return receive(ep, &sge, 1, context, ep->base.rx.defaults);
+	ep->rq.sge[0] = (struct ibv_sge){ (uintptr_t)buf, len, ibx_mr_lkey(desc) };
+	return receive(ep, 1, context, ep->base.rx.defaults);
+}
+
+/* The window is shut unless the endpoint is connected, so nothing else needs a look. */
+IBX_INLINE bool post_single(struct fid_ep *fid, struct ibx_single single)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+
+	return ibx_single_post(&ep->base, &ep->sq, &ep->sender, single);
 }
 
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
 			void *context)
 {
-	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	struct ibx_single single;
-
-	if (!ibx_single_local(&single, &ep->base, IBV_WR_SEND, buf, len, desc))
-		return ibx_general_msg.send(fid, buf, len, desc, to, context);
-	return post(ep, &single.request, 1, context, FI_MSG | FI_SEND, ep->base.tx.defaults);
+	if (post_single(fid,
+			(struct ibx_single){ IBV_WR_SEND, buf, len, desc, .context = context }))
+		return 0;
+	return ibx_general_msg.send(fid, buf, len, desc, to, context);
 }
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to)
 {
-	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	struct ibx_single single;
-
-	if (!ibx_single_local(&single, &ep->base, IBV_WR_SEND, buf, len, NULL))
-		return ibx_general_msg.inject(fid, buf, len, to);
-	return post(ep, &single.request, 1, NULL, FI_MSG | FI_SEND, ibx_inject_flags(&ep->base));
+	if (post_single(fid, (struct ibx_single){ IBV_WR_SEND, buf, len, .inject = true }))
+		return 0;
+	return ibx_general_msg.inject(fid, buf, len, to);
 }
 
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			uint64_t address, uint64_t key, void *context)
 {
-	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	struct ibx_single single;
-
-	if (!ibx_single_local(&single, &ep->base, IBV_WR_RDMA_READ, buf, len, desc) ||
-	    !ibx_single_remote(&single, address, key))
-		return ibx_general_rma.read(fid, buf, len, desc, from, address, key, context);
-	return post(ep, &single.request, 1, context, FI_RMA | FI_READ,
-		    ep->base.tx.defaults & FI_COMPLETION);
+	if (post_single(fid, (struct ibx_single){ IBV_WR_RDMA_READ, buf, len, desc, address, key,
+						  context, false }))
+		return 0;
+	return ibx_general_rma.read(fid, buf, len, desc, from, address, key, context);
 }
 
 static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
 			 uint64_t address, uint64_t key, void *context)
 {
-	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	struct ibx_single single;
-
-	if (!ibx_single_local(&single, &ep->base, IBV_WR_RDMA_WRITE, buf, len, desc) ||
-	    !ibx_single_remote(&single, address, key))
-		return ibx_general_rma.write(fid, buf, len, desc, to, address, key, context);
-	return post(ep, &single.request, 1, context, FI_RMA | FI_WRITE, ep->base.tx.defaults);
+	if (post_single(fid, (struct ibx_single){ IBV_WR_RDMA_WRITE, buf, len, desc, address, key,
+						  context, false }))
+		return 0;
+	return ibx_general_rma.write(fid, buf, len, desc, to, address, key, context);
 }
 
 static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to,
 			  uint64_t address, uint64_t key)
 {
-	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	struct ibx_single single;
-
-	if (!ibx_single_local(&single, &ep->base, IBV_WR_RDMA_WRITE, buf, len, NULL) ||
-	    !ibx_single_remote(&single, address, key))
-		return ibx_general_rma.inject(fid, buf, len, to, address, key);
-	return post(ep, &single.request, 1, NULL, FI_RMA | FI_WRITE, ibx_inject_flags(&ep->base));
+	if (post_single(fid, (struct ibx_single){ IBV_WR_RDMA_WRITE, buf, len, NULL, address, key,
+						  .inject = true }))
+		return 0;
+	return ibx_general_rma.inject(fid, buf, len, to, address, key);
 }
 
 void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep)

@@ -22,6 +22,9 @@ struct ibx_recv_queue {
 	uint32_t head, tail, mask;
 	/* Zero while the queue takes no receives. */
 	uint32_t capacity;
+	/* With the fields that never change filled in. */
+	struct ibv_recv_wr request, *refused;
+	struct ibv_sge sge[IBX_SGE_LIMIT];
 };
 
 static inline int ibx_rq_open(struct ibx_recv_queue *rq, struct ibv_qp *qp, uint32_t capacity)
@@ -32,6 +35,8 @@ static inline int ibx_rq_open(struct ibx_recv_queue *rq, struct ibv_qp *qp, uint
 	if (!slots)
 		return -FI_ENOMEM;
 	*rq = (struct ibx_recv_queue){ qp, slots, .mask = count - 1, .capacity = capacity };
+	rq->request.wr_id = (uintptr_t)rq | IBX_WR_RECEIVE;
+	rq->request.sg_list = rq->sge;
 	return 0;
 }
 
@@ -46,15 +51,14 @@ IBX_INLINE uint32_t ibx_rq_used(const struct ibx_recv_queue *rq)
 	return rq->head - rq->tail;
 }
 
-/* The caller has checked that there is room. */
-IBX_INLINE int ibx_rq_post(struct ibx_recv_queue *rq, struct ibv_sge *sge, int count, void *context,
-			   uint64_t flags)
+/* Posts the first count of rq->sge. The caller has checked that there is room. */
+IBX_INLINE int ibx_rq_post(struct ibx_recv_queue *rq, int count, void *context, uint64_t flags)
 {
-	struct ibv_recv_wr *refused, request = { (uintptr_t)rq | IBX_WR_RECEIVE, NULL, sge, count };
 	int ret;
 
 	rq->slots[rq->head & rq->mask] = (struct ibx_recv_slot){ context, flags };
-	ret = ibv_post_recv(rq->qp, &request, &refused);
+	rq->request.num_sge = count;
+	ret = ibv_post_recv(rq->qp, &rq->request, &rq->refused);
 	if (unlikely(ret))
 		return ibx_result("ibv_post_recv", ret);
 	rq->head++;

@@ -13,10 +13,12 @@
 
 #include "verbs/status.h"
 
+enum { LONGEST_QUIET_RUN = 256 };
+
 /* A held request with its own copy of all that the caller may reuse. Linked by request.next. */
 struct ibx_staged {
 	struct ibv_send_wr request;
-	uint32_t index;
+	uint64_t index;
 	bool fenced;
 	struct ibv_sge sge[IBX_SGE_LIMIT];
 	char data[IBX_INLINE_LIMIT];
@@ -31,6 +33,19 @@ static void recycle(struct ibx_sender *sender, struct ibx_staged *first, struct 
 {
 	last->request.next = (struct ibv_send_wr *)sender->unused;
 	sender->unused = first;
+}
+
+void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int credits,
+		     uint32_t owed, struct ibv_sge sink)
+{
+	*sender = (struct ibx_sender){
+		.poller = poller,
+		.credits = credits,
+		.low_credits = credits / 2,
+		.owed = owed,
+		.sink = sink,
+		.request = { .sg_list = sender->sge },
+	};
 }
 
 void ibx_sender_release(struct ibx_sender *sender)
@@ -58,18 +73,51 @@ int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sender *sender, struct ibv
 		.sender = sender,
 		.slots = slots,
 		.mask = count - 1,
-		.fast_capacity = capacity,
+		.quiet_limit = ibx_min(capacity / 2, LONGEST_QUIET_RUN),
 		.capacity = capacity,
 		.marker.queue = sq,
 		.task.run = task,
 	};
-	sq->quiet_left = sq->quiet_limit = ibx_min(capacity / 4, IBX_POLL_BATCH);
+
 	return 0;
 }
 
-static void update_fast_capacity(struct ibx_send_queue *sq)
+static struct ibx_send_slot *slot_at(const struct ibx_send_queue *sq, uint64_t index)
 {
-	sq->fast_capacity = sq->first_staged || sq->flush_owed || sq->stopped ? 0 : sq->capacity;
+	return &sq->slots[index & sq->mask];
+}
+
+static const struct ibx_work *pop(struct ibx_send_queue *sq)
+{
+	sq->sender->credits++;
+	return &slot_at(sq, sq->tail++)->work;
+}
+
+void ibx_sq_close_window(struct ibx_send_queue *sq)
+{
+	ibx_sq_shut(sq);
+	sq->sender->credits += sq->charged - sq->head;
+	sq->charged = sq->head;
+}
+
+static void open_window(struct ibx_send_queue *sq)
+{
+	struct ibx_sender *sender = sq->sender;
+	uint64_t end = ibx_min(sq->tail + sq->capacity, sq->signaled + sq->quiet_limit);
+
+	sq->tangled = sq->first_staged || sq->unconfirmed > sq->tail;
+	if (sq->first_staged || sq->flush_owed || sq->stopped || end <= sq->head ||
+	    sender->credits - (int64_t)(end - sq->head) < sender->low_credits)
+		return;
+	sender->credits -= end - sq->head;
+	sq->charged = end;
+	atomic_store_explicit(&sq->window_end, end, memory_order_relaxed);
+}
+
+bool ibx_sq_has_quiet_tail(const struct ibx_send_queue *sq)
+{
+	return sq->flush_owed || (ibx_sq_used(sq) && sq->signaled != sq->head &&
+				  !(slot_at(sq, sq->head - 1)->work.flags & sq->sender->owed));
 }
 
 /* An owed flush holds a credit, so that it can always be posted. */
@@ -81,6 +129,7 @@ static void set_flush_owed(struct ibx_send_queue *sq, bool owed)
 
 static void drop_held_work(struct ibx_send_queue *sq)
 {
+	ibx_sq_close_window(sq);
 	if (sq->first_staged)
 		recycle(sq->sender, sq->first_staged, sq->last_staged);
 	sq->first_staged = NULL;
@@ -116,7 +165,9 @@ int ibx_sq_reserve(struct ibx_send_queue *sq, uint32_t count)
 {
 	uint32_t most = count + IBX_SQ_SPARE - 1;
 
-	if (ibx_sq_used(sq) + count > sq->capacity || sq->sender->credits < (int)most)
+	ibx_sq_close_window(sq);
+
+	if (ibx_sq_used(sq) + count > sq->capacity || sq->sender->credits < (int64_t)most)
 		return -FI_EAGAIN;
 	return stock_staging(sq->sender, most) ? 0 : -FI_ENOMEM;
 }
@@ -164,7 +215,14 @@ static void push(struct ibx_send_queue *sq, struct ibv_send_wr *request, struct 
 	struct ibv_send_wr *refused;
 	int ret;
 
-	ibx_sq_assign(sq, request, work, signal);
+	request->wr_id = (uintptr_t)ibx_sq_assign(sq, work);
+	request->next = NULL;
+	sq->charged = sq->head;
+	sq->sender->credits--;
+	if (signal) {
+		request->send_flags |= IBV_SEND_SIGNALED;
+		sq->signaled = sq->head;
+	}
 	if (sq->stopped)
 		return;
 	if (hold || sq->first_staged)
@@ -214,7 +272,8 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 {
 	struct ibx_sender *sender = sq->sender;
 	bool owed = work.flags & sender->owed;
-	bool due = sq->quiet_left < count || sender->credits - (int)count < sender->low_credits;
+	bool due = sq->head + count > sq->signaled + sq->quiet_limit ||
+		   sender->credits - (int64_t)count < sender->low_credits;
 	/* The answer to a read or an atomic already comes from the peer's memory. */
 	bool deliver =
 		owed && work.flags & FI_DELIVERY_COMPLETE && requests->opcode < IBV_WR_RDMA_READ;
@@ -229,7 +288,8 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 		push(sq, &requests[i], (struct ibx_work){ .kind = IBX_WORK_PART }, false, hold);
 	push(sq, &requests[count - 1], work, signal, hold);
 
-	if (deliver) {
+	if (deliver && !sq->stopped) {
+		sq->unconfirmed = sq->head;
 		set_flush_owed(sq, true);
 		if (due || (sender->poller->watched && !(work.flags & FI_MORE)))
 			push_signal(sq);
@@ -238,13 +298,14 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 		release(sq);
 	if (sq->first_staged || sq->flush_owed)
 		ibx_poller_defer(sender->poller, &sq->task);
-	update_fast_capacity(sq);
+	open_window(sq);
 }
 
 void ibx_sq_service(struct ibx_send_queue *sq)
 {
 	if (sq->stopped)
 		return;
+	ibx_sq_close_window(sq);
 	if (sq->flush_owed) {
 		if (sq->first_staged && !stock_staging(sq->sender, 1))
 			ibx_sq_refused(sq, sq->first_staged->index, ENOMEM);
@@ -252,7 +313,7 @@ void ibx_sq_service(struct ibx_send_queue *sq)
 			push_signal(sq);
 	}
 	release(sq);
-	update_fast_capacity(sq);
+	open_window(sq);
 }
 
 int ibx_sq_probe(struct ibx_send_queue *sq)
@@ -265,6 +326,27 @@ int ibx_sq_probe(struct ibx_send_queue *sq)
 	return ret;
 }
 
+void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done)
+{
+	struct ibx_send_queue *sq = last->queue;
+
+	while (sq->tail + 1 < last->end) {
+		const struct ibx_work *work = pop(sq);
+
+		if (work->flags & sq->sender->owed)
+			done(sq, work);
+	}
+	sq->tangled = sq->first_staged || sq->unconfirmed > last->end;
+	if (sq->first_staged)
+		ibx_poller_defer(sq->sender->poller, &sq->task);
+}
+
+void ibx_sq_disown(struct ibx_send_queue *sq)
+{
+	for (uint64_t index = sq->tail; index != sq->head; index++)
+		slot_at(sq, index)->work = (struct ibx_work){ 0 };
+}
+
 void ibx_sq_halt(struct ibx_send_queue *sq)
 {
 	if (sq->stopped)
@@ -272,7 +354,6 @@ void ibx_sq_halt(struct ibx_send_queue *sq)
 	sq->stopped = true;
 	sq->unposted = sq->first_staged ? sq->first_staged->index : sq->head;
 	drop_held_work(sq);
-	update_fast_capacity(sq);
 	ibx_poller_defer(sq->sender->poller, &sq->task);
 }
 
@@ -283,7 +364,7 @@ static bool enter_error_state(struct ibx_send_queue *sq)
 	return !ibx_result("ibv_modify_qp", ibv_modify_qp(sq->qp, &attr, IBV_QP_STATE));
 }
 
-void ibx_sq_refused(struct ibx_send_queue *sq, uint32_t first_refused, int error)
+void ibx_sq_refused(struct ibx_send_queue *sq, uint64_t first_refused, int error)
 {
 	ibx_result("ibv_post_send", error ? error : EIO);
 	ibx_sq_halt(sq);
@@ -311,7 +392,7 @@ void ibx_sq_stop(struct ibx_send_queue *sq)
 static void fail_oldest(struct ibx_send_queue *sq, enum ibv_wc_status status,
 			ibx_work_failed *failed)
 {
-	const struct ibx_work *work = &ibx_sq_pop(sq)->work;
+	const struct ibx_work *work = pop(sq);
 
 	if (sq->part_status)
 		status = sq->part_status;
@@ -329,12 +410,12 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 	enum ibv_wc_status unconfirmed = last->work.kind ? IBV_WC_WR_FLUSH_ERR : status;
 
 	ibx_sq_halt(sq);
-	while (marker ? sq->tail != sq->unposted : &sq->slots[sq->tail & sq->mask] != last) {
-		const struct ibx_work *work = &sq->slots[sq->tail & sq->mask].work;
+	while (marker ? sq->tail != sq->unposted : slot_at(sq, sq->tail) != last) {
+		const struct ibx_work *work = &slot_at(sq, sq->tail)->work;
 
 		if (work->flags & FI_DELIVERY_COMPLETE || sq->part_status)
 			fail_oldest(sq, unconfirmed, failed);
-		else if (ibx_sq_pop(sq)->work.flags & sq->sender->owed)
+		else if (pop(sq)->flags & sq->sender->owed)
 			done(sq, work);
 	}
 	if (marker)

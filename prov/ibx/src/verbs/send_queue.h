@@ -6,17 +6,21 @@
  *   up to its own, and only work that owes the application something has to be signaled.
  * - Every slot holds one entry of the device's completion queue, signaled or not, because a flush
  *   completes them all. That queue therefore cannot overrun.
+ * - The slow path opens a window: a run of slots for which there is room and credit, and that
+ *   needs no signal of the queue's own. Within it a post checks nothing else.
  * - Work that has a slot is accepted, and ends exactly once through the owner's callbacks. If the
  *   device refuses it, the queue stops and the work fails with everything else.
  */
 #pragma once
 
 #include <rdma/fabric.h>
+#include <stdatomic.h>
 
 #include "verbs/poller.h"
 
 enum {
-	IBX_SQ_MIN_CAPACITY = 16,
+	/* Half may be unsignaled, and the longest operation has to fit in the rest. */
+	IBX_SQ_MIN_CAPACITY = 32,
 	/* Beyond its capacity: the queue's own requests before and after one, and the marker. */
 	IBX_SQ_SPARE = 3,
 	/* A device flushes a queue in microseconds. This is for one that has stopped working. */
@@ -45,31 +49,43 @@ struct ibx_work {
 struct ibx_send_slot {
 	struct ibx_work work;
 	struct ibx_send_queue *queue;
+	/* The queue's tail once this slot has retired. */
+	uint64_t end;
 };
 
 /* What the send queues of one endpoint share. */
 struct ibx_sender {
 	struct ibx_poller *poller;
 	/* Free entries in the poller's queue. */
-	int credits;
-	/* From here down all work is signaled, so that idle queues cannot hold the last credits. */
-	int low_credits;
+	int64_t credits;
+	/* From here down no window opens and all work is signaled, so idle queues cannot hold all.
+	 */
+	int64_t low_credits;
 	/* Work with one of these flags owes a completion. */
 	uint32_t owed;
 	/* Eight registered bytes, for results that nobody wants. */
 	struct ibv_sge sink;
 	struct ibx_staged *unused;
+	/* For the fast path, with the fields that never change filled in. */
+	struct ibv_send_wr request, *refused;
+	struct ibv_sge sge[2];
 };
 
 struct ibx_send_queue {
 	struct ibv_qp *qp;
 	struct ibx_sender *sender;
 	struct ibx_send_slot *slots;
-	uint32_t head, tail, mask;
-	/* The capacity, or 0 while requests have to go through ibx_sq_submit(). */
-	uint32_t fast_capacity;
-	/* How many requests may yet follow each other unsignaled. */
-	uint32_t quiet_left, quiet_limit;
+	uint64_t head, tail, mask;
+	/* The end of the window. Any thread may shut it; `charged` keeps the account of its
+	 * credits. */
+	_Atomic uint64_t window_end;
+	uint64_t charged;
+	/* Retiring takes more than a look at the last slot. */
+	bool tangled;
+	/* The head after the slow path last signaled, and how far beyond it work may go unsignaled.
+	 */
+	uint64_t signaled;
+	uint32_t quiet_limit;
 	uint32_t capacity;
 
 	/* Requests that have slots but are held back, for FI_MORE or behind FI_FENCE. */
@@ -77,10 +93,12 @@ struct ibx_send_queue {
 	/* FI_DELIVERY_COMPLETE work is waiting for a read of the peer's flush word to follow it. */
 	bool flush_owed;
 	uint32_t flush_key;
+	/* The head after the last such work. */
+	uint64_t unconfirmed;
 
 	/* Once stopped: the first slot that the device never saw, and a request to follow it. */
 	bool stopped, draining;
-	uint32_t unposted;
+	uint64_t unposted;
 	struct ibx_send_slot marker;
 	/* Why an IBX_WORK_PART failed, kept for the end of its operation. */
 	enum ibv_wc_status part_status;
@@ -93,6 +111,8 @@ typedef void ibx_work_done(struct ibx_send_queue *sq, const struct ibx_work *wor
 typedef void ibx_work_failed(struct ibx_send_queue *sq, const struct ibx_work *work,
 			     enum ibv_wc_status status);
 
+void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int credits,
+		     uint32_t owed, struct ibv_sge sink);
 void ibx_sender_release(struct ibx_sender *sender);
 
 /* The queue pair must have been made for capacity + IBX_SQ_SPARE requests. */
@@ -135,72 +155,67 @@ void ibx_sq_cancel(struct ibx_send_queue *sq, ibx_work_failed *failed);
 void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work_done *done,
 		 ibx_work_failed *failed);
 
-IBX_COLD void ibx_sq_refused(struct ibx_send_queue *sq, uint32_t first_refused, int error);
+/* Whether some work will not retire until a signaled request follows it. */
+bool ibx_sq_has_quiet_tail(const struct ibx_send_queue *sq);
+
+/* Gives back the credits of what is left of the window. */
+void ibx_sq_close_window(struct ibx_send_queue *sq);
+
+/* Makes the work that is under way end without a call to done or failed. */
+void ibx_sq_disown(struct ibx_send_queue *sq);
+
+void ibx_sq_refused(struct ibx_send_queue *sq, uint64_t first_refused, int error);
+void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done);
 
 IBX_INLINE uint32_t ibx_sq_used(const struct ibx_send_queue *sq)
 {
 	return sq->head - sq->tail;
 }
 
-/* Whether some work will not retire until a signaled request follows it. */
-static inline bool ibx_sq_has_quiet_tail(const struct ibx_send_queue *sq)
+/* Sends the next post to the slow path. Safe from any thread. */
+static inline void ibx_sq_shut(struct ibx_send_queue *sq)
 {
-	return sq->quiet_left != sq->quiet_limit;
+	atomic_store_explicit(&sq->window_end, 0, memory_order_relaxed);
 }
 
-/* Whether ibx_sq_post() may take a request with these flags. */
-IBX_INLINE bool ibx_sq_is_clear(const struct ibx_send_queue *sq, uint64_t flags)
+/* Whether ibx_sq_post() may take a request, which must have none of IBX_SQ_FLAGS. */
+IBX_INLINE bool ibx_sq_is_open(const struct ibx_send_queue *sq)
 {
-	return ibx_sq_used(sq) < sq->fast_capacity && !(flags & IBX_SQ_FLAGS) &&
-	       sq->sender->credits > sq->sender->low_credits;
+	return likely(atomic_load_explicit(&sq->window_end, memory_order_relaxed) > sq->head);
 }
 
-IBX_INLINE void ibx_sq_assign(struct ibx_send_queue *sq, struct ibv_send_wr *request,
-			      struct ibx_work work, bool signal)
+IBX_INLINE struct ibx_send_slot *ibx_sq_assign(struct ibx_send_queue *sq, struct ibx_work work)
 {
-	struct ibx_send_slot *slot = &sq->slots[sq->head++ & sq->mask];
+	struct ibx_send_slot *slot = &sq->slots[sq->head & sq->mask];
 
+	slot->end = ++sq->head;
 	slot->work = work;
-	sq->sender->credits--;
-	request->wr_id = (uintptr_t)slot;
-	request->next = NULL;
-	if (signal) {
-		request->send_flags |= IBV_SEND_SIGNALED;
-		sq->quiet_left = sq->quiet_limit;
-	} else {
-		sq->quiet_left--;
-	}
+	return slot;
 }
 
-IBX_INLINE void ibx_sq_post(struct ibx_send_queue *sq, struct ibv_send_wr *request,
+/* Posts the sender's own request, as the caller has set it. Work that is owed must be signaled. */
+IBX_INLINE void ibx_sq_post(struct ibx_send_queue *sq, struct ibx_sender *sender,
 			    struct ibx_work work)
 {
-	struct ibv_send_wr *refused;
 	int ret;
 
-	ibx_sq_assign(sq, request, work, work.flags & sq->sender->owed || !sq->quiet_left);
-	ret = ibv_post_send(sq->qp, request, &refused);
+	sender->request.wr_id = (uintptr_t)ibx_sq_assign(sq, work);
+	ret = ibv_post_send(sq->qp, &sender->request, &sender->refused);
 	if (unlikely(ret))
 		ibx_sq_refused(sq, sq->head - 1, ret);
 }
 
-IBX_INLINE struct ibx_send_slot *ibx_sq_pop(struct ibx_send_queue *sq)
-{
-	sq->sender->credits++;
-	return &sq->slots[sq->tail++ & sq->mask];
-}
-
-/* Handles a successful completion: calls done for the work up to last that is owed one. */
-IBX_INLINE void ibx_sq_retire(struct ibx_send_slot *last, ibx_work_done *done)
+/*
+ * Handles a successful completion. Returns its work, for the caller to finish if it is owed
+ * anything; earlier work that is owed goes to done.
+ */
+IBX_INLINE const struct ibx_work *ibx_sq_retire(struct ibx_send_slot *last, ibx_work_done *done)
 {
 	struct ibx_send_queue *sq = last->queue;
-	struct ibx_send_slot *slot;
 
-	do {
-		slot = ibx_sq_pop(sq);
-		if (slot->work.flags & sq->sender->owed)
-			done(sq, &slot->work);
-	} while (slot != last);
-	if (unlikely(sq->first_staged))
-		ibx_poller_defer(sq->sender->poller, &sq->task);
+	if (unlikely(sq->tangled))
+		ibx_sq_untangle(last, done);
+	sq->sender->credits += last->end - sq->tail;
+	sq->tail = last->end;
+	return &last->work;
 }
