@@ -16,3 +16,4 @@ CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh
 
 include prov/ibx/Makefile.include
+include contrib/softverbs/Makefile.include

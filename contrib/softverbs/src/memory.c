@@ -1,0 +1,195 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Memory registration. A region names virtual addresses, and pins nothing. When ibv_dereg_mr
+ * returns, all that was acknowledged has been placed and nothing more will be.
+ */
+#include "memory.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "cq.h"
+#include "fault.h"
+#include "node.h"
+#include "qp.h"
+#include "report.h"
+#include "table.h"
+
+#undef ibv_reg_mr
+#undef ibv_reg_mr_iova
+
+#ifndef MADV_POPULATE_READ
+#define MADV_POPULATE_READ 22
+#define MADV_POPULATE_WRITE 23
+#endif
+
+#define GENERATIONS ((SV_REMOTE_KEY >> SV_MR_SLOT_BITS) - 1)
+
+enum {
+	NEEDS_LOCAL_WRITE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
+	SUPPORTED_ACCESS = IBV_ACCESS_LOCAL_WRITE | NEEDS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+			   IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE,
+};
+
+struct sv_mr {
+	struct ibv_mr verbs;
+	uint32_t epoch;
+	size_t page_bytes;
+};
+
+static struct sv_table_slot slots[SV_MAX_MR];
+static struct sv_table regions = { .slots = slots, .capacity = SV_MAX_MR };
+static size_t registered_bytes;
+
+/* Faults the pages in, as pinning does, and fails where pinning would. */
+static int touch_pages(void *start, size_t bytes, bool writable)
+{
+	if (!bytes || !madvise(start, bytes, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
+		return 0;
+	/* Before Linux 5.14 even an empty range is refused, and only a hole can be detected. */
+	if (madvise(start, 0, MADV_POPULATE_READ) && !msync(start, bytes, MS_ASYNC))
+		return 0;
+	return sv_refuse(EFAULT, "ibv_reg_mr: the %zu bytes at %p are not all mapped and %s", bytes,
+			 start, writable ? "writable" : "readable");
+}
+
+static int check_limit(size_t bytes)
+{
+	struct rlimit limit;
+
+	if (!sv_settings.memlock || getrlimit(RLIMIT_MEMLOCK, &limit) ||
+	    registered_bytes + bytes <= limit.rlim_cur)
+		return 0;
+	return sv_refuse(ENOMEM,
+			 "ibv_reg_mr: %zu bytes on top of %zu pass the locked-memory limit of %ju",
+			 bytes, registered_bytes, (uintmax_t)limit.rlim_cur);
+}
+
+static int check_access(unsigned int access)
+{
+	if (access & ~SUPPORTED_ACCESS)
+		return EOPNOTSUPP;
+	if (access & NEEDS_LOCAL_WRITE && !(access & IBV_ACCESS_LOCAL_WRITE))
+		return sv_refuse(
+			EINVAL,
+			"ibv_reg_mr: remote write and atomic access need local write access");
+	return sv_fault(SV_FAIL_REGISTRATION, "ibv_reg_mr") ? ENOMEM : 0;
+}
+
+static int publish(struct sv_mr *mr, uint64_t iova, unsigned int access)
+{
+	struct ibv_mr *verbs = &mr->verbs;
+	int error = check_limit(mr->page_bytes);
+	struct sv_region *region;
+
+	if (error)
+		return error;
+	if (!sv_table_add(&regions, mr, &verbs->handle))
+		return sv_refuse(ENOMEM, "ibv_reg_mr: max_mr is %d", SV_MAX_MR);
+	registered_bytes += mr->page_bytes;
+	region = &sv_segment->regions[verbs->handle];
+	region->generation = region->generation % GENERATIONS + 1;
+	region->domain = sv_pd(verbs->pd)->domain;
+	region->access = access;
+	region->iova = access & IBV_ACCESS_ZERO_BASED ? 0 : iova;
+	region->address = (uintptr_t)verbs->addr;
+	region->length = verbs->length;
+	region->staged = false;
+	verbs->lkey = region->generation << SV_MR_SLOT_BITS | verbs->handle;
+	verbs->rkey = verbs->lkey | SV_REMOTE_KEY;
+	sv_release(&region->key, verbs->lkey);
+	return 0;
+}
+
+/* The usual model of an mlx5 NIC: 16 us, and 0.06 ns for each byte. */
+static void charge(uint64_t started, size_t length)
+{
+	uint64_t end = started + 16 * SV_MICROSECOND + length * 6 / 100;
+
+	while (sv_now() < end)
+		;
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+				unsigned int access)
+{
+	uintptr_t page = getpagesize(), first = (uintptr_t)address & ~(page - 1);
+	uint64_t started = sv_now();
+	struct sv_mr *mr;
+	int error;
+
+	if (sv_errno(sv_node_start()) || sv_errno(check_access(access)))
+		return NULL;
+	if (length > PTRDIFF_MAX || (uintptr_t)address > UINTPTR_MAX - page - length)
+		return sv_refuse(sv_null(EINVAL), "ibv_reg_mr: the range wraps around");
+	mr = calloc(1, sizeof(*mr));
+	if (!mr)
+		return NULL;
+	mr->verbs = (struct ibv_mr){
+		.context = pd->context, .pd = pd, .addr = address, .length = length
+	};
+	mr->epoch = sv_epoch;
+	if (length)
+		mr->page_bytes = ((uintptr_t)address + length - first + page - 1) & ~(page - 1);
+	error = touch_pages((void *)first, mr->page_bytes, access & IBV_ACCESS_LOCAL_WRITE);
+	if (!error) {
+		sv_device_lock();
+		error = publish(mr, iova, access);
+		sv_device_unlock();
+	}
+	if (error) {
+		free(mr);
+		return sv_null(error);
+	}
+	sv_pd(pd)->users++;
+	if (sv_settings.registration_cost)
+		charge(started, length);
+	return &mr->verbs;
+}
+
+struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
+			       int access)
+{
+	return ibv_reg_mr_iova2(pd, address, length, iova, access);
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, access);
+}
+
+static void withdraw(struct sv_mr *mr)
+{
+	struct sv_region *region = &sv_segment->regions[mr->verbs.handle];
+
+	sv_device_lock();
+	if (region->staged)
+		sv_cq_place_all(region->address, region->length);
+	sv_lock(&region->lock);
+	sv_release(&region->key, 0);
+	sv_unlock(&region->lock);
+	if (sv_settings.faults[SV_LATE_WRITES].enabled && region->access & IBV_ACCESS_REMOTE_WRITE)
+		sv_qp_place_all();
+	registered_bytes -= mr->page_bytes;
+	sv_table_remove(&regions, mr->verbs.handle);
+	sv_device_unlock();
+}
+
+int ibv_dereg_mr(struct ibv_mr *verbs)
+{
+	struct sv_mr *mr = (struct sv_mr *)verbs;
+
+	if (mr->epoch == sv_epoch)
+		withdraw(mr);
+	sv_pd(verbs->pd)->users--;
+	free(mr);
+	return 0;
+}
+
+void sv_memory_forget_all(void)
+{
+	sv_table_clear(&regions);
+	registered_bytes = 0;
+}

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Parses the options. Letter case and surrounding spaces never matter; empty means unset. */
+#include "settings.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "report.h"
+
+static const struct sv_profile profiles[] = {
+	{ "default", true, false, SV_MAX_SGE, SV_MAX_SGE, 512 },
+	{ "no-srq", false, false, SV_MAX_SGE, SV_MAX_SGE, 512 },
+	{ "iwarp", true, true, 4, 1, 64 },
+};
+
+struct sv_settings sv_settings = { .profile = profiles };
+
+static const char *parse_profile(const char *text, void *value)
+{
+	for (size_t i = 0; i < SV_COUNT(profiles); i++) {
+		if (!strcasecmp(text, profiles[i].name)) {
+			*(const struct sv_profile **)value = &profiles[i];
+			return NULL;
+		}
+	}
+	return "default, no-srq or iwarp";
+}
+
+static const char *parse_switch(const char *text, void *value)
+{
+	static const char *const words[] = { "0", "1", "no", "yes", "off", "on", "false", "true" };
+
+	for (size_t i = 0; i < SV_COUNT(words); i++) {
+		if (!strcasecmp(text, words[i])) {
+			*(bool *)value = i % 2;
+			return NULL;
+		}
+	}
+	return "1, yes, on or true, or 0, no, off or false";
+}
+
+static const char *parse_number(const char *text, void *value)
+{
+	char *end;
+
+	errno = 0;
+	*(uint64_t *)value = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+	return isdigit((unsigned char)*text) && !*end && !errno ? NULL :
+								  "a whole number below 2^64";
+}
+
+static const char *parse_milliseconds(const char *text, void *value)
+{
+	const uint64_t *number = value;
+
+	if (parse_number(text, value) || !*number || *number > 86400000)
+		return "milliseconds, from 1 to 86400000";
+	return NULL;
+}
+
+/* By hand, because strtod follows the application's locale. */
+static bool parse_percentage(const char *text, uint32_t *chance)
+{
+	uint32_t unit = SV_CERTAIN / 100;
+	const char *next = text;
+
+	*chance = 0;
+	for (; isdigit((unsigned char)*next) && *chance <= SV_CERTAIN; next++)
+		*chance = *chance * 10 + (*next - '0') * unit;
+	if (next == text)
+		return false;
+	if (*next == '.') {
+		for (next++; isdigit((unsigned char)*next) && unit > 1; next++) {
+			unit /= 10;
+			*chance += (*next - '0') * unit;
+		}
+	}
+	return *chance <= SV_CERTAIN && !strcmp(next + strspn(next, " "), "%");
+}
+
+static const char *parse_trigger(const char *text, void *value)
+{
+	struct sv_trigger *trigger = value;
+
+	if (strchr(text, '%') ? !parse_percentage(text, &trigger->chance) :
+				parse_number(text, &trigger->nth) != NULL)
+		return "a count such as 3, or a chance from 0.0001% to 100%";
+	trigger->enabled = trigger->nth || trigger->chance;
+	return NULL;
+}
+
+#define FAULT(name, fault, help) \
+	{ \
+		name, "SOFTVERBS_" #fault, "WHEN", help, parse_trigger, \
+			&sv_settings.faults[SV_##fault] \
+	}
+
+const struct sv_option sv_options[] = {
+	{ "profile", "SOFTVERBS_PROFILE", "NAME", "the kind of device: default, no-srq or iwarp",
+	  parse_profile, &sv_settings.profile },
+	{ "registration-cost", "SOFTVERBS_REGISTRATION_COST", NULL,
+	  "take as long as a NIC to register memory", parse_switch,
+	  &sv_settings.registration_cost },
+	{ "memlock", "SOFTVERBS_MEMLOCK", NULL, "hold registrations to the locked-memory limit",
+	  parse_switch, &sv_settings.memlock },
+	{ "yield", "SOFTVERBS_YIELD", NULL, "give up the processor during runs of empty polls",
+	  parse_switch, &sv_settings.yield },
+	{ "connect-timeout", "SOFTVERBS_CONNECT_TIMEOUT", "MS",
+	  "give up on an unanswered connect (60000)", parse_milliseconds,
+	  &sv_settings.connect_timeout_ms },
+	{ "quiet", "SOFTVERBS_QUIET", NULL, "do not report broken rules and planted faults",
+	  parse_switch, &sv_settings.quiet },
+	{ "seed", "SOFTVERBS_SEED", "NUMBER", "decides every chance and delay (0)", parse_number,
+	  &sv_settings.seed },
+	FAULT("fail-allocation", FAIL_ALLOCATION, "fail the creation of an object"),
+	FAULT("fail-registration", FAIL_REGISTRATION, "fail a memory registration"),
+	FAULT("fail-post", FAIL_POST, "refuse a send or receive request"),
+	FAULT("fail-call", FAIL_CALL, "fail a modify, query or connection call"),
+	FAULT("break-connection", BREAK_CONNECTION, "break the connection under an RC request"),
+	FAULT("flap-port", FLAP_PORT, "report the port down, then up, at a send request"),
+	FAULT("hold-completions", HOLD_COMPLETIONS, "hide a completion from a few polls"),
+	FAULT("hold-events", HOLD_EVENTS, "delay a connection event"),
+	FAULT("late-writes", LATE_WRITES, "acknowledge a write before placing its data"),
+	{ NULL, NULL, NULL, NULL, NULL, NULL },
+};
+
+static bool read_option(const struct sv_option *option)
+{
+	const char *text = getenv(option->variable), *expected;
+	char trimmed[64];
+	size_t length;
+
+	if (!text)
+		return true;
+	text += strspn(text, " \t\r\n");
+	length = strlen(text);
+	while (length && isspace((unsigned char)text[length - 1]))
+		length--;
+	if (!length)
+		return true;
+	snprintf(trimmed, sizeof(trimmed), "%.*s", (int)length, text);
+	expected = option->parse(length < sizeof(trimmed) ? trimmed : "?", option->value);
+	if (expected)
+		sv_complain("--%s (%s) is \"%s\": expected %s", option->name, option->variable,
+			    trimmed, expected);
+	return !expected;
+}
+
+bool sv_settings_read(void)
+{
+	bool valid = true;
+
+	sv_settings = (struct sv_settings){ .profile = profiles, .connect_timeout_ms = 60000 };
+	for (const struct sv_option *option = sv_options; option->name; option++)
+		valid &= read_option(option);
+	return valid;
+}

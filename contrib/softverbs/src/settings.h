@@ -1,0 +1,71 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The options. One table serves the launcher's command line and the library's environment. */
+#ifndef SV_SETTINGS_H
+#define SV_SETTINGS_H
+
+#include "base.h"
+
+#define SV_MAX_SGE 16
+#define SV_CERTAIN 1000000
+
+struct sv_profile {
+	const char *name;
+	bool shared_receives;
+	/* No extended CQ, immediate data, atomics, UD or RNR retry; iWARP's connection manager. */
+	bool iwarp;
+	uint32_t max_sge;
+	uint32_t max_read_sge;
+	uint32_t max_inline;
+};
+
+enum sv_fault {
+	SV_FAIL_ALLOCATION,
+	SV_FAIL_REGISTRATION,
+	SV_FAIL_POST,
+	SV_FAIL_CALL,
+	SV_BREAK_CONNECTION,
+	SV_FLAP_PORT,
+	SV_HOLD_COMPLETIONS,
+	SV_HOLD_EVENTS,
+	SV_LATE_WRITES,
+	SV_FAULTS,
+};
+
+/* A fault strikes on its nth occasion, or on each with a chance out of SV_CERTAIN. */
+struct sv_trigger {
+	bool enabled;
+	uint32_t chance;
+	uint64_t nth;
+};
+
+struct sv_settings {
+	const struct sv_profile *profile;
+	struct sv_trigger faults[SV_FAULTS];
+	uint64_t seed;
+	uint64_t connect_timeout_ms;
+	bool registration_cost;
+	bool memlock;
+	bool yield;
+	bool quiet;
+};
+
+struct sv_option {
+	const char *name;
+	const char *variable;
+	/* What the help text calls the value; NULL for a switch. */
+	const char *argument;
+	const char *help;
+	/* Returns NULL, or a description of the values that it accepts. */
+	const char *(*parse)(const char *text, void *value);
+	void *value;
+};
+
+extern struct sv_settings sv_settings;
+
+/* Ends with an entry that has no name. */
+extern const struct sv_option sv_options[];
+
+/* Fills sv_settings from the environment. Complains of each bad value, and returns false. */
+bool sv_settings_read(void);
+
+#endif
