@@ -16,4 +16,5 @@ CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh
 
 include prov/ibx/Makefile.include
+include prov/ibx/test/Makefile.include
 include contrib/softverbs/Makefile.include

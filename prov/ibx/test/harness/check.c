@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "check.h"
+
+#include <dirent.h>
+#include <inttypes.h>
+#include <rdma/fi_errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "pair.h"
+
+/* The types over which TEST_EACH_TYPE runs. */
+static const enum fi_ep_type endpoint_types[] = { FI_EP_MSG };
+
+enum fi_ep_type endpoint_type = FI_EP_MSG;
+
+static pid_t test_thread;
+static _Thread_local char current_situation[256];
+/* The last check that passed outside the harness. */
+static _Thread_local const char *last_file = "the start";
+static _Thread_local int last_line;
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' interface. */
+__attribute__((weak)) int __lsan_do_recoverable_leak_check(void);
+const char *__tsan_default_options(void);
+const char *__ubsan_default_options(void);
+
+/* Criterion ignores a test's exit status, so a report has to end the test at once. */
+const char *__tsan_default_options(void)
+{
+	return "halt_on_error=1";
+}
+
+const char *__ubsan_default_options(void)
+{
+	return "halt_on_error=1:print_stacktrace=1";
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+static void check_for_leaks(void)
+{
+	check(!__lsan_do_recoverable_leak_check || !__lsan_do_recoverable_leak_check());
+}
+
+void run_test(void (*body)(void), bool each_type)
+{
+	test_thread = gettid();
+	must(setenv("FI_PROVIDER", "ibx", true));
+	must(setenv("FI_PROVIDER_PATH", PLUGIN_DIRECTORY, false));
+	FOR_EACH(type, endpoint_types) {
+		if (*type != FI_EP_MSG && !each_type)
+			continue;
+		endpoint_type = *type;
+		*current_situation = '\0';
+		body();
+		close_pair();
+	}
+	check_for_leaks();
+}
+
+void situation(const char *format, ...)
+{
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(current_situation, sizeof(current_situation), format, arguments);
+	va_end(arguments);
+}
+
+void note_check(const char *file, int line)
+{
+	static _Thread_local const char *harness_file;
+
+	if (file == harness_file || (file != last_file && strstr(file, "/harness/"))) {
+		harness_file = file;
+		return;
+	}
+	last_file = file;
+	last_line = line;
+}
+
+void fail_at(const char *file, int line, const char *format, ...)
+{
+	char reason[1024], message[2048];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(reason, sizeof(reason), format, arguments);
+	va_end(arguments);
+	snprintf(message, sizeof(message), "%s:%d: %s [%s, after %s:%d] %s", basename(file), line,
+		 reason, fi_tostr(&endpoint_type, FI_TYPE_EP_TYPE), basename(last_file), last_line,
+		 current_situation);
+	if (gettid() == test_thread)
+		cr_assert_fail("%s", message);
+	fprintf(stderr, "%s\n", message);
+	abort();
+}
+
+static const char *error_name(int64_t value)
+{
+	return value < 0 && value > -FI_ERRNO_MAX ? fi_strerror(-value) : "-";
+}
+
+void check_equal(const char *file, int line, const char *text, int64_t actual, int64_t expected)
+{
+	if (actual != expected)
+		fail_at(file, line, "%s is %" PRId64 " (%s), not %" PRId64 " (%s)", text, actual,
+			error_name(actual), expected, error_name(expected));
+	note_check(file, line);
+}
+
+int64_t now_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
+}
+
+void sleep_ms(int milliseconds)
+{
+	usleep(milliseconds * 1000);
+}
+
+bool keep_waiting(struct patience *patience, const char *file, int line, const char *what)
+{
+	if (!patience->turns++)
+		patience->deadline = now_ms() + PATIENCE_MS;
+	else if (now_ms() > patience->deadline)
+		fail_at(file, line, "gave up waiting until %s", what);
+	/* A software device needs the processor too. */
+	if (patience->turns > 32)
+		usleep(50);
+	else
+		sched_yield();
+	return true;
+}
+
+pid_t start_child(void (*body)(int arg), int arg)
+{
+	pid_t child = fork();
+
+	check(child >= 0);
+	if (child)
+		return child;
+	must(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	body(arg);
+	close_pair();
+	check_for_leaks();
+	_exit(0);
+}
+
+int reap(pid_t child)
+{
+	int status;
+
+	check_eq(waitpid(child, &status, 0), child);
+	return status;
+}
+
+int count_entries(const char *directory)
+{
+	DIR *entries = opendir(directory);
+	int count = 0;
+
+	check(entries);
+	while (readdir(entries))
+		count++;
+	must(closedir(entries));
+	return count;
+}
+
+uint32_t draw(uint64_t *seed, uint32_t limit)
+{
+	*seed = *seed * 6364136223846793005U + 1442695040888963407U;
+	return (*seed >> 33) % limit;
+}

@@ -1,0 +1,352 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "pair.h"
+
+#include <infiniband/verbs.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+struct side near, far;
+
+static const uint64_t counted_flags[COUNTED] = { FI_SEND, FI_RECV, FI_READ, FI_WRITE };
+
+const char *test_address(void)
+{
+	const char *address = getenv("IBX_TEST_ADDR");
+
+	return address && *address ? address : "127.0.0.1";
+}
+
+struct fi_info *make_hints(struct options options)
+{
+	struct fi_info *hints = fi_allocinfo();
+
+	check(hints);
+	hints->caps = options.caps ? options.caps : FI_MSG | FI_RMA;
+	hints->mode = FI_RX_CQ_DATA;
+	hints->ep_attr->type = endpoint_type;
+	hints->domain_attr->mr_mode =
+		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	hints->domain_attr->threading = options.threading;
+	hints->domain_attr->control_progress = hints->domain_attr->data_progress = options.progress;
+	hints->tx_attr->size = options.tx_size;
+	hints->rx_attr->size = options.rx_size;
+	hints->tx_attr->iov_limit = hints->rx_attr->iov_limit = options.iov_limit;
+	hints->tx_attr->op_flags = options.tx_op_flags;
+	hints->rx_attr->op_flags = options.rx_op_flags;
+	return hints;
+}
+
+struct fi_info *discover(struct fi_info *hints, const char *address)
+{
+	struct fi_info *found;
+	int ret = fi_getinfo(API_VERSION, address, NULL, address ? FI_SOURCE : 0, hints, &found);
+
+	check_that(!ret, "ibx offers nothing at %s (see IBX_TEST_ADDR and FI_LOG_LEVEL=warn): %s",
+		   address ? address : "any address", fi_strerror(-ret));
+	for (const struct fi_info *info = found; info; info = info->next)
+		check_that(!strcmp(info->fabric_attr->prov_name, "ibx"), "the provider is %s",
+			   info->fabric_attr->prov_name);
+	fi_freeinfo(hints);
+	return found;
+}
+
+/* Asks verbs, so that what ibx advertises is compared with something that it did not say. */
+bool device_is_iwarp(void)
+{
+	struct fi_info *info = discover(make_hints((struct options){ 0 }), test_address());
+	struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
+	bool iwarp;
+
+	check(devices);
+	while (*device && strcmp(ibv_get_device_name(*device), info->domain_attr->name) != 0)
+		device++;
+	check(*device);
+	iwarp = (*device)->transport_type == IBV_TRANSPORT_IWARP;
+	ibv_free_device_list(devices);
+	fi_freeinfo(info);
+	return iwarp;
+}
+
+void own(struct side *side, struct fid *fid)
+{
+	check(side->owned_count < OWNED_LIMIT);
+	side->owned[side->owned_count++] = fid;
+}
+
+void close_early(struct side *side, struct fid *fid)
+{
+	size_t index = side->owned_count;
+
+	do
+		check(index);
+	while (side->owned[--index] != fid);
+	must(fi_close(fid));
+	for (side->owned_count--; index < side->owned_count; index++)
+		side->owned[index] = side->owned[index + 1];
+}
+
+void close_side(struct side *side)
+{
+	/* Endpoints first: they may have been opened before the memory that they use. */
+	for (size_t i = side->owned_count; i--;)
+		if (side->owned[i]->fclass == FI_CLASS_EP)
+			close_early(side, side->owned[i]);
+	while (side->owned_count)
+		close_early(side, side->owned[side->owned_count - 1]);
+	for (size_t i = 0; i < side->region_count; i++)
+		must(munmap(side->regions[i].bytes, side->regions[i].size));
+	fi_freeinfo(side->info);
+	if (side->other)
+		side->other->other = NULL;
+	*side = (struct side){ 0 };
+}
+
+struct region *add_protected_region(struct side *side, size_t size, uint64_t access, int protection)
+{
+	struct region *region = &side->regions[side->region_count];
+
+	check(side->region_count++ < REGION_LIMIT);
+	region->size = size;
+	region->bytes = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	check(region->bytes != MAP_FAILED);
+	must(fi_mr_reg(side->domain, region->bytes, size, access, 0, side->region_count, 0,
+		       &region->mr, NULL));
+	own(side, &region->mr->fid);
+	region->desc = fi_mr_desc(region->mr);
+	region->key = fi_mr_key(region->mr);
+	region->address =
+		side->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region->bytes : 0;
+	return region;
+}
+
+struct region *add_region(struct side *side, size_t size, uint64_t access)
+{
+	return add_protected_region(side, size, access, PROT_READ | PROT_WRITE);
+}
+
+static struct fid_cq *open_cq(struct side *side)
+{
+	struct fi_cq_attr attr = { .size = side->options.cq_size,
+				   .format = side->options.format,
+				   .wait_obj = side->options.wait };
+	struct fid_cq *cq;
+
+	must(fi_cq_open(side->domain, &attr, &cq, side));
+	own(side, &cq->fid);
+	return cq;
+}
+
+static void open_counters(struct side *side)
+{
+	FOR_EACH(counter, side->counters) {
+		must(fi_cntr_open(side->domain,
+				  &(struct fi_cntr_attr){ .wait_obj = side->options.wait }, counter,
+				  side));
+		own(side, &(*counter)->fid);
+	}
+}
+
+void open_side(struct side *side, struct options options)
+{
+	close_side(side);
+	if (!options.format)
+		options.format = FI_CQ_FORMAT_TAGGED;
+	side->options = options;
+	side->info =
+		discover(make_hints(options), options.address ? options.address : test_address());
+	must(fi_fabric(side->info->fabric_attr, &side->fabric, side));
+	own(side, &side->fabric->fid);
+	must(fi_eq_open(side->fabric,
+			&(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD, .flags = FI_WRITE },
+			&side->eq, side));
+	own(side, &side->eq->fid);
+	must(fi_domain(side->fabric, side->info, &side->domain, side));
+	own(side, &side->domain->fid);
+	if (endpoint_type != FI_EP_MSG) {
+		must(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, side));
+		own(side, &side->av->fid);
+	}
+	side->tx = open_cq(side);
+	side->rx = options.shared_cq ? side->tx : open_cq(side);
+	if (options.counters)
+		open_counters(side);
+	side->memory = add_region(side, MEMORY_SIZE, ALL_ACCESS);
+}
+
+void create_endpoint(struct side *side, struct fi_info *info)
+{
+	must(fi_endpoint(side->domain, info ? info : side->info, &side->ep, side));
+	own(side, &side->ep->fid);
+}
+
+void bind_endpoint(struct side *side)
+{
+	uint64_t selective = side->options.selective ? FI_SELECTIVE_COMPLETION : 0;
+
+	must(fi_ep_bind(side->ep, side->av ? &side->av->fid : &side->eq->fid, 0));
+	must(fi_ep_bind(side->ep, &side->tx->fid, FI_TRANSMIT | selective));
+	must(fi_ep_bind(side->ep, &side->rx->fid, FI_RECV | selective));
+	for (int i = 0; i < COUNTED && side->options.counters; i++)
+		must(fi_ep_bind(side->ep, &side->counters[i]->fid, counted_flags[i]));
+}
+
+void open_endpoint(struct side *side, struct fi_info *info)
+{
+	create_endpoint(side, info);
+	bind_endpoint(side);
+	must(fi_enable(side->ep));
+}
+
+union name name_of(struct fid *fid)
+{
+	union name name = { .in6 = { 0 } };
+
+	must(fi_getname(fid, &name, &(size_t){ sizeof(name) }));
+	return name;
+}
+
+union name start_listening(struct side *side)
+{
+	if (!side->listener) {
+		must(fi_passive_ep(side->fabric, side->info, &side->listener, side));
+		own(side, &side->listener->fid);
+		must(fi_pep_bind(side->listener, &side->eq->fid, 0));
+		must(fi_listen(side->listener));
+	}
+	return name_of(&side->listener->fid);
+}
+
+void dial(struct side *side, union name name, const void *data, size_t size)
+{
+	open_endpoint(side, NULL);
+	must(fi_connect(side->ep, &name, data, size));
+}
+
+static bool read_event(struct side *side, struct event *event)
+{
+	union {
+		struct fi_eq_cm_entry entry;
+		uint8_t room[sizeof(struct fi_eq_cm_entry) + sizeof(event->data)];
+	} got;
+	struct fi_eq_err_entry error = { .err_data = event->data,
+					 .err_data_size = sizeof(event->data) };
+	ssize_t ret = fi_eq_read(side->eq, &event->type, &got, sizeof(got), 0);
+
+	if (ret == -FI_EAGAIN) {
+		if (side->other)
+			fi_eq_read(side->other->eq, &event->type, &got, sizeof(got), FI_PEEK);
+		event->type = 0;
+		return false;
+	}
+	if (ret == -FI_EAVAIL) {
+		check_eq(fi_eq_readerr(side->eq, &error, 0), sizeof(error));
+		check(error.err > 0 && error.context == error.fid->context);
+		event->fid = error.fid;
+		event->error = error.err;
+		event->status = error.prov_errno;
+		event->size = error.err_data_size;
+		return true;
+	}
+	check(ret >= (ssize_t)sizeof(got.entry));
+	event->fid = got.entry.fid;
+	event->info = got.entry.info;
+	event->size = ret - sizeof(got.entry);
+	memcpy(event->data, got.room + sizeof(got.entry), event->size);
+	return true;
+}
+
+struct event next_event(struct side *side)
+{
+	struct event event = { 0 };
+
+	UNTIL(read_event(side, &event))
+		;
+	return event;
+}
+
+struct event expect_event(struct side *side, uint32_t type, struct fid *fid)
+{
+	struct event event = next_event(side);
+
+	check_eq(-event.error, 0);
+	check_eq(event.type, type);
+	check_eq(event.fid, fid);
+	return event;
+}
+
+void expect_no_event(struct side *side)
+{
+	struct event event = { 0 };
+
+	for (int64_t end = now_ms() + QUIET_MS; now_ms() < end; sleep_ms(1))
+		check_that(!read_event(side, &event), "event %u, error %d", event.type,
+			   event.error);
+}
+
+void take_request(struct side *side)
+{
+	struct fi_info *info = expect_event(side, FI_CONNREQ, &side->listener->fid).info;
+
+	open_endpoint(side, info);
+	fi_freeinfo(info);
+}
+
+static void introduce(struct side *side, const struct side *other)
+{
+	union name name = name_of(&other->ep->fid);
+
+	check_eq(fi_av_insert(side->av, &name, 1, &side->peer, 0, NULL), 1);
+}
+
+void join(struct side *dialler, struct side *listener)
+{
+	dialler->other = listener;
+	listener->other = dialler;
+	if (endpoint_type != FI_EP_MSG) {
+		open_endpoint(dialler, NULL);
+		open_endpoint(listener, NULL);
+		introduce(dialler, listener);
+		introduce(listener, dialler);
+		return;
+	}
+	dial(dialler, start_listening(listener), NULL, 0);
+	take_request(listener);
+	must(fi_accept(listener->ep, NULL, 0));
+	expect_event(dialler, FI_CONNECTED, &dialler->ep->fid);
+	expect_event(listener, FI_CONNECTED, &listener->ep->fid);
+}
+
+void open_pair(struct options options)
+{
+	close_pair();
+	open_side(&near, options);
+	open_side(&far, options);
+	near.other = &far;
+	far.other = &near;
+}
+
+void connect_pair(struct options options)
+{
+	open_pair(options);
+	join(&near, &far);
+}
+
+void close_pair(void)
+{
+	close_side(&near);
+	close_side(&far);
+}
+
+void drive(struct side *side)
+{
+	fi_cq_read(side->tx, NULL, 0);
+	fi_cq_read(side->rx, NULL, 0);
+}
+
+void drive_both(struct side *side)
+{
+	drive(side);
+	if (side->other)
+		drive(side->other);
+}

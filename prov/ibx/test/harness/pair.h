@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Two endpoints in one process, each with a fabric, a domain, queues and memory of its own. */
+#pragma once
+
+#include <netinet/in.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+
+#include "check.h"
+
+#define API_VERSION FI_VERSION(1, 17)
+#define ALL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+enum { MEMORY_SIZE = 256 * 1024, OWNED_LIMIT = 256, REGION_LIMIT = 16 };
+
+/* Zero is the provider's default, except where a comment says otherwise. */
+struct options {
+	/* FI_MSG and FI_RMA. */
+	uint64_t caps;
+	/* test_address(). */
+	const char *address;
+	enum fi_threading threading;
+	enum fi_progress progress;
+	/* FI_CQ_FORMAT_TAGGED. */
+	enum fi_cq_format format;
+	/* For completion queues and counters. An event queue always has FI_WAIT_FD. */
+	enum fi_wait_obj wait;
+	size_t cq_size, tx_size, rx_size, iov_limit;
+	uint64_t tx_op_flags, rx_op_flags;
+	bool selective, counters;
+	/* One completion queue for both directions. */
+	bool shared_cq;
+};
+
+struct region {
+	uint8_t *bytes;
+	size_t size;
+	struct fid_mr *mr;
+	void *desc;
+	/* What a peer needs to reach the first byte. */
+	uint64_t address, key;
+};
+
+enum counted { SENDS, RECEIVES, READS, WRITES, COUNTED };
+
+struct side {
+	struct options options;
+	struct fi_info *info;
+	struct fid_fabric *fabric;
+	struct fid_eq *eq;
+	struct fid_domain *domain;
+	struct fid_av *av;
+	struct fid_cq *tx, *rx;
+	struct fid_cntr *counters[COUNTED];
+	struct fid_pep *listener;
+	struct fid_ep *ep;
+	fi_addr_t peer;
+	/* MEMORY_SIZE zeroed bytes, with ALL_ACCESS. */
+	struct region *memory;
+	/* The side to drive while waiting for this one, if any. */
+	struct side *other;
+
+	struct region regions[REGION_LIMIT];
+	size_t region_count;
+	struct fid *owned[OWNED_LIMIT];
+	size_t owned_count;
+};
+
+union name {
+	struct sockaddr any;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+};
+
+struct event {
+	uint32_t type;
+	struct fid *fid;
+	struct fi_info *info;
+	/* From an error entry. */
+	int error, status;
+	size_t size;
+	uint8_t data[256];
+};
+
+/* The side that dials, and the side that listens. */
+extern struct side near, far;
+
+/* IBX_TEST_ADDR, or 127.0.0.1. */
+const char *test_address(void);
+
+/* Hints for endpoint_type that accept every mode which ibx may need. */
+struct fi_info *make_hints(struct options options);
+
+/* The entries for an address, checked to be ibx's own. Frees the hints. */
+struct fi_info *discover(struct fi_info *hints, const char *address);
+
+/* Whether the device is iWARP, which lacks CQ data, atomics and waiting for a receive. */
+bool device_is_iwarp(void);
+
+/* Opens all but the endpoint, after closing whatever the side had. */
+void open_side(struct side *side, struct options options);
+
+/* Closes all that the side owns, newest first, and checks that each close succeeds. */
+void close_side(struct side *side);
+void own(struct side *side, struct fid *fid);
+void close_early(struct side *side, struct fid *fid);
+
+/* Zeroed pages, or the same with another protection, that last until the side closes. */
+struct region *add_region(struct side *side, size_t size, uint64_t access);
+struct region *add_protected_region(struct side *side, size_t size, uint64_t access,
+				    int protection);
+
+/* These set side->ep. With no info they use the side's. */
+void create_endpoint(struct side *side, struct fi_info *info);
+void bind_endpoint(struct side *side);
+void open_endpoint(struct side *side, struct fi_info *info);
+
+union name name_of(struct fid *fid);
+
+/* FI_EP_MSG, step by step. start_listening() returns the listener's name. */
+union name start_listening(struct side *side);
+void dial(struct side *side, union name name, const void *data, size_t size);
+void take_request(struct side *side);
+struct event next_event(struct side *side);
+struct event expect_event(struct side *side, uint32_t type, struct fid *fid);
+void expect_no_event(struct side *side);
+
+/* Gives two open sides a new endpoint each, which reach each other. */
+void join(struct side *dialler, struct side *listener);
+
+/* Open and join `near` and `far`. */
+void open_pair(struct options options);
+void connect_pair(struct options options);
+void close_pair(void);
+
+/* Lets the side's completion queues make progress, and takes nothing from them. */
+void drive(struct side *side);
+void drive_both(struct side *side);
