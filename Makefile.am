@@ -18,3 +18,4 @@ EXTRA_DIST = LICENSE autogen.sh
 include prov/ibx/Makefile.include
 include prov/ibx/test/Makefile.include
 include contrib/softverbs/Makefile.include
+include fabtests/Makefile.include
