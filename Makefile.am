@@ -13,7 +13,12 @@ check_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh
+EXTRA_DIST = LICENSE autogen.sh contrib/check contrib/checks contrib/guest contrib/lab contrib/lib \
+	contrib/quickstart
+
+# Builds the tests without running them: they need a device, which contrib/check provides.
+test-programs: $(check_PROGRAMS)
+.PHONY: test-programs
 
 include prov/ibx/Makefile.include
 include prov/ibx/test/Makefile.include

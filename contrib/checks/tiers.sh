@@ -1,0 +1,80 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash
+# Which tests run on which device and build. run-test says what each test is.
+: "${root:?source common.sh first}"
+
+# Prints TIER/TEST for each test.
+tier() {
+	printf "$1/%s\n" "${@:2}"
+}
+
+# plan CONDA FULL: every test, in order. Each argument is empty or not.
+plan() {
+	local conda=$1 full=$2
+	local programs=(unit {messages,rma}-msg) atomics=(atomics-msg) stock=(info pingpong-msg)
+	local everywhere=("${stock[@]}" "${programs[@]}" "${atomics[@]}")
+
+	tier package install dependencies
+	tier soft "${everywhere[@]}" options
+	tier no-srq "${everywhere[@]}"
+	tier iwarp "${stock[@]}" "${programs[@]}"
+	tier asan "${programs[@]}" "${atomics[@]}"
+	tier tsan "${programs[@]}" "${atomics[@]}"
+	if [[ -n $conda ]]; then tier soft-new libraries "${everywhere[@]}"; fi
+	if has_kernel_device; then tier device "${everywhere[@]}"; fi
+	tier rxe "${everywhere[@]}" opcodes-msg
+	if [[ -n $conda ]]; then tier rxe-new libraries "${everywhere[@]}" opcodes-msg; fi
+	: "$full"
+}
+
+# build_tests TREE [COMPILER_FLAGS]
+build_tests() {
+	echo "Building in build/$1"
+	configure_tree "$1" "CFLAGS=-g ${2:--O2}"
+	make_tree "$1" all test-programs
+}
+
+# prepare TIER/TEST...: installs and builds all that the tests need.
+prepare() {
+	local all=" $* " groups=(build tests)
+	if [[ $all == *" rxe"* ]]; then groups+=(lab); fi
+	need_packages "${groups[@]}"
+	if [[ $all == *-new/* ]]; then need_conda new; fi
+	if [[ $all == *" rxe"* ]]; then "$root/contrib/guest/make-image" >/dev/null; fi
+
+	build_tests check
+	if [[ $all == *" asan/"* ]]; then
+		build_tests asan '-O1 -fsanitize=address,undefined -fno-sanitize-recover=all'
+	fi
+	if [[ $all == *" tsan/"* ]]; then build_tests tsan '-O1 -fsanitize=thread'; fi
+}
+
+# run_tier TIER LOG_FOLDER TEST...: call it in a subshell.
+run_tier() {
+	local tier=$1 where=() title
+	unset "${!FI_@}" "${!SOFTVERBS_@}"
+	export IBX_TEST_TREE=$root/build/check IBX_TEST_DEVICE=soft IBX_TEST_ADDR=127.0.0.1
+	case $tier in
+	package) title="the build system" ;;
+	soft | soft-new) title=softverbs ;;
+	no-srq | iwarp) title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier ;;
+	asan) title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan ;;
+	tsan) title="softverbs, under TSan" IBX_TEST_TREE=$root/build/tsan ;;
+	device) title="this machine's RDMA device" IBX_TEST_DEVICE=kernel ;;
+	rxe | rxe-new)
+		title="Soft-RoCE in a QEMU guest" IBX_TEST_DEVICE=lab
+		where=(env LAB_SHARED="$2" LAB_TIMEOUT=7200 "$root/contrib/lab")
+		;;
+	esac
+	export FI_PROVIDER_PATH=$IBX_TEST_TREE/prov/ibx/.libs
+	if [[ $tier == *-new ]]; then
+		title+=", with libfabric 2.6 and rdma-core 65"
+		export IBX_TEST_LIBRARIES=$root/build/conda/new/lib
+	fi
+	printf '\n%s: %s\n' "$tier" "$title"
+	if [[ $tier == device ]]; then
+		IBX_TEST_ADDR=$(kernel_device_address) ||
+			die "ibx can use no device here: 'FI_LOG_LEVEL=warn fi_info -p ibx' says why"
+	fi
+	"${where[@]}" "$root/contrib/checks/run-tier" "${@:2}"
+}
