@@ -1,22 +1,34 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The plug-in's entry point. Every libfabric process loads it, so loading touches no device. */
-#include "core/fabric.h"
+#include "core/domain.h"
 #include "info/getinfo.h"
 #include "log.h"
 #include "msg/msg.h"
+#include "rdm/rdm.h"
+#include "settings.h"
 
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 			 void *context)
 {
 	if (!info || !info->ep_attr)
 		return ibx_fail(FI_EINVAL, EP_CTRL, "fi_endpoint needs an fi_info from fi_getinfo");
+	if (info->ep_attr->type == FI_EP_RDM)
+		return ibx_rdm_open(domain, info, ep, context);
 	return ibx_msg_open(domain, info, ep, context);
+}
+
+static int query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+			struct fi_atomic_attr *attr, uint64_t flags)
+{
+	if (((struct ibx_domain *)domain)->type == FI_EP_RDM)
+		return ibx_rdm_query_atomic(datatype, op, attr, flags);
+	return ibx_msg_query_atomic(domain, datatype, op, attr, flags);
 }
 
 static const struct ibx_transports transports = {
 	.endpoint = open_endpoint,
 	.passive_endpoint = ibx_msg_open_passive,
-	.query_atomic = ibx_msg_query_atomic,
+	.query_atomic = query_atomic,
 };
 
 static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
@@ -39,5 +51,6 @@ FI_EXT_INI
 	/* libfabric passes over a provider that is older than its caller, whatever built this one.
 	 */
 	ibx_provider.fi_version = fi_version();
+	ibx_settings_read();
 	return &ibx_provider;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "core/av.h"
 #include "core/counter.h"
 #include "core/cq.h"
 #include "core/eq.h"
@@ -69,6 +70,8 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 		attr->threading == FI_THREAD_DOMAIN || attr->threading == FI_THREAD_COMPLETION;
 
 	domain->lock = serialized && !automatic ? NULL : &domain->mutex;
+	if (domain->lock || attr->threading != FI_THREAD_DOMAIN)
+		domain->regions_lock = &domain->regions_mutex;
 	return automatic ? ibx_worker_start(&domain->worker, domain->lock) : 0;
 }
 
@@ -86,6 +89,8 @@ static void destroy(struct ibx_domain *domain)
 		domain->eq->users--;
 	domain->fabric->users--;
 	pthread_mutex_destroy(&domain->mutex);
+	pthread_mutex_destroy(&domain->regions_mutex);
+	ibx_hash_close(&domain->regions);
 	free(domain->words);
 	free(domain);
 }
@@ -129,7 +134,7 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 		return -FI_ENOMEM;
 	domain->ops = (struct fi_ops_domain){
 		.size = sizeof(domain->ops),
-		.av_open = IBX_ENOSYS,
+		.av_open = ibx_av_open,
 		.cq_open = ibx_cq_open,
 		.endpoint = fabric->transports->endpoint,
 		.scalable_ep = IBX_ENOSYS,
@@ -148,9 +153,11 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 	domain->caps = info->caps;
 	domain->type = info->ep_attr->type;
 	pthread_mutex_init(&domain->mutex, NULL);
+	pthread_mutex_init(&domain->regions_mutex, NULL);
 	fabric->users++;
 
 	if ((ret = choose_interface(domain, info)) || (ret = open_device(domain)) ||
+	    (ret = ibx_hash_open(&domain->regions)) ||
 	    (ret = choose_threading(domain, info->domain_attr))) {
 		destroy(domain);
 		return ret;

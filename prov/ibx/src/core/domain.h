@@ -5,6 +5,7 @@
 #include <rdma/fi_domain.h>
 
 #include "core/fabric.h"
+#include "core/hash.h"
 #include "core/worker.h"
 #include "verbs/interface.h"
 
@@ -27,6 +28,11 @@ struct ibx_domain {
 	/* For endpoints that are bound to no event queue of their own. */
 	struct ibx_eq *eq;
 	atomic_int users;
+
+	/* The regions by key, for the atomics that RDM endpoints execute. NULL is no lock. */
+	struct ibx_hash regions;
+	pthread_mutex_t *regions_lock;
+	pthread_mutex_t regions_mutex;
 
 	/*
 	 * Two registered words that hold nothing. Peers read the flush word, at remote address 0,

@@ -28,13 +28,46 @@ static unsigned int verbs_access(const struct ibx_domain *domain, uint64_t acces
 	return verbs;
 }
 
+void *ibx_mr_reach(struct ibx_domain *domain, uint32_t key, uint64_t address, uint64_t size,
+		   uint64_t access)
+{
+	struct ibx_hash_node *node = ibx_hash_find(&domain->regions, key);
+	const struct ibx_mr *mr = node ? ibx_container(node, struct ibx_mr, by_key) : NULL;
+	uint64_t offset;
+
+	if (!mr || access & ~mr->access)
+		return NULL;
+	offset = address - (uintptr_t)mr->verbs->addr;
+	if (offset > mr->verbs->length || size > mr->verbs->length - offset)
+		return NULL;
+	return (char *)mr->verbs->addr + offset;
+}
+
+static void set_reachable(struct ibx_mr *mr, bool reachable)
+{
+	struct ibx_domain *domain = mr->domain;
+
+	if (!mr->verbs || !(mr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+		return;
+	ibx_lock(domain->regions_lock);
+	if (reachable)
+		ibx_hash_add(&domain->regions, &mr->by_key, mr->verbs->rkey);
+	else
+		ibx_hash_remove(&domain->regions, &mr->by_key);
+	ibx_unlock(domain->regions_lock);
+}
+
 static int mr_close(struct fid *fid)
 {
 	struct ibx_mr *mr = (struct ibx_mr *)fid;
-	int ret = mr->verbs ? ibx_result("ibv_dereg_mr", ibv_dereg_mr(mr->verbs)) : 0;
+	int ret;
 
-	if (ret)
+	set_reachable(mr, false);
+	ret = mr->verbs ? ibx_result("ibv_dereg_mr", ibv_dereg_mr(mr->verbs)) : 0;
+	if (ret) {
+		set_reachable(mr, true);
 		return ret;
+	}
 	mr->domain->users--;
 	free(mr);
 	return 0;
@@ -80,6 +113,8 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t size, uint64_t acc
 	mr->fid = (struct fid_mr){ { FI_CLASS_MR, context, &fid_ops }, mr, keys->rkey };
 	mr->lkey = keys->lkey;
 	mr->domain = domain;
+	mr->access = access;
+	set_reachable(mr, true);
 	domain->users++;
 	*opened = &mr->fid;
 	return 0;

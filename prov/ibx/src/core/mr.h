@@ -13,9 +13,18 @@ struct ibx_mr {
 	/* NULL for an empty region. */
 	struct ibv_mr *verbs;
 	struct ibx_domain *domain;
+	uint64_t access;
+	struct ibx_hash_node by_key;
 };
 
 extern struct fi_ops_mr ibx_mr_ops;
+
+/*
+ * The memory that a peer's key, address and size stand for, or NULL unless all of it lies in a
+ * region with that access. It stays registered while the caller holds the domain's regions_lock.
+ */
+void *ibx_mr_reach(struct ibx_domain *domain, uint32_t key, uint64_t address, uint64_t size,
+		   uint64_t access);
 
 IBX_INLINE uint32_t ibx_mr_lkey(const void *desc)
 {

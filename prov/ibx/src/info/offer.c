@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "info/offer.h"
 
+#include <limits.h>
+
 #include "compiler.h"
 #include "core/error_entry.h"
 #include "verbs/rma_map.h"
@@ -9,6 +11,9 @@
 enum {
 	DEFAULT_QUEUE_SIZE = 384,
 	DEFAULT_IOV_LIMIT = 4,
+	/* RDM's queues are lists in memory: these only say when a post gives -FI_EAGAIN. */
+	RDM_QUEUE_SIZE = 16384,
+	RDM_QUEUE_LIMIT = 1 << 30,
 };
 
 #define MESSAGE_CAPS (FI_MSG | FI_SEND | FI_RECV)
@@ -21,7 +26,12 @@ enum {
 	 FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
 #define ATOMIC_ORDER (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAW)
 
-const enum fi_ep_type ibx_offer_types[] = { FI_EP_MSG, FI_EP_UNSPEC };
+/* Atomics are packets, and RMA waits for the atomics before it; a large send waits for its match.
+ */
+#define RDM_ORDER ((RC_ORDER & ~(FI_ORDER_RAS | FI_ORDER_WAS)) | ATOMIC_ORDER | FI_ORDER_ATOMIC_WAR)
+
+/* MPICH takes its capabilities from the first entry, whatever its type. */
+const enum fi_ep_type ibx_offer_types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_UNSPEC };
 
 static void offer_common(struct ibx_offer *offer, const struct ibx_interface *interface)
 {
@@ -88,9 +98,35 @@ static void offer_msg(struct ibx_offer *offer, const struct ibx_interface *inter
 	}
 }
 
+static void offer_rdm(struct ibx_offer *offer)
+{
+	offer->caps |= FI_TAGGED | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
+		       FI_SOURCE_ERR;
+	offer->ep.type = FI_EP_RDM;
+	offer->ep.protocol = IBX_PROTO_RDM;
+	offer->ep.max_msg_size = SSIZE_MAX;
+	offer->ep.max_order_raw_size = offer->ep.max_order_waw_size = SSIZE_MAX;
+	offer->ep.max_order_war_size = IBX_RDM_ATOMIC_SIZE;
+	/* Alternate bits: 64 fields of one bit, so any mask can be ignored. */
+	offer->ep.mem_tag_format = UINT64_C(0xaaaaaaaaaaaaaaaa);
+	offer->most.tx_size = offer->most.rx_size = RDM_QUEUE_LIMIT;
+	offer->most.iov_limit = IBX_SGE_LIMIT;
+	offer->most.tx_op_flags |= FI_MATCH_COMPLETE;
+	offer->most.rx_op_flags |= FI_MULTI_RECV;
+	offer->tx.size = offer->rx.size = RDM_QUEUE_SIZE;
+	offer->tx.iov_limit = offer->rx.iov_limit = DEFAULT_IOV_LIMIT;
+	offer->tx.inject_size = IBX_RDM_EAGER_SIZE;
+	offer->tx.msg_order = offer->rx.msg_order = RDM_ORDER;
+	offer->domain.av_type = FI_AV_TABLE;
+	offer->domain.cq_data_size = sizeof(uint64_t);
+}
+
 void ibx_offer_make(struct ibx_offer *offer, const struct ibx_interface *interface,
 		    enum fi_ep_type type)
 {
 	offer_common(offer, interface);
-	offer_msg(offer, interface);
+	if (type == FI_EP_RDM)
+		offer_rdm(offer);
+	else
+		offer_msg(offer, interface);
 }

@@ -8,8 +8,14 @@
 
 /* The top bit marks a protocol of a provider's own. */
 #define IBX_PROTO_MSG 0x80696201U
+#define IBX_PROTO_RDM 0x80696202U
 
-enum { IBX_REFUSAL_SIZE = 512 };
+enum {
+	IBX_REFUSAL_SIZE = 512,
+	/* On RDM endpoints: what one packet carries, and the operand of one atomic. */
+	IBX_RDM_EAGER_SIZE = 8192,
+	IBX_RDM_ATOMIC_SIZE = 4032,
+};
 
 struct ibx_offer {
 	uint64_t caps, mode;

@@ -18,7 +18,7 @@
 #include "pair.h"
 
 /* The types over which TEST_EACH_TYPE runs. */
-static const enum fi_ep_type endpoint_types[] = { FI_EP_MSG };
+static const enum fi_ep_type endpoint_types[] = { FI_EP_MSG, FI_EP_RDM };
 
 enum fi_ep_type endpoint_type = FI_EP_MSG;
 

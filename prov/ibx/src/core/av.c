@@ -1,0 +1,397 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/av.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <inttypes.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/unsupported.h"
+#include "log.h"
+
+#define NO_ENTRY UINT32_MAX
+
+enum { FIRST_ROOM = 64 };
+
+/* Free while its family is 0. */
+struct ibx_av_entry {
+	union ibx_address address;
+	uint32_t next;
+};
+
+uint64_t ibx_av_hash(const union ibx_address *address)
+{
+	uint64_t hash = ibx_address_port(address);
+
+	for (size_t i = 0; i < ibx_address_host_size(address); i++)
+		hash = (hash + ibx_address_host(address)[i]) * UINT64_C(0x9e3779b97f4a7c15) +
+		       (hash >> 32);
+	return hash;
+}
+
+int ibx_av_compare(const union ibx_address *a, const union ibx_address *b)
+{
+	int order = a->any.sa_family - b->any.sa_family;
+
+	if (!order)
+		order = memcmp(ibx_address_host(a), ibx_address_host(b), ibx_address_host_size(a));
+	return order ? order : ibx_address_port(a) - ibx_address_port(b);
+}
+
+static uint32_t *chain_of(const struct ibx_av *av, const union ibx_address *address)
+{
+	return &av->chains[ibx_av_hash(address) >> 32 & (av->room - 1)];
+}
+
+static bool is_used(const struct ibx_av *av, fi_addr_t index)
+{
+	return index < av->end && av->entries[index].address.any.sa_family;
+}
+
+static void chain(struct ibx_av *av, uint32_t index)
+{
+	uint32_t *first = chain_of(av, &av->entries[index].address);
+
+	av->entries[index].next = *first;
+	*first = index;
+}
+
+/* Called when every entry is in use. */
+static int grow(struct ibx_av *av)
+{
+	uint32_t room = av->room ? 2 * av->room : FIRST_ROOM;
+	struct ibx_av_entry *entries =
+		room ? reallocarray(av->entries, room, sizeof(*entries)) : NULL;
+	uint32_t *chains;
+
+	if (!entries)
+		return -FI_ENOMEM;
+	av->entries = entries;
+	chains = reallocarray(av->chains, room, sizeof(*chains));
+	if (!chains)
+		return -FI_ENOMEM;
+	av->chains = memset(chains, 0xff, room * sizeof(*chains));
+	av->room = room;
+	for (uint32_t i = 0; i < av->end; i++)
+		chain(av, i);
+	return 0;
+}
+
+static int add(struct ibx_av *av, const union ibx_address *address, fi_addr_t *index)
+{
+	int ret;
+
+	if (address->any.sa_family != av->domain->interface.address.any.sa_family ||
+	    ibx_address_is_wildcard(address))
+		return ibx_fail(FI_EINVAL, AV, "%s is not an address that %s can reach",
+				ibx_address_text(address),
+				ibx_address_text(&av->domain->interface.address));
+	while (is_used(av, av->lowest_free))
+		av->lowest_free++;
+	if (av->lowest_free == av->room && (ret = grow(av)))
+		return ret;
+	av->end = ibx_max(av->end, av->lowest_free + 1);
+	av->entries[av->lowest_free].address = *address;
+	chain(av, av->lowest_free);
+	*index = av->lowest_free;
+	return 0;
+}
+
+/* One call's results. Each address is reported on its own, and the call counts the successes. */
+struct insertion {
+	struct ibx_av *av;
+	fi_addr_t *indices;
+	int *errors;
+	size_t tried;
+	int inserted;
+};
+
+static int start_insertion(struct insertion *insertion, struct fid_av *av, fi_addr_t *indices,
+			   uint64_t flags, void *context)
+{
+	*insertion = (struct insertion){ (struct ibx_av *)av, indices,
+					 .errors = flags & FI_SYNC_ERR ? context : NULL };
+	if (flags & ~(FI_MORE | FI_SYNC_ERR))
+		return ibx_fail(FI_EBADFLAGS, AV,
+				"an insertion takes only FI_MORE and FI_SYNC_ERR");
+	if (flags & FI_SYNC_ERR && !context)
+		return ibx_fail(FI_EINVAL, AV, "FI_SYNC_ERR needs an array as the context");
+	return 0;
+}
+
+/* With an error, only reports it. */
+static void insert_one(struct insertion *insertion, const union ibx_address *address, int error)
+{
+	fi_addr_t index = FI_ADDR_NOTAVAIL;
+
+	if (!error) {
+		pthread_mutex_lock(&insertion->av->lock);
+		error = add(insertion->av, address, &index);
+		pthread_mutex_unlock(&insertion->av->lock);
+	}
+	if (insertion->indices)
+		insertion->indices[insertion->tried] = index;
+	if (insertion->errors)
+		insertion->errors[insertion->tried] = -error;
+	insertion->tried++;
+	insertion->inserted += !error;
+}
+
+static int av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
+		     uint64_t flags, void *context)
+{
+	size_t size = ibx_address_size(&((struct ibx_av *)fid)->domain->interface.address);
+	struct insertion insertion;
+	int ret = start_insertion(&insertion, fid, indices, flags, context);
+
+	if (ret)
+		return ret;
+	if ((count && !addresses) || count > INT32_MAX)
+		return ibx_fail(FI_EINVAL, AV, "cannot insert %zu addresses from there", count);
+	for (size_t i = 0; i < count; i++) {
+		union ibx_address address;
+
+		ret = ibx_address_set(&address, (const char *)addresses + i * size, size);
+		if (ret)
+			ibx_warn(AV, "address %zu is not of the domain's format", i);
+		insert_one(&insertion, &address, ret);
+	}
+	return insertion.inserted;
+}
+
+static int resolve(const struct ibx_av *av, const char *node, const char *service,
+		   union ibx_address *address)
+{
+	union ibx_address found[IBX_RESOLVE_LIMIT];
+	int count = ibx_address_resolve(found, node, service, false);
+
+	if (count < 0)
+		return count;
+	/* If none is of the domain's family, the last is refused with that reason. */
+	for (int i = 0; i < count; i++) {
+		*address = found[i];
+		if (address->any.sa_family == av->domain->interface.address.any.sa_family)
+			break;
+	}
+	return 0;
+}
+
+static size_t suffix_digits(const char *name)
+{
+	size_t length = strlen(name), digits = 0;
+
+	while (digits < length && isdigit((unsigned char)name[length - 1 - digits]))
+		digits++;
+	return digits;
+}
+
+/* The node that is offset places on: 10.1.1.255 leads to 10.1.2.0, and host09 to host10. */
+static int resolve_nth(const struct ibx_av *av, const char *node, const char *service,
+		       size_t offset, union ibx_address *address)
+{
+	int digits = suffix_digits(node), stem = strlen(node) - digits, ret;
+	char name[NI_MAXHOST];
+	struct in_addr ipv4;
+
+	if (offset && !strchr(node, ':') && !inet_pton(AF_INET, node, &ipv4)) {
+		snprintf(name, sizeof(name), "%.*s%0*llu", stem, node, digits,
+			 strtoull(node + stem, NULL, 10) + offset);
+		return resolve(av, name, service, address);
+	}
+	ret = resolve(av, node, service, address);
+	for (size_t i = ret ? 0 : ibx_address_host_size(address); i--; offset >>= 8) {
+		offset += ibx_address_host(address)[i];
+		ibx_address_host(address)[i] = offset;
+	}
+	return ret;
+}
+
+static int av_insertsym(struct fid_av *fid, const char *node, size_t node_count,
+			const char *service, size_t service_count, fi_addr_t *indices,
+			uint64_t flags, void *context)
+{
+	struct insertion insertion;
+	int ret = start_insertion(&insertion, fid, indices, flags, context);
+
+	if (ret)
+		return ret;
+	if (!node || service_count > UINT16_MAX || node_count > INT32_MAX / (service_count + 1))
+		return ibx_fail(FI_EINVAL, AV,
+				"an insertion needs a node, and at most 65535 ports");
+	if (node_count > 1 && !strchr(node, ':') && !suffix_digits(node))
+		return ibx_fail(FI_EINVAL, AV, "%s has no number at its end to count up from",
+				node);
+	for (size_t i = 0; i < node_count; i++) {
+		union ibx_address address = { .in6 = { 0 } };
+		size_t port;
+
+		ret = resolve_nth(insertion.av, node, service, i, &address);
+		port = ibx_address_port(&address);
+		for (size_t end = port + service_count; port < end; port++) {
+			ibx_address_set_port(&address, port);
+			insert_one(&insertion, &address,
+				   !ret && port > UINT16_MAX ? -FI_EINVAL : ret);
+		}
+	}
+	return insertion.inserted;
+}
+
+static int av_insertsvc(struct fid_av *av, const char *node, const char *service, fi_addr_t *index,
+			uint64_t flags, void *context)
+{
+	return av_insertsym(av, node, 1, service, 1, index, flags, context);
+}
+
+static int remove_one(struct ibx_av *av, fi_addr_t index)
+{
+	uint32_t *at;
+
+	if (!is_used(av, index))
+		return ibx_fail(FI_EINVAL, AV, "address %" PRIu64 " is not in the vector", index);
+	for (at = chain_of(av, &av->entries[index].address); *at != index;)
+		at = &av->entries[*at].next;
+	*at = av->entries[index].next;
+	av->entries[index].address.any.sa_family = 0;
+	av->lowest_free = ibx_min(av->lowest_free, index);
+	return 0;
+}
+
+static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
+{
+	struct ibx_av *av = (struct ibx_av *)fid;
+	struct ibx_av_view *view;
+	int ret = 0;
+
+	if (flags)
+		return ibx_fail(FI_EBADFLAGS, AV, "fi_av_remove takes no flags");
+	if (count && !indices)
+		return -FI_EINVAL;
+	pthread_mutex_lock(&av->lock);
+	for (size_t i = 0; i < count; i++)
+		if (remove_one(av, indices[i]))
+			ret = -FI_EINVAL;
+	LIST_FOREACH(view, &av->views, link) {
+		view->stale = true;
+		view->limit = 0;
+	}
+	pthread_mutex_unlock(&av->lock);
+	return ret;
+}
+
+bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
+{
+	bool used;
+
+	pthread_mutex_lock(&av->lock);
+	used = is_used(av, index);
+	if (used)
+		*address = av->entries[index].address;
+	pthread_mutex_unlock(&av->lock);
+	return used;
+}
+
+fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address)
+{
+	fi_addr_t lowest = FI_ADDR_NOTAVAIL;
+
+	pthread_mutex_lock(&av->lock);
+	for (uint32_t i = av->room ? *chain_of(av, address) : NO_ENTRY; i != NO_ENTRY;
+	     i = av->entries[i].next)
+		if (i < lowest && !ibx_av_compare(&av->entries[i].address, address))
+			lowest = i;
+	pthread_mutex_unlock(&av->lock);
+	return lowest;
+}
+
+static int av_lookup(struct fid_av *av, fi_addr_t index, void *name, size_t *size)
+{
+	union ibx_address address;
+
+	if (!ibx_av_get((struct ibx_av *)av, index, &address))
+		return ibx_fail(FI_EINVAL, AV, "address %" PRIu64 " is not in the vector", index);
+	/* A short buffer is no error here: the caller compares the sizes. */
+	ibx_address_get(&address, name, size);
+	return 0;
+}
+
+static const char *av_straddr(struct fid_av *av, const void *name, char *buf, size_t *size)
+{
+	char text[IBX_ADDRESS_TEXT] = "(not an IP address)";
+	union ibx_address address;
+
+	if (!ibx_address_set(&address, name, SIZE_MAX))
+		ibx_address_format(&address, text);
+	*size = snprintf(buf, buf ? *size : 0, "%s", text) + 1;
+	return buf;
+}
+
+void ibx_av_watch(struct ibx_av *av, struct ibx_av_view *view)
+{
+	pthread_mutex_lock(&av->lock);
+	LIST_INSERT_HEAD(&av->views, view, link);
+	pthread_mutex_unlock(&av->lock);
+}
+
+void ibx_av_unwatch(struct ibx_av *av, struct ibx_av_view *view)
+{
+	pthread_mutex_lock(&av->lock);
+	LIST_REMOVE(view, link);
+	pthread_mutex_unlock(&av->lock);
+}
+
+static int av_close(struct fid *fid)
+{
+	struct ibx_av *av = (struct ibx_av *)fid;
+	struct ibx_av_view *view;
+	int users = 0, ret;
+
+	LIST_FOREACH(view, &av->views, link)
+		users++;
+	ret = ibx_check_unused(users, "address vector");
+	if (ret)
+		return ret;
+	av->domain->users--;
+	pthread_mutex_destroy(&av->lock);
+	free(av->entries);
+	free(av->chains);
+	free(av);
+	return 0;
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(av_close, IBX_ENOSYS, IBX_ENOSYS);
+
+static struct fi_ops_av av_ops = {
+	.size = sizeof(av_ops),
+	.insert = av_insert,
+	.insertsvc = av_insertsvc,
+	.insertsym = av_insertsym,
+	.remove = av_remove,
+	.lookup = av_lookup,
+	.straddr = av_straddr,
+	.av_set = IBX_ENOSYS,
+};
+
+int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
+		void *context)
+{
+	struct ibx_av *av;
+
+	if (!attr || attr->type > FI_AV_TABLE)
+		return ibx_fail(FI_EINVAL, AV, "fi_av_open needs attributes with a known type");
+	if (attr->name || attr->flags & ~FI_SYMMETRIC)
+		return ibx_fail(FI_ENOSYS, AV,
+				"an address vector is neither shared nor asynchronous");
+	av = calloc(1, sizeof(*av));
+	if (!av)
+		return -FI_ENOMEM;
+	if (attr->type == FI_AV_UNSPEC)
+		attr->type = FI_AV_TABLE;
+	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &fid_ops }, &av_ops };
+	av->domain = (struct ibx_domain *)domain;
+	av->domain->users++;
+	pthread_mutex_init(&av->lock, NULL);
+	*opened = &av->fid;
+	return 0;
+}

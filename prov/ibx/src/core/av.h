@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * An address vector: a table of addresses and nothing more, so inserting never connects. An
+ * fi_addr_t is an index, for FI_AV_MAP too. The vector has its own lock, since endpoints in
+ * several threads may share it; they keep what they have looked up, and take it only on a miss.
+ */
+#pragma once
+
+#include "core/domain.h"
+#include "verbs/address.h"
+
+/* How an endpoint learns, at no cost to its fast path, that what it has kept may be wrong. */
+struct ibx_av_view {
+	/* The bound that the endpoint checks an fi_addr_t against. A removal sets it to 0. */
+	atomic_size_t limit;
+	atomic_bool stale;
+	LIST_ENTRY(ibx_av_view) link;
+};
+
+struct ibx_av {
+	struct fid_av fid;
+	struct ibx_domain *domain;
+	pthread_mutex_t lock;
+	struct ibx_av_entry *entries;
+	/* For finding an index by address: as many chains as there is room for entries. */
+	uint32_t *chains;
+	uint32_t end, room;
+	/* No entry below this one is free. */
+	uint32_t lowest_free;
+	LIST_HEAD(, ibx_av_view) views;
+};
+
+int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
+		void *context);
+void ibx_av_watch(struct ibx_av *av, struct ibx_av_view *view);
+void ibx_av_unwatch(struct ibx_av *av, struct ibx_av_view *view);
+
+/* Returns false if the index is not in use. */
+bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address);
+
+/* An index that has the address, or FI_ADDR_NOTAVAIL. */
+fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address);
+
+/* Both go by host and port alone. */
+uint64_t ibx_av_hash(const union ibx_address *address);
+int ibx_av_compare(const union ibx_address *a, const union ibx_address *b);

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/buffer.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "verbs/poller.h"
+#include "verbs/status.h"
+
+enum {
+	/* Enough for an inject to every remote segment, with its CQ data. */
+	FIRST_SLAB = IBX_RMA_IOV_LIMIT + 1,
+	LARGEST_SLAB = 128,
+	/* 32 MiB. Peers that do not read can each hold a window's worth. */
+	POOL_LIMIT = 4096,
+};
+
+static size_t slab_size(uint32_t count)
+{
+	return sizeof(struct ibx_slab) + count * sizeof(struct ibx_buffer);
+}
+
+int ibx_slab_create(struct ibx_slab **created, struct ibx_domain *domain, uint32_t count,
+		    unsigned int access)
+{
+	/* Pages of its own: none is shared with the application, and all go back when it is freed.
+	 */
+	struct ibx_slab *slab = mmap(NULL, slab_size(count), PROT_READ | PROT_WRITE,
+				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	int ret;
+
+	if (slab == MAP_FAILED)
+		return ibx_errno("mmap");
+	ret = ibx_device_register(domain->pd, slab, slab_size(count), (uintptr_t)slab, access,
+				  &slab->mr);
+	if (ret) {
+		munmap(slab, slab_size(count));
+		return ret;
+	}
+	slab->count = count;
+	for (uint32_t i = 0; i < count; i++) {
+		struct ibx_buffer *buffer = &slab->buffers[i];
+
+		buffer->sge = (struct ibv_sge){ (uintptr_t)&buffer->header, IBX_PACKET_SIZE,
+						slab->mr->lkey };
+		buffer->request = (struct ibv_recv_wr){ (uintptr_t)buffer | IBX_WR_RECEIVE,
+							i + 1 < count ? &buffer[1].request : NULL,
+							&buffer->sge, 1 };
+	}
+	*created = slab;
+	return 0;
+}
+
+void ibx_slab_destroy(struct ibx_slab *slab)
+{
+	if (!slab)
+		return;
+	ibx_result("ibv_dereg_mr", ibv_dereg_mr(slab->mr));
+	munmap(slab, slab_size(slab->count));
+}
+
+static int grow(struct ibx_pool *pool)
+{
+	uint32_t count = ibx_min(ibx_max(pool->count, FIRST_SLAB), LARGEST_SLAB);
+	struct ibx_slab *slab;
+	int ret = ibx_slab_create(&slab, pool->domain, count, ibx_domain_read_access(pool->domain));
+
+	if (ret)
+		return ret;
+	SLIST_INSERT_HEAD(&pool->slabs, slab, link);
+	pool->count += count;
+	while (count--)
+		ibx_pool_give(pool, &slab->buffers[count]);
+	return 0;
+}
+
+int ibx_pool_open(struct ibx_pool *pool, struct ibx_domain *domain)
+{
+	*pool = (struct ibx_pool){ .domain = domain };
+	ibx_pool_allow_growth(pool);
+	return grow(pool);
+}
+
+void ibx_pool_close(struct ibx_pool *pool)
+{
+	struct ibx_slab *slab;
+
+	while ((slab = SLIST_FIRST(&pool->slabs))) {
+		SLIST_REMOVE_HEAD(&pool->slabs, link);
+		ibx_slab_destroy(slab);
+	}
+}
+
+void ibx_pool_allow_growth(struct ibx_pool *pool)
+{
+	pool->limit = POOL_LIMIT;
+}
+
+bool ibx_pool_stock(struct ibx_pool *pool, uint32_t count)
+{
+	if (pool->unused_count < count && pool->count < pool->limit && grow(pool))
+		pool->limit = pool->count;
+	return pool->unused_count >= count;
+}

@@ -1,0 +1,67 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Registered buffers of one packet each: those that receive, and those that data is copied into. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "core/domain.h"
+#include "rdm/wire.h"
+
+struct ibx_buffer {
+	/* First, so that a receive's wr_id and its place in a chain are the buffer's address. */
+	struct ibv_recv_wr request;
+	struct ibv_sge sge;
+	/* While it is being sent or read into: the operation, and where a read's bytes belong. */
+	struct ibx_op *op;
+	void *destination;
+	size_t size;
+	_Alignas(32) struct ibx_header header;
+	char payload[IBX_RDM_EAGER_SIZE];
+};
+
+enum { IBX_PACKET_SIZE = sizeof(struct ibx_header) + IBX_RDM_EAGER_SIZE };
+
+/* Buffers with one registration. */
+struct ibx_slab {
+	SLIST_ENTRY(ibx_slab) link;
+	struct ibv_mr *mr;
+	uint32_t count;
+	struct ibx_buffer buffers[];
+};
+
+/* The buffers come chained by request.next, ready to be posted as receives. */
+int ibx_slab_create(struct ibx_slab **slab, struct ibx_domain *domain, uint32_t count,
+		    unsigned int access);
+void ibx_slab_destroy(struct ibx_slab *slab);
+
+/* The buffers for copies. It grows with demand, as far as locked memory lets it. */
+struct ibx_pool {
+	struct ibx_buffer *unused;
+	uint32_t unused_count, count, limit;
+	SLIST_HEAD(, ibx_slab) slabs;
+	struct ibx_domain *domain;
+};
+
+int ibx_pool_open(struct ibx_pool *pool, struct ibx_domain *domain);
+void ibx_pool_close(struct ibx_pool *pool);
+
+/* Whether count buffers can be taken. Once growing has failed, it is not tried until allowed. */
+bool ibx_pool_stock(struct ibx_pool *pool, uint32_t count);
+void ibx_pool_allow_growth(struct ibx_pool *pool);
+
+static inline struct ibx_buffer *ibx_pool_take(struct ibx_pool *pool)
+{
+	struct ibx_buffer *buffer = pool->unused;
+
+	pool->unused = (struct ibx_buffer *)buffer->request.next;
+	pool->unused_count--;
+	buffer->destination = NULL;
+	return buffer;
+}
+
+static inline void ibx_pool_give(struct ibx_pool *pool, struct ibx_buffer *buffer)
+{
+	buffer->request.next = (struct ibv_recv_wr *)pool->unused;
+	pool->unused = buffer;
+	pool->unused_count++;
+}

@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/completion.h"
+
+#include "log.h"
+#include "rdm/atomic.h"
+#include "rdm/receive.h"
+#include "rdm/rendezvous.h"
+#include "rdm/transmit.h"
+#include "verbs/status.h"
+
+static void hear_start(struct ibx_link *link, const struct ibx_buffer *buffer, size_t size)
+{
+	struct ibx_arrival arrival = { link, buffer->header, size, buffer->payload, size };
+	bool valid = !link->arriving && !link->arriving_early;
+
+	if (arrival.header.type == IBX_PACKET_PUSH) {
+		arrival.size = arrival.header.id;
+		valid &= arrival.size >= size && arrival.size <= IBX_PUSH_LIMIT;
+	} else if (arrival.header.type == IBX_PACKET_OFFER) {
+		memcpy(&arrival.size, buffer->payload, sizeof(arrival.size));
+		valid &= ibx_offer_is_valid(buffer->payload, size);
+	}
+	if (!(arrival.header.flags & IBX_PACKET_TAGGED))
+		valid &= !arrival.header.tag;
+	if (valid)
+		ibx_receive_hear_message(&arrival);
+	else
+		ibx_link_disbelieve(link, "a malformed message");
+}
+
+static void hear_written(struct ibx_link *link, uint64_t size, uint64_t data)
+{
+	ibx_rdm_report_from(
+		link->ep, link->peer,
+		&(struct fi_cq_tagged_entry){ .flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+					      .len = size,
+					      .data = data });
+}
+
+static void dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, size_t size)
+{
+	const struct ibx_header *header = &buffer->header;
+
+	switch (header->type) {
+	case IBX_PACKET_MESSAGE:
+	case IBX_PACKET_PUSH:
+	case IBX_PACKET_OFFER:
+		hear_start(link, buffer, size);
+		break;
+	case IBX_PACKET_PUSHED:
+		ibx_receive_hear_pushed(link, buffer->payload, size);
+		break;
+	case IBX_PACKET_PULL:
+		ibx_rendezvous_hear_pull(link, header);
+		break;
+	case IBX_PACKET_PULLED:
+		ibx_rendezvous_hear_pulled(link, buffer->payload, size);
+		break;
+	case IBX_PACKET_DONE:
+		ibx_rendezvous_hear_done(link, header);
+		break;
+	case IBX_PACKET_WRITTEN:
+		hear_written(link, header->tag, header->data);
+		break;
+	case IBX_PACKET_ATOMIC:
+		ibx_atomic_hear_request(link, header, buffer->payload, size);
+		break;
+	case IBX_PACKET_RESULT:
+		ibx_atomic_hear_result(link, header, buffer->payload, size);
+		break;
+	case IBX_PACKET_BYE:
+	case IBX_PACKET_STAY:
+		ibx_link_hear_bye(link, header->type == IBX_PACKET_BYE);
+		break;
+	case IBX_PACKET_PING:
+		break;
+	default:
+		ibx_link_disbelieve(link, "a packet of unknown type");
+	}
+}
+
+/* Acknowledges unasked at half the window, unless a packet of ours has done so already. */
+static void count_packet(struct ibx_link *link, bool now)
+{
+	int unannounced;
+
+	if (link->deaf)
+		return;
+	link->our_ack += IBX_ACK_STEP;
+	link->ep->packets_received++;
+	unannounced =
+		(uint16_t)((link->our_ack | IBX_ACK_HOLD) - (link->announced | IBX_ACK_HOLD)) /
+		IBX_ACK_STEP;
+	link->patience = link->window / 2 - unannounced - 1;
+	if (now || link->patience < 0) {
+		link->ack_due = true;
+		link->patience = link->window / 2 - 1;
+		ibx_link_schedule(link);
+	}
+	/* Only a packet that comes this way can be seen to break into a pushed message. */
+	if (link->arriving || link->arriving_early)
+		link->patience = 0;
+}
+
+static IBX_NOINLINE void hear_packet(struct ibx_link *link, const struct ibx_buffer *buffer,
+				     struct ibv_cq_ex *completion)
+{
+	const struct ibx_header *header = &buffer->header;
+	size_t size = ibv_wc_read_byte_len(completion);
+
+	/* The first packet can come before the event that says that our request was accepted. */
+	if (link->state == IBX_LINK_ACCEPTED)
+		ibx_link_make_ready(link);
+	if (link->state != IBX_LINK_READY && !link->deaf)
+		ibx_link_disbelieve(link, "a packet before its handshake");
+	if (link->deaf)
+		return;
+	if (ibv_wc_read_opcode(completion) == IBV_WC_RECV_RDMA_WITH_IMM) {
+		if (!link->ep->closing) {
+			hear_written(link, size, be32toh(ibv_wc_read_imm_data(completion)));
+			count_packet(link, false);
+		}
+		return;
+	}
+	if (size < sizeof(*header)) {
+		ibx_link_disbelieve(link, "a packet without a header");
+		return;
+	}
+	if (header->ack != link->their_ack)
+		ibx_link_hear_ack(link, header->ack);
+	if (header->type == IBX_PACKET_LEAVE) {
+		link->peer_left = true;
+		ibx_link_abandon(link, FI_ECONNRESET);
+	} else if (header->type != IBX_PACKET_ACK && !link->ep->closing && !link->deaf) {
+		dispatch(link, buffer, size - sizeof(*header));
+		count_packet(link, header->flags & IBX_PACKET_ACK_NOW);
+	}
+}
+
+/* The receive for a message, if it is plain and only one kind of receive is posted. */
+IBX_INLINE struct ibx_receive *take_plain(struct ibx_matcher *matcher, struct ibx_peer *peer,
+					  uint64_t tag, size_t size)
+{
+	struct ibx_hash *hash = &matcher->directed;
+	struct ibx_receive *receive;
+
+	if (unlikely(!ibx_list_is_empty(&matcher->wildcards)))
+		return NULL;
+	if (matcher->undirected.count) {
+		if (unlikely(hash->count))
+			return NULL;
+		hash = &matcher->undirected;
+		peer = NULL;
+	}
+	receive = (struct ibx_receive *)ibx_matcher_search(matcher, hash, tag, peer);
+	if (unlikely(!receive || receive->flags & IBX_RECEIVE_UNUSUAL || size > receive->len))
+		return NULL;
+	ibx_hash_remove(hash, &receive->pattern.node);
+	if (peer)
+		peer->directed--;
+	return receive;
+}
+
+/* The fast path. Returns false, having done nothing, for a packet that needs hear_packet(). */
+IBX_INLINE bool hear_plain(struct ibx_rdm *ep, struct ibx_link *link, struct ibx_buffer *buffer,
+			   size_t size)
+{
+	const struct ibx_header *header = &buffer->header;
+	struct ibx_receive *receive;
+
+	if (unlikely(header->type != IBX_PACKET_MESSAGE || header->flags & IBX_PACKET_ACK_NOW ||
+		     !link->patience || size > IBX_RDM_EAGER_SIZE))
+		return false;
+	if (header->ack != link->their_ack) {
+		ibx_link_hear_ack(link, header->ack);
+		if (link->deaf)
+			return false;
+	}
+	receive = take_plain(ibx_rdm_matcher(ep, header->flags & IBX_PACKET_TAGGED), link->peer,
+			     header->tag, size);
+	if (!receive)
+		return false;
+	link->patience--;
+	link->our_ack += IBX_ACK_STEP;
+	ep->packets_received++;
+	ibx_copy_small(receive->buf, buffer->payload, size);
+	if (likely(receive->flags & FI_COMPLETION))
+		ibx_cq_write(
+			ep->base.rx.cq,
+			(struct fi_cq_tagged_entry){ .op_context = receive->context,
+						     .flags = (receive->flags & IBX_KIND_FLAGS) |
+							      (header->flags & IBX_PACKET_HAS_DATA ?
+								       FI_REMOTE_CQ_DATA :
+								       0),
+						     .len = size,
+						     .data = header->data,
+						     .tag = header->tag },
+			FI_ADDR_NOTAVAIL);
+	if (unlikely(ep->base.counted & FI_RECV))
+		ibx_endpoint_count(&ep->base, FI_RECV, false);
+	ibx_receive_recycle(ep, receive);
+	return true;
+}
+
+/* At once: the acknowledgement that lets the peer send again must not overtake it. */
+static IBX_NOINLINE void repost_own(struct ibx_link *link, struct ibx_buffer *buffer)
+{
+	struct ibv_recv_wr *refused;
+
+	buffer->request.next = NULL;
+	if (link && !link->sq.stopped &&
+	    ibx_result("ibv_post_recv", ibv_post_recv(link->sq.qp, &buffer->request, &refused)))
+		ibx_link_break(link, FI_ECONNABORTED);
+}
+
+IBX_INLINE void repost(struct ibx_rdm *ep, struct ibx_link *link, struct ibx_buffer *buffer)
+{
+	/* A write with immediate data takes a buffer and leaves it alone: it must look like no
+	 * message. */
+	buffer->header.type = 0;
+	if (unlikely(!ep->srq)) {
+		repost_own(link, buffer);
+		return;
+	}
+	buffer->request.next = ep->spent;
+	ep->spent = &buffer->request;
+}
+
+IBX_INLINE struct ibx_link *sender_of(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
+{
+	return (struct ibx_link *)ibx_hash_find(&ep->links, ibv_wc_read_qp_num(completion));
+}
+
+IBX_INLINE struct ibx_buffer *buffer_of(struct ibv_cq_ex *completion)
+{
+	return (struct ibx_buffer *)(uintptr_t)(completion->wr_id - IBX_WR_RECEIVE);
+}
+
+static IBX_COLD void failed(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
+{
+	struct ibx_send_slot *slot = (void *)(uintptr_t)completion->wr_id;
+	bool receive = completion->wr_id & IBX_WR_RECEIVE;
+	struct ibx_link *link = receive ? sender_of(ep, completion) : ibx_link_of(slot->queue);
+	enum ibv_wc_status status = completion->status;
+
+	if (link) {
+		if (status != IBV_WC_WR_FLUSH_ERR)
+			ibx_warn(EP_DATA, "the connection to %s ends: %s",
+				 ibx_address_text(&link->peer->address), ibv_wc_status_str(status));
+		ibx_link_break(link,
+			       status == IBV_WC_RETRY_EXC_ERR ? FI_ETIMEDOUT : FI_ECONNABORTED);
+	}
+	if (receive)
+		repost(ep, link, buffer_of(completion));
+	else
+		ibx_sq_fail(slot, status, ibx_link_work_done, ibx_link_work_failed);
+}
+
+IBX_INLINE void received(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
+{
+	struct ibx_buffer *buffer = buffer_of(completion);
+	struct ibx_link *link = sender_of(ep, completion);
+	/* Wraps around for a packet without a header. */
+	size_t size = ibv_wc_read_byte_len(completion) - sizeof(struct ibx_header);
+
+	if (likely(link) && !hear_plain(ep, link, buffer, size))
+		hear_packet(link, buffer, completion);
+	repost(ep, link, buffer);
+}
+
+IBX_INLINE void sent(struct ibx_rdm *ep, struct ibx_send_slot *slot)
+{
+	const struct ibx_work *work = ibx_sq_retire(slot, ibx_link_work_done);
+
+	if (likely(work->kind == IBX_WORK_OPERATION && !ep->closing))
+		ibx_endpoint_transmitted(&ep->base, work->context, work->flags);
+	else
+		ibx_link_work_done(slot->queue, work);
+	ibx_link_unstall(ibx_link_of(slot->queue));
+}
+
+IBX_INLINE void handle(void *ep, struct ibv_cq_ex *completion)
+{
+	if (unlikely(completion->status))
+		failed(ep, completion);
+	else if (completion->wr_id & IBX_WR_RECEIVE)
+		received(ep, completion);
+	else
+		sent(ep, (void *)(uintptr_t)completion->wr_id);
+}
+
+void ibx_rdm_replenish(struct ibx_rdm *ep)
+{
+	struct ibv_recv_wr *refused = NULL;
+
+	if (!ep->spent)
+		return;
+	/* What the device refuses is tried again after the next batch, or the next sweep. */
+	if (unlikely(ibx_result("ibv_post_srq_recv",
+				ibv_post_srq_recv(ep->srq, ep->spent, &refused))))
+		ibx_rdm_need_sweep(ep);
+	ep->spent = refused;
+}
+
+bool ibx_rdm_consume(struct ibx_rdm *ep)
+{
+	bool more = ibx_poller_consume(&ep->poller, ep, handle);
+
+	ibx_rdm_replenish(ep);
+	if (unlikely(!ibx_list_is_empty(&ep->starved)))
+		ibx_rdm_feed_starved(ep);
+	return more;
+}

@@ -1,0 +1,326 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Making links: the handshake, crossed and repeated requests, and dialling again. */
+
+#include "clock.h"
+#include "log.h"
+#include "rdm/link.h"
+#include "rdm/transmit.h"
+
+enum {
+	/* A peer may compute for minutes before it first reads its queues. */
+	CONNECT_TIMEOUT_MS = 600000,
+	/* For failures that are neither a refusal nor silence. */
+	ATTEMPT_LIMIT = 8,
+	LONGEST_BACK_OFF_MS = 512,
+	/* How long the loser of a crossing waits for the winner's request before it dials again. */
+	CROSSED_WAIT_MS = 100,
+	/* InfiniBand's reason for refusing a queue pair number that is still in time-wait. */
+	REJECT_STALE = 10,
+	/* The kernel cuts this down to net.rdma_ucm.max_backlog. */
+	BACKLOG = 65536,
+};
+
+static struct ibx_hello make_hello(struct ibx_rdm *ep, enum ibx_verdict verdict)
+{
+	return (struct ibx_hello){
+		.magic = IBX_RDM_MAGIC,
+		.version = IBX_RDM_VERSION,
+		.verdict = verdict,
+		.incarnation = ep->incarnation,
+		.serial = ++ep->next_serial,
+		.flush_key = ep->base.domain->flush_word->rkey,
+		.payload_size = IBX_RDM_EAGER_SIZE,
+		.window = ep->window,
+		.port = ibx_address_port(&ep->name),
+	};
+}
+
+static struct ibx_hello read_hello(const struct ibx_cm_event *event)
+{
+	struct ibx_hello hello;
+
+	memcpy(&hello, event->hello, sizeof(hello));
+	return hello;
+}
+
+/* Why we cannot work with the sender, or NULL. */
+static const char *objection(const struct ibx_hello *hello)
+{
+	if (hello->magic != IBX_RDM_MAGIC)
+		return "it is not an ibx RDM endpoint";
+	if (!hello->version)
+		return "it speaks no version of the protocol";
+	if (hello->context_index)
+		return "it wants a context of a scalable endpoint";
+	if (hello->payload_size < IBX_RDM_EAGER_SIZE)
+		return "its receive buffers are too small";
+	if (hello->window < 2 || hello->window > IBX_WINDOW_LIMIT || !hello->port)
+		return "its window or its port is out of range";
+	return NULL;
+}
+
+static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
+{
+	link->window = ibx_min(link->ep->window, hello->window);
+	link->sq.flush_key = hello->flush_key;
+	link->peer_incarnation = hello->incarnation;
+	link->peer_serial = hello->serial;
+}
+
+void ibx_peer_fail_requests(struct ibx_peer *peer, int error)
+{
+	peer->request_count = 0;
+	ibx_queue_fail(&peer->requests, error);
+}
+
+static void back_off(struct ibx_peer *peer)
+{
+	peer->dial_at =
+		ibx_now() + ibx_min(1U << ibx_min(peer->failures++, 16), LONGEST_BACK_OFF_MS);
+}
+
+static void give_up(struct ibx_peer *peer, int error)
+{
+	ibx_warn(EP_CTRL, "cannot connect to %s: %s", ibx_address_text(&peer->address),
+		 fi_strerror(error));
+	peer->error = peer->request_count ? 0 : error;
+	peer->give_up_at = 0;
+	back_off(peer);
+	ibx_peer_fail_requests(peer, error);
+}
+
+static bool is_final(const struct ibx_peer *peer, const struct ibx_cm_event *event)
+{
+	struct ibx_hello hello = read_hello(event);
+
+	if (event->error == FI_ETIMEDOUT)
+		return peer->failures && ibx_now() >= peer->give_up_at;
+	if (event->error == FI_ECONNREFUSED && event->status != REJECT_STALE &&
+	    (hello.magic != IBX_RDM_MAGIC || hello.verdict != IBX_VERDICT_BUSY))
+		return true;
+	return event->error == FI_EHOSTUNREACH || event->error == FI_ENODEV ||
+	       peer->failures >= ATTEMPT_LIMIT;
+}
+
+/* Unless it gives up, the peer's requests dial again at the time that this sets. */
+static void dial_failed(struct ibx_peer *peer, const struct ibx_cm_event *event)
+{
+	struct ibx_hello hello = read_hello(event);
+
+	if (hello.magic == IBX_RDM_MAGIC && hello.verdict == IBX_VERDICT_CROSSED)
+		peer->dial_at = ibx_now() + CROSSED_WAIT_MS;
+	else if (is_final(peer, event))
+		give_up(peer, event->error);
+	else
+		back_off(peer);
+}
+
+static void end_attempt(struct ibx_link *link, const struct ibx_cm_event *event)
+{
+	if (link->state == IBX_LINK_DIALLING)
+		dial_failed(link->peer, event);
+	ibx_link_end(link, event->error);
+}
+
+static void establish(struct ibx_link *link, const struct ibx_cm_event *event)
+{
+	struct ibx_hello hello = read_hello(event);
+	const char *why = objection(&hello);
+
+	if (!why && hello.version > IBX_RDM_VERSION)
+		why = "it chose a version that we did not offer";
+	if (why) {
+		ibx_warn(EP_CTRL, "leaving %s: %s", ibx_address_text(&link->peer->address), why);
+		end_attempt(link, &(struct ibx_cm_event){ IBX_CM_ENDED, .error = FI_ECONNREFUSED });
+		return;
+	}
+	take_terms(link, &hello);
+	ibx_link_make_ready(link);
+	link->peer->give_up_at = 0;
+	ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_ACK_NOW);
+}
+
+static void handle_link_event(struct ibx_connection *connection, const struct ibx_cm_event *event)
+{
+	struct ibx_link *link = ibx_container(connection, struct ibx_link, connection);
+
+	ibx_rdm_attend(link->ep);
+	if (event->type == IBX_CM_ENDED)
+		end_attempt(link, event);
+	else if (link->state == IBX_LINK_DIALLING)
+		establish(link, event);
+}
+
+static int dial(struct ibx_rdm *ep, struct ibx_peer *peer)
+{
+	struct ibx_connection connection = { .handle = handle_link_event };
+	struct ibx_hello hello = make_hello(ep, IBX_VERDICT_NONE);
+	union ibx_address source = ep->name;
+	struct ibx_link *link;
+	int ret;
+
+	ibx_address_set_port(&source, 0);
+	if ((ret = ibx_connection_bind(&connection, ep->channel, &source)) ||
+	    (ret = ibx_link_create(&link, ep, peer, &connection))) {
+		ibx_connection_close(&connection);
+		return ret;
+	}
+	ret = ibx_connection_dial(&link->connection, &peer->address, &hello, sizeof(hello));
+	if (ret) {
+		ibx_link_end(link, -ret);
+		return ret;
+	}
+	peer->link = link;
+	ibx_rdm_attend(ep);
+	return 0;
+}
+
+void ibx_peer_dial_later(struct ibx_rdm *ep, struct ibx_peer *peer)
+{
+	ibx_list_leave(&peer->dialling_later);
+	ibx_list_append(&ep->dialling_later, &peer->dialling_later);
+	ibx_rdm_wake_at(ep, ibx_max(peer->dial_at, 1));
+}
+
+void ibx_peer_dial(struct ibx_rdm *ep, struct ibx_peer *peer)
+{
+	int64_t now = ibx_now();
+	int ret;
+
+	if (peer->link || ep->closing)
+		return;
+	if (now < peer->dial_at) {
+		ibx_peer_dial_later(ep, peer);
+		return;
+	}
+	if (!peer->give_up_at)
+		peer->give_up_at = now + CONNECT_TIMEOUT_MS;
+	peer->users++;
+	ret = dial(ep, peer);
+	if (ret)
+		give_up(peer, -ret);
+	ibx_peer_put(ep, peer);
+}
+
+int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now)
+{
+	int64_t next = IBX_NEVER;
+	struct ibx_list due;
+
+	ibx_list_init(&due);
+	IBX_LIST_FOREACH(at, &ep->dialling_later) {
+		struct ibx_peer *peer = ibx_container(at, struct ibx_peer, dialling_later);
+
+		if (peer->dial_at > now) {
+			next = ibx_min(next, peer->dial_at);
+			continue;
+		}
+		ibx_list_remove(at);
+		ibx_list_append(&due, at);
+	}
+	while (!ibx_list_is_empty(&due)) {
+		struct ibx_peer *peer = ibx_container(due.next, struct ibx_peer, dialling_later);
+
+		ibx_list_leave(&peer->dialling_later);
+		if (peer->request_count)
+			ibx_peer_dial(ep, peer);
+	}
+	return next;
+}
+
+/* Decides between a request and the link that its sender already has with us. */
+static enum ibx_verdict make_way(struct ibx_rdm *ep, struct ibx_peer *peer,
+				 const struct ibx_hello *hello)
+{
+	struct ibx_link *link = peer->link;
+
+	if (!link)
+		return IBX_VERDICT_NONE;
+	if (link->state == IBX_LINK_DIALLING) {
+		/* Both dialled at once. Both see the same order, and the higher address wins. */
+		if (ibx_av_compare(&ep->name, &peer->address) > 0)
+			return IBX_VERDICT_CROSSED;
+	} else if (link->peer_incarnation == hello->incarnation &&
+		   link->peer_serial > hello->serial) {
+		/* The loser's request from such a crossing, arriving late. */
+		return IBX_VERDICT_CROSSED;
+	}
+	/* Otherwise the peer has restarted, or lost its end of the link. */
+	ibx_link_end(link, FI_ECONNRESET);
+	return IBX_VERDICT_NONE;
+}
+
+static enum ibx_verdict admit(struct ibx_rdm *ep, struct ibx_peer *peer,
+			      struct ibx_connection *connection, const struct ibx_hello *theirs)
+{
+	/* A link to ourselves has two ends here. This one only answers. */
+	bool self = theirs->incarnation == ep->incarnation;
+	enum ibx_verdict verdict = self ? IBX_VERDICT_NONE : make_way(ep, peer, theirs);
+	struct ibx_link *link;
+	struct ibx_hello ours;
+
+	if (verdict)
+		return verdict;
+	if (ibx_link_create(&link, ep, peer, connection))
+		return IBX_VERDICT_BUSY;
+	link->state = IBX_LINK_ACCEPTED;
+	take_terms(link, theirs);
+	if (!self)
+		peer->link = link;
+	ours = make_hello(ep, IBX_VERDICT_NONE);
+	if (ibx_connection_accept(&link->connection, &ours, sizeof(ours)))
+		ibx_link_end(link, FI_ECONNABORTED);
+	return IBX_VERDICT_NONE;
+}
+
+static void handle_request(struct ibx_connection *listener, const struct ibx_cm_event *event)
+{
+	struct ibx_rdm *ep = ibx_container(listener, struct ibx_rdm, listener);
+	struct ibx_connection connection = { .handle = handle_link_event };
+	struct ibx_hello hello = read_hello(event);
+	enum ibx_verdict verdict = IBX_VERDICT_BUSY;
+	const char *why = objection(&hello);
+	union ibx_address address;
+	struct ibx_peer *peer;
+
+	if (event->type != IBX_CM_REQUEST) {
+		ibx_warn(EP_CTRL, "the endpoint has stopped listening: %s",
+			 fi_strerror(event->error));
+		return;
+	}
+	ibx_rdm_attend(ep);
+	ibx_connection_adopt(&connection, event);
+	address = ibx_connection_peer(&connection);
+	ibx_address_set_port(&address, hello.port);
+	if (why) {
+		ibx_warn(EP_CTRL, "refusing %s: %s", ibx_address_text(&address), why);
+		verdict = IBX_VERDICT_INCOMPATIBLE;
+	} else if ((peer = ibx_peer_get(ep, &address))) {
+		verdict = admit(ep, peer, &connection, &hello);
+
+		ibx_peer_put(ep, peer);
+	}
+	if (verdict) {
+		hello = make_hello(ep, verdict);
+		ibx_connection_refuse(connection.id, &hello, sizeof(hello));
+	}
+}
+
+int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *address)
+{
+	struct ibx_connection bound = { 0 };
+	int ret = ibx_connection_bind(&bound, ep->channel, address);
+
+	if (ret)
+		return ret;
+	ibx_connection_close(&ep->listener);
+	ibx_connection_move(&ep->listener, &bound);
+	ep->listener.handle = handle_request;
+	ep->name = ibx_connection_name(&ep->listener);
+	return 0;
+}
+
+int ibx_rdm_listen(struct ibx_rdm *ep)
+{
+	return ibx_connection_listen(&ep->listener, BACKLOG);
+}

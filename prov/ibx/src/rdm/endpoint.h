@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * The RDM endpoint, as its files share it. All of it is under the domain's lock.
+ *
+ * A peer is an address. A link is one connection to a peer, and comes and goes; the requests that
+ * have not started wait in the peer. Completion handlers keep accounts and copy data. They post
+ * nothing: what has to be sent is queued, and the link's task sends it after the batch.
+ */
+#pragma once
+
+#include "core/av.h"
+#include "core/endpoint.h"
+#include "rdm/buffer.h"
+#include "rdm/match.h"
+#include "verbs/connection.h"
+
+struct ibx_rdm {
+	struct ibx_endpoint base;
+	struct ibx_poller poller;
+	struct ibx_source source;
+	/* Polls until the clock is next read. */
+	int polls_left;
+
+	/* By fi_addr_t, as far as view.limit; NULL until first used. */
+	struct ibx_peer **peers;
+	struct ibx_av_view view;
+	/* Every bit set, which makes any source FI_ADDR_UNSPEC, unless receives can be directed. */
+	fi_addr_t any_source;
+
+	struct ibx_sender sender;
+	/* The packet that the fast path sends inline, and the most payload that fits. */
+	struct {
+		struct ibx_header header;
+		char payload[IBX_INLINE_LIMIT];
+	} scratch;
+	/* The link on which FI_MORE holds work back. Until that ends no call takes a fast path. */
+	struct ibx_link *chained;
+	struct ibx_pool pool;
+	struct ibx_op *unused_ops;
+	uint32_t next_offer;
+	struct ibx_hash offers;
+
+	struct ibx_matcher tagged, untagged;
+	struct ibx_receive *unused_receives;
+	/* Added to the flags of every receive. */
+	uint32_t receive_flags;
+	size_t min_multi_recv;
+	/* Peeked messages, by the context that claimed them. */
+	struct ibx_hash claims;
+	size_t unexpected_size;
+
+	/* NULL where each link has a receive queue of its own. */
+	struct ibv_srq *srq;
+	struct ibx_slab *inbox;
+	/* A chain of the buffers to post again after this batch. */
+	struct ibv_recv_wr *spent;
+	uint16_t window;
+
+	/* Links by queue pair number; those that wait for buffers or credits; those held back. */
+	struct ibx_hash links;
+	struct ibx_list starved, held;
+	struct ibx_hash known_peers;
+	size_t peer_room;
+	/* Peers that wait for their time to be dialled. */
+	struct ibx_list dialling_later;
+
+	struct ibx_av *av;
+	struct rdma_event_channel *channel;
+	struct ibx_connection listener;
+	union ibx_address name;
+	uint64_t incarnation, next_serial;
+
+	/* In ms: the last look at the channel, and until when every poll looks. */
+	int64_t looked_at, attentive_until;
+	int64_t next_sweep;
+	/* When the timer, which wakes a sleeping thread, is set to go off. */
+	int64_t alarm;
+	int timer;
+
+	/* Nothing is reported or delivered any more. */
+	bool closing;
+	uint64_t packets_sent, packets_received, rma_requests;
+};
+
+/* progress.c */
+int ibx_rdm_open_source(struct ibx_rdm *ep);
+void ibx_rdm_close_source(struct ibx_rdm *ep);
+void ibx_rdm_progress(struct ibx_rdm *ep);
+
+/* Handles all that the device's queue holds now, and runs no task. */
+void ibx_rdm_drain(struct ibx_rdm *ep);
+
+/* Makes sure that the timers are looked at by then, even if every thread sleeps. */
+void ibx_rdm_wake_at(struct ibx_rdm *ep, int64_t time);
+
+/* Has the links swept soon, for one of them has something outstanding. */
+void ibx_rdm_need_sweep(struct ibx_rdm *ep);
+
+/* A connection is being made: for a while, every poll looks for its events. */
+void ibx_rdm_attend(struct ibx_rdm *ep);
+
+/* Each of send.c, receive.c, rma.c and atomic.c fills in its calls. */
+void ibx_rdm_set_send_ops(struct ibx_endpoint *ep);
+void ibx_rdm_set_receive_ops(struct ibx_endpoint *ep);
+void ibx_rdm_set_rma_ops(struct ibx_endpoint *ep);
+void ibx_rdm_set_atomic_ops(struct ibx_endpoint *ep);
+
+/* Checks that the endpoint is enabled, and that its capabilities include the direction. */
+int ibx_rdm_check_call(const struct ibx_rdm *ep, uint64_t direction);
+
+#define IBX_RDM_TX_FLAGS \
+	(FI_COMPLETION | FI_INJECT | FI_MORE | FI_FENCE | FI_REMOTE_CQ_DATA | IBX_NO_ENTRY | \
+	 (IBX_LEVEL_FLAGS & ~FI_COMMIT_COMPLETE))

@@ -1,0 +1,313 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The life of a link: its queues, its task, and the three ways in which it ends. */
+#include "rdm/link.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "clock.h"
+#include "log.h"
+#include "rdm/receive.h"
+#include "rdm/transmit.h"
+#include "verbs/status.h"
+
+enum {
+	/* With the spare requests, one less than a power of two, which drivers round up to. */
+	SEND_CAPACITY = 124,
+	/* An idle link holds this many of the endpoint's credits until the next sweep. */
+	QUIET_LIMIT = 31,
+};
+
+/*
+ * Without a shared queue nothing may be sent that has no buffer: a window of counted packets, as
+ * many acknowledgements, and the one that leaves.
+ */
+static uint32_t inbox_size(const struct ibx_rdm *ep)
+{
+	return ep->srq ? 0 : 2 * ep->window + 1;
+}
+
+static bool has_parted(const struct ibx_link *link)
+{
+	return link->bye_sent && link->bye_received;
+}
+
+static bool is_idle(const struct ibx_link *link)
+{
+	return !link->active && (link->peer->link != link || !link->peer->request_count);
+}
+
+static void say_bye(struct ibx_link *link)
+{
+	link->bye_sent = true;
+	ibx_link_reply_bare(link, IBX_PACKET_BYE, 0);
+}
+
+static void run_task(struct ibx_task *task)
+{
+	struct ibx_link *link = ibx_container(task, struct ibx_link, sq.task);
+
+	if (link->retiring && link->state == IBX_LINK_READY && is_idle(link)) {
+		link->retiring = false;
+		if (!link->bye_sent && !link->peer->places)
+			say_bye(link);
+	}
+	ibx_link_pump(link);
+	if (has_parted(link) && !link->sq.stopped) {
+		/* Hanging up would lose whatever of ours has not arrived yet. */
+		if (ibx_sq_has_quiet_tail(&link->sq))
+			ibx_sq_probe(&link->sq);
+		link->stalled = true;
+		if (!ibx_sq_used(&link->sq) && ibx_list_is_empty(&link->replies))
+			ibx_link_break(link, FI_ECONNRESET);
+	}
+	link->stalled |= link->retiring;
+	if (link->sq.stopped)
+		ibx_link_end(link, FI_ECONNABORTED);
+}
+
+static int create_queues(struct ibx_link *link)
+{
+	struct ibx_rdm *ep = link->ep;
+	struct ibx_domain *domain = ep->base.domain;
+	uint32_t capacity = ibx_min(SEND_CAPACITY, domain->device->attr.max_qp_wr - IBX_SQ_SPARE);
+	struct ibv_qp_init_attr attr = {
+		.send_cq = ep->poller.cq,
+		.recv_cq = ep->poller.cq,
+		.srq = ep->srq,
+		.cap = { .max_send_wr = capacity + IBX_SQ_SPARE,
+			 .max_recv_wr = inbox_size(ep),
+			 .max_send_sge = ibx_min(domain->device->max_sge, 2),
+			 .max_recv_sge = !ep->srq,
+			 .max_inline_data = domain->device->max_inline },
+	};
+	struct ibv_recv_wr *refused;
+	int ret;
+
+	if (!ep->srq && ep->sender.credits - inbox_size(ep) < ep->sender.low_credits / 2)
+		return ibx_fail(FI_ENOSPC, EP_CTRL,
+				"the completion queue has no room for another peer");
+	if ((!ep->srq && (ret = ibx_slab_create(&link->inbox, domain, inbox_size(ep),
+						IBV_ACCESS_LOCAL_WRITE))) ||
+	    (ret = ibx_connection_create_qp(&link->connection, domain->device, domain->pd,
+					    &attr)) ||
+	    (ret = ibx_sq_open(&link->sq, &ep->sender, link->connection.id->qp, capacity,
+			       run_task)))
+		return ret;
+	link->sq.quiet_limit = ibx_min(link->sq.quiet_limit, QUIET_LIMIT);
+	if (ep->srq)
+		return 0;
+	return ibx_result("ibv_post_recv",
+			  ibv_post_recv(link->sq.qp, &link->inbox->buffers->request, &refused));
+}
+
+int ibx_link_create(struct ibx_link **created, struct ibx_rdm *ep, struct ibx_peer *peer,
+		    struct ibx_connection *connection)
+{
+	struct ibx_link *link = calloc(1, sizeof(*link));
+	int ret;
+
+	if (!link)
+		return -FI_ENOMEM;
+	link->ep = ep;
+	link->peer = peer;
+	link->connection.handle = connection->handle;
+	ibx_connection_move(&link->connection, connection);
+	ret = create_queues(link);
+	if (ret) {
+		ibx_connection_destroy_qp(&link->connection);
+		ibx_connection_move(connection, &link->connection);
+		ibx_sq_close(&link->sq);
+		ibx_slab_destroy(link->inbox);
+		free(link);
+		return ret;
+	}
+	ibx_list_init(&link->replies);
+	ibx_list_init(&link->unacked);
+	ibx_list_init(&link->offers);
+	ibx_list_init(&link->pulls);
+	ibx_list_init(&link->atomics);
+	ibx_list_init(&link->starved);
+	ibx_list_init(&link->held);
+	link->users = 1;
+	peer->users++;
+	ep->sender.credits -= inbox_size(ep);
+	ibx_hash_add(&ep->links, &link->by_qp, link->sq.qp->qp_num);
+	*created = link;
+	return 0;
+}
+
+void ibx_link_put(struct ibx_link *link)
+{
+	if (--link->users)
+		return;
+	ibx_peer_put(link->ep, link->peer);
+	free(link);
+}
+
+void ibx_link_make_ready(struct ibx_link *link)
+{
+	link->state = IBX_LINK_READY;
+	link->send_limit = link->window;
+
+	link->peer->failures = 0;
+	link->peer->error = 0;
+	ibx_link_schedule(link);
+}
+
+void ibx_link_break(struct ibx_link *link, int error)
+{
+	if (link->state == IBX_LINK_ENDED)
+		return;
+	if (!link->error)
+		link->error = error;
+	ibx_sq_halt(&link->sq);
+}
+
+void ibx_link_abandon(struct ibx_link *link, int error)
+{
+	link->deaf = true;
+	link->patience = 0;
+	ibx_link_break(link, error);
+}
+
+void ibx_link_disbelieve(struct ibx_link *link, const char *what)
+{
+	ibx_warn(EP_DATA, "closing the connection to %s: it sent %s",
+		 ibx_address_text(&link->peer->address), what);
+	ibx_link_abandon(link, FI_ECONNABORTED);
+}
+
+/* Whatever had arrived is delivered, and the device says which of our requests got through. */
+static void settle_with_device(struct ibx_link *link)
+{
+	int64_t deadline = ibx_deadline(IBX_FLUSH_TIMEOUT_MS);
+
+	ibx_connection_hang_up(&link->connection);
+	ibx_sq_stop(&link->sq);
+	for (ibx_rdm_drain(link->ep); link->sq.draining && ibx_now() < deadline;
+	     ibx_rdm_drain(link->ep))
+		sched_yield();
+	ibx_connection_close(&link->connection);
+	link->sq.qp = NULL;
+	ibx_rdm_drain(link->ep);
+}
+
+static void fail_waiting(struct ibx_list *list, int error)
+{
+	struct ibx_op *op;
+
+	while ((op = ibx_op_first_waiting(list)))
+		ibx_op_end_wait(op, error);
+}
+
+static void fail_work(struct ibx_link *link)
+{
+	ibx_sq_cancel(&link->sq, ibx_link_work_failed);
+	IBX_LIST_FOREACH(at, &link->offers)
+		ibx_hash_remove(&link->ep->offers,
+				&ibx_container(at, struct ibx_op, waiting)->by_id);
+	fail_waiting(&link->unacked, link->error);
+	fail_waiting(&link->offers, link->error);
+	fail_waiting(&link->pulls, link->error);
+	fail_waiting(&link->atomics, link->error);
+	ibx_queue_fail(&link->replies, link->error);
+	ibx_receive_forget_link(link);
+}
+
+/* Requests that never started survive a link that never worked, or that closed by agreement. */
+static void leave_peer(struct ibx_link *link, bool was_ready)
+{
+	struct ibx_peer *peer = link->peer;
+
+	if (peer->link != link)
+		return;
+	peer->link = NULL;
+	if (link->ep->closing)
+		return;
+	if (!was_ready || has_parted(link)) {
+		if (peer->request_count)
+			ibx_peer_dial_later(link->ep, peer);
+		return;
+	}
+	ibx_peer_fail_requests(peer, link->error);
+	if (link->peer_left)
+		return;
+	ibx_warn(EP_CTRL, "lost the connection to %s: %s", ibx_address_text(&peer->address),
+		 fi_strerror(link->error));
+	ibx_receive_fail_directed(link->ep, peer, link->error);
+}
+
+void ibx_link_end(struct ibx_link *link, int error)
+{
+	struct ibx_rdm *ep = link->ep;
+	bool was_ready;
+
+	ibx_link_break(link, error);
+	settle_with_device(link);
+	was_ready = link->state == IBX_LINK_READY;
+	link->state = IBX_LINK_ENDED;
+	fail_work(link);
+	ibx_sq_close(&link->sq);
+	ibx_slab_destroy(link->inbox);
+	ep->sender.credits += inbox_size(ep);
+	ep->packets_sent += link->sent;
+	ibx_hash_remove(&ep->links, &link->by_qp);
+	ibx_list_leave(&link->starved);
+	ibx_list_leave(&link->held);
+	if (ep->chained == link)
+		ibx_rdm_unchain(ep);
+	leave_peer(link, was_ready);
+	ibx_rdm_feed_starved(ep);
+	ibx_link_put(link);
+}
+
+void ibx_link_retire(struct ibx_link *link)
+{
+	link->retiring = true;
+	ibx_link_schedule(link);
+}
+
+void ibx_link_hear_bye(struct ibx_link *link, bool agreed)
+{
+	if (!agreed) {
+		/* The peer is busy, and may be waiting for us. A later sweep asks again. */
+		link->bye_sent = false;
+		link->asks_again = true;
+		ibx_rdm_need_sweep(link->ep);
+	} else if (!link->bye_sent && !is_idle(link)) {
+		ibx_link_reply_bare(link, IBX_PACKET_STAY, 0);
+	} else {
+		link->bye_received = true;
+		if (!link->bye_sent)
+			say_bye(link);
+	}
+	ibx_link_schedule(link);
+}
+
+/*
+ * A peer is alive as long as its device acknowledges, so a link that something waits on has to
+ * keep a request outstanding. The same empty write retires the unsignaled work of an idle one.
+ */
+bool ibx_link_sweep(struct ibx_link *link)
+{
+	struct ibx_send_queue *sq = &link->sq;
+	bool silent = link->swept_tail == sq->tail && link->swept_ack == link->our_ack;
+	bool awaited = !is_idle(link) || link->stalled || link->bye_sent || link->arriving ||
+		       link->incomplete || link->peer->directed || !ibx_list_is_empty(&link->pulls);
+
+	if (link->state != IBX_LINK_READY || sq->stopped)
+		return false;
+	if (link->asks_again)
+		ibx_link_retire(link);
+	link->asks_again = false;
+	link->swept_tail = sq->tail;
+	link->swept_ack = link->our_ack;
+	if (ibx_sq_has_quiet_tail(sq) || (awaited && silent && !ibx_sq_used(sq))) {
+		ibx_sq_probe(sq);
+		link->swept_tail = sq->head;
+	}
+	/* The next request takes the slow path, and so asks for the sweeps to go on. */
+	ibx_sq_close_window(sq);
+	return awaited || link->retiring || ibx_sq_has_quiet_tail(sq);
+}

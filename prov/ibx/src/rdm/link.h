@@ -1,0 +1,143 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * A link: one RC connection to a peer.
+ *
+ * Its work ends with it and is never replayed. The structure stays until the last unexpected
+ * message from it is gone. The send queue's window doubles as the gate of the fast path, and is
+ * shut whenever a new request may not go straight out.
+ */
+#pragma once
+
+#include "rdm/op.h"
+#include "rdm/peer.h"
+
+enum ibx_link_state {
+	IBX_LINK_DIALLING,
+	/* Accepted. On iWARP the dialling side has to send first, so everywhere it does. */
+	IBX_LINK_ACCEPTED,
+	IBX_LINK_READY,
+	IBX_LINK_ENDED,
+};
+
+/* What a work request's context is, beyond an application's own. */
+enum {
+	IBX_WORK_OP = IBX_WORK_OPERATION + 1,
+	IBX_WORK_BUFFER,
+};
+
+struct ibx_link {
+	struct ibx_hash_node by_qp;
+	struct ibx_peer *peer;
+	struct ibx_rdm *ep;
+	struct ibx_send_queue sq;
+
+	/* Counted packets: those sent, those acknowledged, and how many may have been sent. */
+	uint64_t sent, acked, send_limit;
+	/* How many of them a fence has asked to have acknowledged. */
+	uint64_t asked;
+	/* The `ack` last received, the one to send, and the one last sent. */
+	uint16_t their_ack, our_ack, announced;
+	uint16_t window;
+	/* Counted packets that may take the fast path before the next look at acknowledging. */
+	int patience;
+	bool ack_due;
+	/* Work is waiting for an acknowledgement or a completion of this link's. */
+	bool stalled;
+	enum ibx_link_state state;
+
+	struct ibx_list replies;
+	/* Operations that wait for the peer: for its acknowledgement, and for each kind of answer.
+	 */
+	struct ibx_list unacked, offers, pulls, atomics;
+	/* Requests that have started and not ended, those that are atomics, and results queued. */
+	size_t active;
+	unsigned int atomics_out, atomics_in;
+	/* The pushed message that is coming in: into a receive, or unexpected. */
+	struct ibx_op *arriving;
+	struct ibx_message *arriving_early;
+	/* Unexpected messages of which some is still at the sender. */
+	size_t incomplete;
+
+	/* Its peer has left the address vector; each side has said that it would close. */
+	bool retiring, asks_again, bye_sent, bye_received;
+	/* The peer's endpoint has closed; ours has told it so. */
+	bool peer_left, left;
+	/* A packet could not be processed, so none after it may be. */
+	bool deaf;
+	/* Why it ended: what the work that was flushed with it reports. */
+	int error;
+	/* The counts at the last sweep, to tell whether anything has arrived since. */
+	uint64_t swept_tail;
+	uint16_t swept_ack;
+
+	size_t users;
+	struct ibx_list starved, held;
+	/* Its receive buffers, where the endpoint has no shared queue. */
+	struct ibx_slab *inbox;
+	struct ibx_connection connection;
+	uint64_t peer_incarnation, peer_serial;
+};
+
+/* link.c */
+
+/* Takes over connection's identifier. The link starts with one user, and is nobody's yet. */
+int ibx_link_create(struct ibx_link **link, struct ibx_rdm *ep, struct ibx_peer *peer,
+		    struct ibx_connection *connection);
+void ibx_link_put(struct ibx_link *link);
+void ibx_link_make_ready(struct ibx_link *link);
+
+/* Has the link's task end it. Safe in a completion handler. */
+void ibx_link_break(struct ibx_link *link, int error);
+
+/* The same, and drops every further packet; the second because the peer sent `what`. */
+void ibx_link_abandon(struct ibx_link *link, int error);
+void ibx_link_disbelieve(struct ibx_link *link, const char *what);
+
+/* Ends it now, and all its work. The link may be gone on return. Not in a completion handler. */
+void ibx_link_end(struct ibx_link *link, int error);
+
+/* Closes it by agreement, once neither side has anything under way. */
+void ibx_link_retire(struct ibx_link *link);
+void ibx_link_hear_bye(struct ibx_link *link, bool agreed);
+
+/* Probes a quiet link that something depends on. Returns whether it needs another sweep. */
+bool ibx_link_sweep(struct ibx_link *link);
+
+/* connect.c */
+int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *address);
+int ibx_rdm_listen(struct ibx_rdm *ep);
+
+/* Has the next progress dial, for a caller that must not start a link itself. */
+void ibx_peer_dial_later(struct ibx_rdm *ep, struct ibx_peer *peer);
+
+/* Starts a link to the peer, now or after its back-off. If that fails, so do its requests. */
+void ibx_peer_dial(struct ibx_rdm *ep, struct ibx_peer *peer);
+void ibx_peer_fail_requests(struct ibx_peer *peer, int error);
+
+/* Dials the peers whose time has come. Returns the next such time. */
+int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now);
+
+static inline struct ibx_link *ibx_link_of(struct ibx_send_queue *sq)
+{
+	return ibx_container(sq, struct ibx_link, sq);
+}
+
+static inline void ibx_link_schedule(struct ibx_link *link)
+{
+	if (link->state != IBX_LINK_ENDED)
+		ibx_poller_defer(&link->ep->poller, &link->sq.task);
+}
+
+IBX_INLINE void ibx_link_unstall(struct ibx_link *link)
+{
+	if (unlikely(link->stalled))
+		ibx_link_schedule(link);
+}
+
+/* The link on which a request may go straight out, or NULL. */
+IBX_INLINE struct ibx_link *ibx_link_at(const struct ibx_rdm *ep, fi_addr_t index)
+{
+	struct ibx_peer *peer = ibx_peer_at(ep, index);
+
+	return likely(peer) ? peer->link : NULL;
+}

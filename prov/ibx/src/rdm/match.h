@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Matches messages with receives, each in the order in which they came.
+ *
+ * Both sides are hashed by tag, and by sender where one is named. The few tag bits that an
+ * application always ignores are learnt from its receives and left out of the hash; a receive
+ * that ignores more is a wildcard, and is kept in a list. Untagged messages all have tag 0.
+ */
+#pragma once
+
+#include "core/hash.h"
+
+struct ibx_peer;
+
+/* The part of a receive that is matched. */
+struct ibx_pattern {
+	struct ibx_hash_node node;
+	uint64_t tag, ignore;
+	/* NULL for any. */
+	struct ibx_peer *peer;
+	uint64_t order;
+};
+
+/* The part of an unexpected message that is matched. */
+struct ibx_envelope {
+	struct ibx_hash_node by_tag, by_sender;
+	struct ibx_list in_order;
+	uint64_t tag;
+	struct ibx_peer *peer;
+};
+
+struct ibx_matcher {
+	/* The tag bits that are hashed. */
+	uint64_t mask;
+	uint64_t next_order;
+	/* Receives. */
+	struct ibx_hash directed, undirected;
+	struct ibx_list wildcards;
+	/* Messages. */
+	struct ibx_hash by_tag, by_sender;
+	struct ibx_list in_order;
+};
+
+int ibx_matcher_open(struct ibx_matcher *matcher);
+void ibx_matcher_close(struct ibx_matcher *matcher);
+
+/* Leaves ignore out of the hash from now on, if that is cheap. */
+void ibx_matcher_learn(struct ibx_matcher *matcher, uint64_t ignore);
+
+/* The oldest receive for a message, or NULL. */
+struct ibx_pattern *ibx_matcher_find_receive(const struct ibx_matcher *matcher, uint64_t tag,
+					     const struct ibx_peer *peer);
+void ibx_matcher_remove_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern);
+
+/* Calls visit for the node of every receive. It may remove that receive, and no other. */
+void ibx_matcher_visit_receives(struct ibx_matcher *matcher,
+				void (*visit)(struct ibx_hash_node *node, void *arg), void *arg);
+
+/* The oldest message for a receive, or NULL. */
+struct ibx_envelope *ibx_matcher_find_message(const struct ibx_matcher *matcher,
+					      const struct ibx_pattern *pattern);
+void ibx_matcher_add_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope);
+void ibx_matcher_remove_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope);
+
+IBX_INLINE uint64_t ibx_matcher_key(const struct ibx_matcher *matcher, uint64_t tag,
+				    const struct ibx_peer *peer)
+{
+	/* Shifted clear of the low bits, in which tags count up. */
+	return (tag & matcher->mask) + ((uintptr_t)peer << 13);
+}
+
+IBX_INLINE bool ibx_tag_matches(const struct ibx_pattern *pattern, uint64_t tag)
+{
+	return !((pattern->tag ^ tag) & ~pattern->ignore);
+}
+
+IBX_INLINE void ibx_matcher_add_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
+{
+	pattern->order = matcher->next_order++;
+	if (unlikely(pattern->ignore & matcher->mask))
+		ibx_list_append(&matcher->wildcards, &pattern->node.list);
+	else
+		ibx_hash_add(pattern->peer ? &matcher->directed : &matcher->undirected,
+			     &pattern->node, ibx_matcher_key(matcher, pattern->tag, pattern->peer));
+}
+
+/* The oldest receive in a list that names exactly this peer, or none, and takes the tag. */
+IBX_INLINE struct ibx_pattern *ibx_matcher_search(const struct ibx_matcher *matcher,
+						  const struct ibx_hash *hash, uint64_t tag,
+						  const struct ibx_peer *peer)
+{
+	struct ibx_list *bucket = ibx_hash_bucket(hash, ibx_matcher_key(matcher, tag, peer));
+
+	for (struct ibx_list *at = bucket->next; likely(at != bucket); at = at->next) {
+		struct ibx_pattern *pattern = (struct ibx_pattern *)at;
+
+		if (likely(ibx_tag_matches(pattern, tag) && pattern->peer == peer))
+			return pattern;
+	}
+	return NULL;
+}

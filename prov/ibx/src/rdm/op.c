@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/op.h"
+
+#include <stdlib.h>
+
+#include "rdm/link.h"
+#include "verbs/status.h"
+
+bool ibx_op_finish_transmit(struct ibx_op *op)
+{
+	if (!(op->flags & IBX_KIND_FLAGS) || op->ep->closing)
+		return true;
+	if (op->error)
+		ibx_endpoint_fail_work(&op->ep->base, op->context, op->flags, op->error,
+				       op->status);
+	else
+		ibx_endpoint_transmitted(&op->ep->base, op->context, op->flags);
+	return true;
+}
+
+struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, uint32_t flags)
+{
+	struct ibx_op *op = ep->unused_ops;
+
+	if (op)
+		ep->unused_ops = op->context;
+	else if (!(op = malloc(sizeof(*op))))
+		return NULL;
+	op->step = step;
+	op->finish = ibx_op_finish_transmit;
+	op->ep = ep;
+	op->link = NULL;
+	op->references = 1;
+	op->error = op->status = 0;
+	op->context = context;
+	op->flags = flags;
+	op->registered = op->transferring = op->active = false;
+	op->slot_mark = 0;
+	op->header = (struct ibx_header){ 0 };
+	op->bytes = NULL;
+	op->size = 0;
+	op->mr_count = 0;
+	ibx_segments_clear(&op->local);
+	ibx_segments_clear(&op->remote);
+	return op;
+}
+
+static void deregister(struct ibx_op *op)
+{
+	while (op->mr_count)
+		ibx_result("ibv_dereg_mr", ibv_dereg_mr(op->mrs[--op->mr_count]));
+}
+
+void ibx_op_discard(struct ibx_op *op)
+{
+	if (op->bytes)
+		free(op->bytes);
+	op->context = op->ep->unused_ops;
+	op->ep->unused_ops = op;
+}
+
+void ibx_op_release(struct ibx_op *op, int error, int status)
+{
+	if (!op->error) {
+		op->error = error;
+		op->status = status;
+	}
+	if (--op->references)
+		return;
+	/* Before it is reported: the application may then free the memory. */
+	deregister(op);
+	if (op->active) {
+		op->active = false;
+		op->link->active--;
+		ibx_link_unstall(op->link);
+	}
+	if (op->finish(op))
+		ibx_op_discard(op);
+}
+
+void ibx_ops_free(struct ibx_rdm *ep)
+{
+	struct ibx_op *op;
+
+	while ((op = ep->unused_ops)) {
+		ep->unused_ops = op->context;
+		free(op);
+	}
+}
+
+void ibx_op_wait(struct ibx_op *op, struct ibx_list *list)
+{
+	op->references++;
+	ibx_list_append(list, &op->waiting);
+}
+
+void ibx_op_end_wait(struct ibx_op *op, int error)
+{
+	ibx_list_remove(&op->waiting);
+	ibx_op_release(op, error, 0);
+}
+
+bool ibx_op_register(struct ibx_op *op, unsigned int access)
+{
+	struct ibv_pd *pd = op->ep->base.domain->pd;
+
+	for (; op->mr_count < op->local.count; op->mr_count++) {
+		const struct ibx_segment *segment = &op->local.at[op->mr_count];
+
+		if (ibx_device_register(pd, (void *)(uintptr_t)segment->address, segment->size,
+					segment->address, access, &op->mrs[op->mr_count])) {
+			deregister(op);
+			return false;
+		}
+	}
+	for (uint32_t i = 0; i < op->mr_count; i++)
+		op->local.at[i].key = op->mrs[i]->lkey;
+	op->registered = true;
+	return true;
+}
+
+void ibx_segments_read(struct ibx_segments *segments, void *to, size_t size)
+{
+	for (size_t done = 0; done < size && segments->size;) {
+		struct ibx_segment part = ibx_segments_take(segments, size - done);
+
+		memcpy((char *)to + done, (void *)(uintptr_t)part.address, part.size);
+		done += part.size;
+	}
+}
+
+void ibx_segments_write(struct ibx_segments *segments, const void *from, size_t size)
+{
+	for (size_t done = 0; done < size && segments->size;) {
+		struct ibx_segment part = ibx_segments_take(segments, size - done);
+
+		memcpy((void *)(uintptr_t)part.address, (const char *)from + done, part.size);
+		done += part.size;
+	}
+}
+
+void ibx_segments_truncate(struct ibx_segments *segments, uint64_t size)
+{
+	uint32_t i = segments->first;
+
+	segments->size = size = ibx_min(size, segments->size);
+	for (; size; size -= segments->at[i++].size)
+		segments->at[i].size = ibx_min(segments->at[i].size, size);
+	segments->count = i;
+}

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * An operation that takes more than one step: a request of the application's, or a reply that the
+ * protocol owes a peer.
+ *
+ * It holds one reference for its place in a queue, one for each work request, and one while it
+ * waits for the peer. The first error is kept. When the last reference goes it ends, exactly once.
+ */
+#pragma once
+
+#include "rdm/endpoint.h"
+
+struct ibx_link;
+struct ibx_op;
+
+/* Sends what it can. Returns 0 once the operation may leave its queue, and otherwise -FI_EAGAIN. */
+typedef int ibx_step(struct ibx_link *link, struct ibx_op *op);
+
+/* Where a message goes, and what its completion will say. */
+struct ibx_delivery {
+	struct fi_cq_tagged_entry entry;
+	size_t overflow;
+	/* The receive's FI_COMPLETION, and its FI_RECV unless the message is discarded. */
+	uint32_t flags;
+	/* The FI_MULTI_RECV buffer that it is part of. */
+	struct ibx_receive *whole;
+};
+
+struct ibx_op {
+	struct ibx_list queued, waiting;
+	ibx_step *step;
+	/* Reports it. Returns false to keep the operation, which it has put to a new use. */
+	bool (*finish)(struct ibx_op *op);
+	struct ibx_rdm *ep;
+	/* NULL until it has started. */
+	struct ibx_link *link;
+	unsigned int references;
+	/* A positive libfabric code, and the verbs status behind it. */
+	int error, status;
+
+	void *context;
+	uint32_t flags;
+	/* The local segments have their keys. */
+	bool registered;
+	/* It has chosen how its reads or writes reach local memory. */
+	bool transferring;
+	/* It is a request, and counts in link->active. */
+	bool active;
+	/* What a fence or a delivery completion waits for: a packet count and a send queue slot. */
+	uint64_t packet_mark, slot_mark;
+
+	struct ibx_header header;
+	/* A payload that the operation owns. */
+	void *bytes;
+	size_t size;
+	/* For a receive: the bytes still to come, which may be more than the local segments take.
+	 */
+	size_t expected;
+	struct ibx_delivery delivery;
+	struct ibx_hash_node by_id;
+	uint32_t mr_count;
+	struct ibv_mr *mrs[IBX_SGE_LIMIT];
+	struct ibx_segments local, remote;
+};
+
+/* With one reference, no segments, and a finish that reports it as a transmit if flags say so. */
+struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, uint32_t flags);
+void ibx_op_release(struct ibx_op *op, int error, int status);
+void ibx_ops_free(struct ibx_rdm *ep);
+bool ibx_op_finish_transmit(struct ibx_op *op);
+
+/* Frees an operation that was never accepted. */
+void ibx_op_discard(struct ibx_op *op);
+
+/* Takes a reference, until ibx_op_end_wait(). */
+void ibx_op_wait(struct ibx_op *op, struct ibx_list *list);
+void ibx_op_end_wait(struct ibx_op *op, int error);
+
+/* Registers the local segments until the operation ends. Returns false if they cannot all be. */
+bool ibx_op_register(struct ibx_op *op, unsigned int access);
+
+static inline struct ibx_op *ibx_op_first_waiting(const struct ibx_list *list)
+{
+	return ibx_list_is_empty(list) ? NULL : ibx_container(list->next, struct ibx_op, waiting);
+}
+
+/* memcpy(), without its call for the sizes that most small messages have. */
+IBX_INLINE void ibx_copy_small(void *to, const void *from, size_t size)
+{
+	if (likely(size - 8 <= 8)) {
+		memcpy(to, from, 8);
+		memcpy((char *)to + size - 8, (const char *)from + size - 8, 8);
+	} else if (size) {
+		memcpy(to, from, size);
+	}
+}
+
+/* These copy as much of size as the segments hold, and take it off them. */
+void ibx_segments_read(struct ibx_segments *segments, void *to, size_t size);
+void ibx_segments_write(struct ibx_segments *segments, const void *from, size_t size);
+void ibx_segments_truncate(struct ibx_segments *segments, uint64_t size);

@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Packets and work requests: room for them, sending them, and their completions. */
+#include "log.h"
+#include "rdm/transmit.h"
+#include "verbs/status.h"
+
+static int starve(struct ibx_link *link)
+{
+	if (ibx_list_is_empty(&link->starved))
+		ibx_list_append(&link->ep->starved, &link->starved);
+	return -FI_EAGAIN;
+}
+
+void ibx_rdm_feed_starved(struct ibx_rdm *ep)
+{
+	IBX_LIST_FOREACH(at, &ep->starved) {
+		ibx_list_leave(at);
+		ibx_link_schedule(ibx_container(at, struct ibx_link, starved));
+	}
+}
+
+int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets, uint32_t buffers)
+{
+	struct ibx_send_queue *sq = &link->sq;
+
+	if (sq->stopped)
+		return -FI_EAGAIN;
+	if (link->sent + packets > link->send_limit || ibx_sq_used(sq) + requests > sq->capacity) {
+		link->stalled = true;
+		return -FI_EAGAIN;
+	}
+	if (ibx_sq_reserve(sq, requests) || !ibx_pool_stock(&link->ep->pool, buffers))
+		return starve(link);
+	return 0;
+}
+
+/* An operation that needs nothing but this request leaves its completion to the send queue. */
+static bool can_hand_over(const struct ibx_op *op, const struct ibx_buffer *buffer, bool last)
+{
+	return last && !buffer && op->references == 1 && !op->mr_count && !op->error &&
+	       op->finish == ibx_op_finish_transmit;
+}
+
+void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr *request,
+		   struct ibx_buffer *buffer, bool last)
+{
+	uint32_t carried = FI_MORE | (request->opcode == IBV_WR_SEND ? 0 : FI_DELIVERY_COMPLETE);
+	struct ibx_work work = { op, FI_COMPLETION | (last ? op->flags & carried : 0),
+				 IBX_WORK_OP };
+
+	if (can_hand_over(op, buffer, last)) {
+		work.context = op->context;
+		work.flags = op->flags & (IBX_KIND_FLAGS | FI_COMPLETION | carried);
+		work.kind = op->flags & IBX_KIND_FLAGS ? IBX_WORK_OPERATION : IBX_WORK_NONE;
+		op->flags = 0;
+	} else {
+		op->references++;
+	}
+	if (buffer) {
+		buffer->op = op;
+		work.context = buffer;
+		work.kind = IBX_WORK_BUFFER;
+	}
+	ibx_sq_submit(&link->sq, request, 1, work);
+}
+
+/* Whether the device can take the payload from where it is, and the caller will leave it there. */
+static bool goes_uncopied(const struct ibx_op *op, const struct ibx_segments *payload, size_t size)
+{
+	return payload == &op->local && op->registered && !(op->flags & FI_INJECT) && size &&
+	       payload->at[payload->first].size >= size && op->ep->base.domain->device->max_sge > 1;
+}
+
+static void send_packet(struct ibx_link *link, struct ibx_op *op, struct ibx_segments *payload,
+			size_t size, bool last)
+{
+	struct ibx_rdm *ep = link->ep;
+	struct ibx_buffer *buffer = ibx_rdm_is_inline(ep, size) ? NULL : ibx_pool_take(&ep->pool);
+	struct ibx_header *header = buffer ? &buffer->header : &ep->scratch.header;
+	struct ibv_sge sge[2] = { { (uintptr_t)header, sizeof(*header),
+				    buffer ? buffer->sge.lkey : 0 } };
+	struct ibv_send_wr request;
+
+	request.opcode = IBV_WR_SEND;
+	request.send_flags = buffer ? 0 : IBV_SEND_INLINE;
+	request.sg_list = sge;
+	request.num_sge = 1;
+	*header = op->header;
+	ibx_link_stamp(link, header);
+	link->ack_due = false;
+	if (buffer && goes_uncopied(op, payload, size)) {
+		struct ibx_segment part = ibx_segments_take(payload, size);
+
+		sge[request.num_sge++] = (struct ibv_sge){ part.address, part.size, part.key };
+	} else {
+		ibx_segments_read(payload, buffer ? buffer->payload : ep->scratch.payload, size);
+		sge->length += size;
+	}
+	ibx_link_post(link, op, &request, buffer, last);
+}
+
+int ibx_link_send(struct ibx_link *link, struct ibx_op *op, struct ibx_segments *payload,
+		  size_t size, bool last)
+{
+	int ret = ibx_link_reserve(link, 1, 1, !ibx_rdm_is_inline(link->ep, size));
+
+	if (ret)
+		return ret;
+	op->packet_mark = ++link->sent;
+	if (last && op->header.flags & IBX_PACKET_ACK_NOW)
+		ibx_op_wait(op, &link->unacked);
+	send_packet(link, op, payload, size, last);
+	return 0;
+}
+
+int ibx_link_send_uncounted(struct ibx_link *link, enum ibx_packet_type type)
+{
+	int ret = ibx_link_reserve(link, 1, 0, !ibx_rdm_is_inline(link->ep, 0));
+	struct ibx_op *op;
+
+	if (ret)
+		return ret;
+	op = ibx_op_create(link->ep, NULL, NULL, 0);
+	if (!op)
+		return starve(link);
+	op->header.type = type;
+	send_packet(link, op, &op->local, 0, true);
+	ibx_op_release(op, 0, 0);
+	return 0;
+}
+
+int ibx_step_packet(struct ibx_link *link, struct ibx_op *op)
+{
+	struct ibx_segments payload;
+
+	ibx_segments_clear(&payload);
+	ibx_segments_add(&payload, (uintptr_t)op->bytes, op->size, 0);
+	return ibx_link_send(link, op, &payload, op->size, true);
+}
+
+int ibx_step_stream(struct ibx_link *link, struct ibx_op *op)
+{
+	/* Only the last packet asks for its acknowledgement. */
+	uint8_t ack_now = op->flags & FI_DELIVERY_COMPLETE &&
+					  op->header.type != IBX_PACKET_PULLED &&
+					  op->flags & link->ep->sender.owed ?
+				  IBX_PACKET_ACK_NOW :
+				  0;
+	bool last;
+
+	do {
+		size_t size = ibx_min(op->local.size, IBX_RDM_EAGER_SIZE);
+		int ret;
+
+		last = size == op->local.size;
+		op->header.flags |= last ? ack_now : 0;
+		ret = ibx_link_send(link, op, &op->local, size, last);
+		if (ret)
+			return ret;
+		if (op->header.type == IBX_PACKET_PUSH)
+			op->header = (struct ibx_header){ .type = IBX_PACKET_PUSHED };
+	} while (!last);
+	return 0;
+}
+
+void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack)
+{
+	uint16_t count =
+		(uint16_t)((ack | IBX_ACK_HOLD) - (link->their_ack | IBX_ACK_HOLD)) / IBX_ACK_STEP;
+	struct ibx_op *op;
+
+	if (count > link->sent - link->acked) {
+		ibx_link_disbelieve(link, "an acknowledgement of more than we sent");
+		return;
+	}
+	link->their_ack = ack;
+	link->acked += count;
+	link->send_limit += count;
+	if (ack & IBX_ACK_HOLD)
+		ibx_sq_close_window(&link->sq);
+	while ((op = ibx_op_first_waiting(&link->unacked)) && op->packet_mark <= link->acked)
+		ibx_op_end_wait(op, 0);
+	ibx_link_unstall(link);
+}
+
+static void end_work(struct ibx_link *link, const struct ibx_work *work, int error, int status)
+{
+	struct ibx_buffer *buffer = work->context;
+	struct ibx_op *op = work->context;
+
+	if (work->kind == IBX_WORK_BUFFER) {
+		op = buffer->op;
+		if (buffer->destination && !error && !link->ep->closing)
+			memcpy(buffer->destination, buffer->payload, buffer->size);
+		ibx_pool_give(&link->ep->pool, buffer);
+	}
+	ibx_op_release(op, error, status);
+}
+
+void ibx_link_work_done(struct ibx_send_queue *sq, const struct ibx_work *work)
+{
+	struct ibx_link *link = ibx_link_of(sq);
+
+	if (work->kind > IBX_WORK_OPERATION)
+		end_work(link, work, 0, 0);
+	else if (work->kind == IBX_WORK_OPERATION && !link->ep->closing)
+		ibx_endpoint_transmitted(&link->ep->base, work->context, work->flags);
+}
+
+/* A flush is not FI_ECANCELED here: to an MPI that would mean that the program asked for it. */
+void ibx_link_work_failed(struct ibx_send_queue *sq, const struct ibx_work *work,
+			  enum ibv_wc_status status)
+{
+	struct ibx_link *link = ibx_link_of(sq);
+	int error = status == IBV_WC_WR_FLUSH_ERR ? link->error : ibx_status_code(status, false);
+
+	if (work->kind > IBX_WORK_OPERATION)
+		end_work(link, work, error, status);
+	else if (!link->ep->closing)
+		ibx_endpoint_fail_work(&link->ep->base, work->context, work->flags, error, status);
+}

@@ -1,0 +1,338 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The receive calls: posting, peeking, claiming and cancelling. */
+#include "rdm/receive.h"
+
+#include <stdlib.h>
+
+#include "core/arguments.h"
+#include "core/calls.h"
+#include "core/mr.h"
+#include "log.h"
+
+static struct ibx_receive *create(struct ibx_rdm *ep)
+{
+	struct ibx_receive *receive = ep->unused_receives;
+
+	if (!receive)
+		return malloc(sizeof(*receive));
+	ep->unused_receives = receive->context;
+	return receive;
+}
+
+IBX_INLINE void post(struct ibx_matcher *matcher, struct ibx_receive *receive)
+{
+	if (receive->pattern.peer)
+		receive->pattern.peer->directed++;
+	ibx_matcher_add_receive(matcher, &receive->pattern);
+}
+
+static struct ibx_message *find_message(struct ibx_matcher *matcher, struct ibx_receive *receive)
+{
+	return (struct ibx_message *)ibx_matcher_find_message(matcher, &receive->pattern);
+}
+
+static void match_or_post(struct ibx_rdm *ep, struct ibx_receive *receive)
+{
+	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, receive->flags & FI_TAGGED);
+	struct ibx_message *message;
+
+	ibx_matcher_learn(matcher, receive->pattern.ignore);
+	while ((message = find_message(matcher, receive))) {
+		bool outlasts = ibx_receive_outlasts(ep, receive, message->size);
+
+		if (ibx_receive_is_too_full(receive, message->size)) {
+			ibx_receive_end(ep, receive, 0);
+			return;
+		}
+		ibx_matcher_remove_message(matcher, &message->envelope);
+		ibx_message_deliver(message, receive);
+		if (!outlasts)
+			return;
+	}
+	post(matcher, receive);
+}
+
+/* Takes the message as a receive of no bytes that nobody hears of, so that its sender goes on. */
+static void discard(struct ibx_rdm *ep, struct ibx_message *message, struct ibx_receive *receive)
+{
+	struct ibx_arrival arrival = ibx_message_arrival(message);
+	struct fi_cq_tagged_entry entry = ibx_arrival_entry(&arrival, receive->context);
+
+	ibx_rdm_report_from(ep, message->envelope.peer, &entry);
+	receive->flags = 0;
+	ibx_message_deliver(message, receive);
+}
+
+static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags)
+{
+	struct ibx_message *message;
+	struct fi_cq_tagged_entry entry;
+	struct ibx_arrival arrival;
+
+	ibx_matcher_learn(&ep->tagged, receive->pattern.ignore);
+	message = find_message(&ep->tagged, receive);
+	if (message && flags & (FI_CLAIM | FI_DISCARD))
+		ibx_matcher_remove_message(&ep->tagged, &message->envelope);
+	if (message && flags & FI_DISCARD) {
+		discard(ep, message, receive);
+		return;
+	}
+	if (message) {
+		arrival = ibx_message_arrival(message);
+		entry = ibx_arrival_entry(&arrival, receive->context);
+		ibx_rdm_report_from(ep, message->envelope.peer, &entry);
+		if (flags & FI_CLAIM)
+			ibx_hash_add(&ep->claims, &message->envelope.by_tag,
+				     (uintptr_t)receive->context);
+	} else {
+		entry = (struct fi_cq_tagged_entry){ receive->context, FI_TAGGED | FI_RECV,
+						     .tag = receive->pattern.tag };
+		ibx_cq_store(ep->base.rx.cq, &(struct ibx_completion){ entry, .error = FI_ENOMSG });
+	}
+	ibx_receive_recycle(ep, receive);
+}
+
+static int claim(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags)
+{
+	struct ibx_hash_node *node = ibx_hash_find(&ep->claims, (uintptr_t)receive->context);
+	struct ibx_message *message = (struct ibx_message *)node;
+
+	if (!node)
+		return ibx_fail(FI_EINVAL, EP_DATA, "no message was claimed with this context");
+	ibx_hash_remove(&ep->claims, node);
+	if (flags & FI_DISCARD)
+		discard(ep, message, receive);
+	else
+		ibx_message_deliver(message, receive);
+	return 0;
+}
+
+static int check_flags(uint64_t flags, uint32_t kind, size_t iov_count)
+{
+	int ret = ibx_check_flags(
+		flags,
+		FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA |
+			(kind == FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV));
+
+	if (!ret && flags & FI_DISCARD && !(flags & (FI_PEEK | FI_CLAIM)))
+		return ibx_fail(FI_EBADFLAGS, EP_DATA, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
+	if (!ret && flags & FI_MULTI_RECV && iov_count != 1)
+		return ibx_fail(FI_EINVAL, EP_DATA, "FI_MULTI_RECV takes one buffer");
+	return ret;
+}
+
+static int take_buffers(struct ibx_rdm *ep, struct ibx_receive *receive,
+			const struct fi_msg_tagged *msg)
+{
+	struct ibx_vector vector;
+	int ret = ibx_local_segments(&vector.segments, msg->msg_iov, msg->desc, msg->iov_count,
+				     ep->base.rx.iov_limit, &vector.registered);
+
+	if (ret)
+		return ret;
+	receive->len = vector.segments.size;
+	if (msg->iov_count == 1) {
+		receive->buf = msg->msg_iov->iov_base;
+		receive->desc = msg->desc ? *msg->desc : NULL;
+	} else if (msg->iov_count) {
+		receive->desc = malloc(sizeof(vector));
+		if (!receive->desc)
+			return -FI_ENOMEM;
+		memcpy(receive->desc, &vector, sizeof(vector));
+		receive->flags |= IBX_RECEIVE_VECTOR;
+	}
+	return 0;
+}
+
+static int start(struct ibx_rdm *ep, struct ibx_receive *receive, const struct fi_msg_tagged *msg,
+		 uint64_t flags)
+{
+	/* A claim goes by its context alone; what MPIs pass as its source means nothing. */
+	bool claims = (flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
+	fi_addr_t from = claims ? FI_ADDR_UNSPEC : msg->addr | ep->any_source;
+	int ret;
+
+	if ((from != FI_ADDR_UNSPEC &&
+	     (ret = ibx_peer_look_up(ep, from, &receive->pattern.peer))) ||
+	    (!(flags & (FI_PEEK | FI_DISCARD)) && (ret = take_buffers(ep, receive, msg))))
+		return ret;
+	if (claims)
+		return claim(ep, receive, flags);
+	if (flags & FI_PEEK)
+		peek(ep, receive, flags);
+	else
+		match_or_post(ep, receive);
+	return 0;
+}
+
+static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags,
+			       uint32_t kind)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+	struct ibx_receive *receive;
+	int ret;
+
+	if ((ret = ibx_rdm_check_call(ep, FI_RECV)) ||
+	    (ret = check_flags(flags, kind, msg->iov_count)))
+		return ret;
+	receive = create(ep);
+	if (!receive)
+		return -FI_ENOMEM;
+	*receive = (struct ibx_receive){
+		.pattern = { .tag = msg->tag, .ignore = msg->ignore },
+		.context = msg->context,
+		.flags = ((flags | ep->base.rx.forced) & (FI_COMPLETION | FI_MULTI_RECV)) | kind |
+			 ep->receive_flags,
+		.references = 1,
+	};
+	ret = start(ep, receive, msg, flags);
+	if (ret) {
+		receive->flags &= ~FI_MULTI_RECV;
+		ibx_receive_end(ep, receive, 0);
+	}
+	/* A match may have queued a read or a reply, which should not wait for the next poll. */
+	if (ibx_poller_has_tasks(&ep->poller) && !ep->chained)
+		ibx_poller_run_tasks(&ep->poller);
+	return ret;
+}
+
+static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	return receive_general(fid,
+			       &(struct fi_msg_tagged){ msg->msg_iov, msg->desc, msg->iov_count,
+							msg->addr, 0, 0, msg->context, 0 },
+			       flags, FI_MSG);
+}
+
+static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	return receive_general(fid, msg, flags, FI_TAGGED);
+}
+
+/*
+ * The fast path: one buffer that is hashed, and no unexpected message in its bucket. There are
+ * unused receives only once the general form has let one through, so the endpoint can receive.
+ */
+IBX_INLINE bool post_plain(struct ibx_rdm *ep, uint32_t kind, void *buf, size_t len, void *desc,
+			   fi_addr_t from, uint64_t tag, uint64_t ignore, void *context)
+{
+	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, kind == FI_TAGGED);
+	struct ibx_receive *receive = ep->unused_receives;
+	struct ibx_peer *peer = NULL;
+
+	if (unlikely(!receive || !buf || ignore & matcher->mask) ||
+	    (kind == FI_MSG && unlikely(ep->base.rx.defaults & FI_MULTI_RECV)))
+		return false;
+	from |= ep->any_source;
+	if (from != FI_ADDR_UNSPEC && unlikely(!(peer = ibx_peer_at(ep, from))))
+		return false;
+	if (unlikely(matcher->by_tag.count) &&
+	    !ibx_list_is_empty(ibx_hash_bucket(peer ? &matcher->by_sender : &matcher->by_tag,
+					       ibx_matcher_key(matcher, tag, peer))))
+		return false;
+	ep->unused_receives = receive->context;
+	receive->pattern.tag = tag;
+	receive->pattern.ignore = ignore;
+	receive->pattern.peer = peer;
+	receive->context = context;
+	receive->buf = buf;
+	receive->len = len;
+	receive->desc = desc;
+	receive->flags = (ep->base.rx.defaults & FI_COMPLETION) | kind | ep->receive_flags;
+	post(matcher, receive);
+	return true;
+}
+
+static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
+			void *context)
+{
+	if (post_plain((struct ibx_rdm *)fid, FI_MSG, buf, len, desc, from, 0, 0, context))
+		return 0;
+	return ibx_general_msg.recv(fid, buf, len, desc, from, context);
+}
+
+static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
+			   uint64_t tag, uint64_t ignore, void *context)
+{
+	if (post_plain((struct ibx_rdm *)fid, FI_TAGGED, buf, len, desc, from, tag, ignore,
+		       context))
+		return 0;
+	return ibx_general_tagged.recv(fid, buf, len, desc, from, tag, ignore, context);
+}
+
+void ibx_rdm_set_receive_ops(struct ibx_endpoint *ep)
+{
+	ep->msg_ops.recv = msg_recv;
+	ep->msg_ops.recvmsg = msg_recvmsg;
+	ep->tagged_ops.recv = tagged_recv;
+	ep->tagged_ops.recvmsg = tagged_recvmsg;
+}
+
+/* Ending receives that nothing has matched */
+
+struct purge {
+	struct ibx_rdm *ep;
+	/* Which to end: the first with this context, or all from this peer, or else all. */
+	void *context;
+	const struct ibx_peer *peer;
+	int error;
+	size_t ended;
+};
+
+static void purge_one(struct ibx_hash_node *node, void *arg)
+{
+	struct ibx_receive *receive = (struct ibx_receive *)node;
+	struct purge *purge = arg;
+
+	if ((purge->context && (purge->ended || receive->context != purge->context)) ||
+	    (purge->peer && receive->pattern.peer != purge->peer))
+		return;
+	ibx_receive_withdraw(purge->ep, receive);
+	ibx_receive_end(purge->ep, receive, purge->error);
+	purge->ended++;
+}
+
+static size_t purge_receives(struct purge purge)
+{
+	ibx_matcher_visit_receives(&purge.ep->tagged, purge_one, &purge);
+	ibx_matcher_visit_receives(&purge.ep->untagged, purge_one, &purge);
+	return purge.ended;
+}
+
+/* An operation that is matched or under way is not found, and ends as it would have. */
+ssize_t ibx_receive_cancel(struct fid *fid, void *context)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+
+	if (!context)
+		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
+	ibx_lock(ep->base.lock);
+	purge_receives((struct purge){ ep, context, .error = FI_ECANCELED });
+	ibx_unlock(ep->base.lock);
+	return 0;
+}
+
+void ibx_receive_fail_directed(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
+{
+	if (peer->directed)
+		purge_receives((struct purge){ ep, .peer = peer, .error = error });
+}
+
+static void free_message(struct ibx_hash_node *node, void *unused)
+{
+	ibx_message_free((struct ibx_message *)node);
+}
+
+void ibx_receives_free(struct ibx_rdm *ep)
+{
+	struct ibx_receive *receive;
+
+	purge_receives((struct purge){ .ep = ep });
+	ibx_hash_visit(&ep->tagged.by_tag, free_message, NULL);
+	ibx_hash_visit(&ep->untagged.by_tag, free_message, NULL);
+	ibx_hash_visit(&ep->claims, free_message, NULL);
+	while ((receive = ep->unused_receives)) {
+		ep->unused_receives = receive->context;
+		free(receive);
+	}
+}

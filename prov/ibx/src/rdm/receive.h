@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Receives, and the messages that meet them: as they arrive, or later, from the unexpected ones. */
+#pragma once
+
+#include "rdm/link.h"
+
+/* In a receive's flags, beside libfabric's: it needs more than a copy and a plain entry. */
+#define IBX_RECEIVE_VECTOR (1U << 0)
+#define IBX_RECEIVE_SOURCE (1U << 7)
+#define IBX_RECEIVE_UNUSUAL (IBX_RECEIVE_VECTOR | IBX_RECEIVE_SOURCE | FI_MULTI_RECV)
+
+struct ibx_receive {
+	struct ibx_pattern pattern;
+	void *context;
+	char *buf;
+	size_t len;
+	/* A descriptor, or for a vector its ibx_vector. */
+	void *desc;
+	/* FI_MSG or FI_TAGGED, FI_RECV, FI_COMPLETION and the above. */
+	uint32_t flags;
+
+	/* For FI_MULTI_RECV, where buf and len are what is left: one for being posted, and one for
+	 * each message under way. */
+	unsigned int references;
+	bool used;
+	int error;
+};
+
+struct ibx_vector {
+	struct ibx_segments segments;
+	bool registered;
+};
+
+/* A message that no receive has matched. */
+struct ibx_message {
+	struct ibx_envelope envelope;
+	struct ibx_link *link;
+	uint64_t data;
+	size_t size;
+	/* How much of bytes is filled: the message's own, or its offer. */
+	uint32_t stored;
+	uint32_t id;
+	uint8_t type, flags;
+	char bytes[];
+};
+
+/* What a message's first packet says of it. */
+struct ibx_arrival {
+	struct ibx_link *link;
+	struct ibx_header header;
+	size_t size;
+	const void *bytes;
+	size_t stored;
+};
+
+static inline struct ibx_matcher *ibx_rdm_matcher(struct ibx_rdm *ep, bool tagged)
+{
+	return tagged ? &ep->tagged : &ep->untagged;
+}
+
+IBX_INLINE void ibx_receive_recycle(struct ibx_rdm *ep, struct ibx_receive *receive)
+{
+	receive->context = ep->unused_receives;
+	ep->unused_receives = receive;
+}
+
+/* receive.c */
+ssize_t ibx_receive_cancel(struct fid *fid, void *context);
+void ibx_receive_fail_directed(struct ibx_rdm *ep, struct ibx_peer *peer, int error);
+
+/* Frees every receive and every unexpected message, and reports nothing. */
+void ibx_receives_free(struct ibx_rdm *ep);
+
+/* delivery.c */
+
+/* Takes a posted receive out of matching. */
+void ibx_receive_withdraw(struct ibx_rdm *ep, struct ibx_receive *receive);
+
+/* Ends a receive that is not posted and will take no more messages, with an error or without. */
+void ibx_receive_end(struct ibx_rdm *ep, struct ibx_receive *receive, int error);
+
+/* Whether a multi-receive buffer should make way for the next, rather than cut a message short. */
+bool ibx_receive_is_too_full(const struct ibx_receive *receive, size_t size);
+
+/* Whether it is a multi-receive buffer that stays posted after a message of this size. */
+bool ibx_receive_outlasts(const struct ibx_rdm *ep, const struct ibx_receive *receive, size_t size);
+
+/* Starts a message on its way into a receive. Unless that outlasts it, it must not be posted. */
+void ibx_deliver(struct ibx_receive *receive, const struct ibx_arrival *arrival);
+void ibx_delivery_end(struct ibx_rdm *ep, const struct ibx_delivery *delivery,
+		      struct ibx_peer *peer, int error, int status);
+
+/* Writes the entry of something that a peer did, with its source. */
+void ibx_rdm_report_from(struct ibx_rdm *ep, struct ibx_peer *peer,
+			 const struct fi_cq_tagged_entry *entry);
+struct fi_cq_tagged_entry ibx_arrival_entry(const struct ibx_arrival *arrival, void *context);
+
+void ibx_receive_hear_message(const struct ibx_arrival *arrival);
+void ibx_receive_hear_pushed(struct ibx_link *link, const void *payload, size_t size);
+
+/* unexpected.c */
+void ibx_message_keep(const struct ibx_arrival *arrival);
+struct ibx_arrival ibx_message_arrival(const struct ibx_message *message);
+
+/* The message must be out of its matcher. It is gone on return. */
+void ibx_message_deliver(struct ibx_message *message, struct ibx_receive *receive);
+void ibx_message_free(struct ibx_message *message);
+
+/* Fails the message that was arriving, and drops those that can no longer be completed. */
+void ibx_receive_forget_link(struct ibx_link *link);

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/rendezvous.h"
+
+#include "core/mr.h"
+#include "rdm/receive.h"
+#include "rdm/transmit.h"
+
+#define OFFER_SIZE(count) \
+	(offsetof(struct ibx_wire_offer, segments) + (count) * sizeof(struct ibx_wire_segment))
+
+/* The sender. While it offers, op->remote holds the keys of its own buffers. */
+
+void ibx_offer_take_keys(struct ibx_op *op, const struct iovec *iov, void **desc, size_t count)
+{
+	for (size_t i = 0; op->registered && i < count; i++) {
+		const struct ibx_mr *mr = iov[i].iov_len ? desc[i] : NULL;
+
+		if (mr && !(mr->access & FI_REMOTE_READ)) {
+			ibx_segments_clear(&op->remote);
+			return;
+		}
+		if (mr)
+			ibx_segments_add(&op->remote, (uintptr_t)iov[i].iov_base, iov[i].iov_len,
+					 mr->fid.key);
+	}
+}
+
+/* The keys allow nothing but reading these bytes, and die with the operation. */
+static void make_keys(struct ibx_op *op)
+{
+	if (op->remote.count || op->local.size <= IBX_RDM_EAGER_SIZE ||
+	    !ibx_op_register(op, IBV_ACCESS_REMOTE_READ))
+		return;
+	for (uint32_t i = 0; i < op->local.count; i++)
+		ibx_segments_add(&op->remote, op->local.at[i].address, op->local.at[i].size,
+				 op->mrs[i]->rkey);
+}
+
+int ibx_step_offer(struct ibx_link *link, struct ibx_op *op)
+{
+	struct ibx_wire_offer offer = { .size = op->local.size };
+	struct ibx_rdm *ep = link->ep;
+	struct ibx_segments payload;
+	int ret = ibx_link_reserve(link, 1, 1, 1);
+
+	if (ret)
+		return ret;
+	make_keys(op);
+	for (uint32_t i = 0; i < op->remote.count; i++)
+		offer.segments[i] =
+			(struct ibx_wire_segment){ op->remote.at[i].address, op->remote.at[i].size,
+						   op->remote.at[i].key, 0 };
+	do
+		op->header.id = ep->next_offer++;
+	while (ibx_hash_find(&ep->offers, op->header.id));
+	ibx_hash_add(&ep->offers, &op->by_id, op->header.id);
+	ibx_op_wait(op, &link->offers);
+
+	ibx_segments_clear(&payload);
+	ibx_segments_add(&payload, (uintptr_t)&offer, OFFER_SIZE(op->remote.count), 0);
+	ret = ibx_link_send(link, op, &payload, payload.size, true);
+	op->flags &= ~FI_MORE;
+	return ret;
+}
+
+static struct ibx_op *find_offer(struct ibx_link *link, uint32_t id)
+{
+	struct ibx_hash_node *node = ibx_hash_find(&link->ep->offers, id);
+	struct ibx_op *op = node ? ibx_container(node, struct ibx_op, by_id) : NULL;
+
+	if (op && op->link == link)
+		return op;
+	ibx_link_disbelieve(link, "an answer to an offer that we did not make");
+	return NULL;
+}
+
+void ibx_rendezvous_hear_pull(struct ibx_link *link, const struct ibx_header *header)
+{
+	struct ibx_op *op = find_offer(link, header->id);
+
+	if (!op)
+		return;
+	if (op->header.type != IBX_PACKET_OFFER || !header->tag || header->tag > op->local.size) {
+		ibx_link_disbelieve(link, "a request for bytes that we did not offer");
+		return;
+	}
+	ibx_segments_truncate(&op->local, header->tag);
+	op->header = (struct ibx_header){ .type = IBX_PACKET_PULLED };
+	op->step = ibx_step_stream;
+	op->references++;
+	ibx_link_reply(link, op);
+}
+
+void ibx_rendezvous_hear_done(struct ibx_link *link, const struct ibx_header *header)
+{
+	struct ibx_op *op = find_offer(link, header->id);
+
+	if (!op)
+		return;
+	ibx_hash_remove(&link->ep->offers, &op->by_id);
+	ibx_op_end_wait(op, 0);
+}
+
+/* The receiver */
+
+/* Returns the message's size, and fills in where its bytes are. */
+static uint64_t read_offer(const void *payload, size_t size, struct ibx_segments *segments)
+{
+	struct ibx_wire_offer offer;
+
+	memcpy(&offer, payload, size);
+	ibx_segments_clear(segments);
+	for (size_t i = 0; OFFER_SIZE(i) < size; i++)
+		ibx_segments_add(segments, offer.segments[i].address, offer.segments[i].size,
+				 offer.segments[i].key);
+	return offer.size;
+}
+
+bool ibx_offer_is_valid(const void *payload, size_t size)
+{
+	struct ibx_segments segments;
+	uint64_t offered;
+
+	if (size < OFFER_SIZE(0) || size > sizeof(struct ibx_wire_offer) ||
+	    (size - OFFER_SIZE(0)) % sizeof(struct ibx_wire_segment))
+		return false;
+	offered = read_offer(payload, size, &segments);
+	return offered <= INT64_MAX && (!segments.count || segments.size == offered);
+}
+
+/* Once the receive is reported, the same operation tells the sender, so that cannot fail. */
+static bool finish_fetch(struct ibx_op *op)
+{
+	struct ibx_link *link = op->link;
+
+	ibx_delivery_end(op->ep, &op->delivery, link->peer, op->error, op->status);
+	if (op->error)
+		return true;
+	op->header = (struct ibx_header){ .type = IBX_PACKET_DONE, .id = op->header.id };
+	op->step = ibx_step_packet;
+	op->finish = ibx_op_finish_transmit;
+	op->references = 1;
+	ibx_link_reply(link, op);
+	return false;
+}
+
+static int step_read(struct ibx_link *link, struct ibx_op *op)
+{
+	return ibx_link_transfer(link, op, IBV_WR_RDMA_READ);
+}
+
+static int step_pull(struct ibx_link *link, struct ibx_op *op)
+{
+	int ret = ibx_step_packet(link, op);
+
+	if (!ret)
+		ibx_op_wait(op, &link->pulls);
+	return ret;
+}
+
+void ibx_offer_accept(struct ibx_link *link, struct ibx_op *op, uint32_t id, const void *payload,
+		      size_t size)
+{
+	read_offer(payload, size, &op->remote);
+	op->link = link;
+	op->finish = finish_fetch;
+	op->header = (struct ibx_header){ IBX_PACKET_PULL, .id = id, .tag = op->local.size };
+	op->step = op->remote.count ? step_read : step_pull;
+	if (op->local.size)
+		ibx_link_reply(link, op);
+	else
+		ibx_op_release(op, 0, 0);
+}
+
+void ibx_rendezvous_hear_pulled(struct ibx_link *link, const void *payload, size_t size)
+{
+	struct ibx_op *op = ibx_op_first_waiting(&link->pulls);
+
+	if (!op || size > op->local.size) {
+		ibx_link_disbelieve(link, "bytes that we did not ask for");
+		return;
+	}
+	ibx_segments_write(&op->local, payload, size);
+	if (!op->local.size)
+		ibx_op_end_wait(op, 0);
+}

@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Messages that wait for their match. The sender offers its buffers, the receiver reads them and
+ * says that it is done. A sender that cannot register offers none, and the receiver pulls packets.
+ */
+#pragma once
+
+#include "rdm/link.h"
+
+ibx_step ibx_step_offer;
+
+/* Offers the application's own keys, if each of its descriptors allows remote reads. */
+void ibx_offer_take_keys(struct ibx_op *op, const struct iovec *iov, void **desc, size_t count);
+
+/* Returns false if the payload is no offer. Its message's size is its first field. */
+bool ibx_offer_is_valid(const void *payload, size_t size);
+
+/* Fetches an offer into the local segments of a receive's operation, and takes its reference. */
+void ibx_offer_accept(struct ibx_link *link, struct ibx_op *op, uint32_t id, const void *payload,
+		      size_t size);
+
+void ibx_rendezvous_hear_pull(struct ibx_link *link, const struct ibx_header *header);
+void ibx_rendezvous_hear_pulled(struct ibx_link *link, const void *payload, size_t size);
+void ibx_rendezvous_hear_done(struct ibx_link *link, const struct ibx_header *header);

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Sending messages. One packet's worth goes at once, a few more are pushed behind each other, and
+ * anything larger is offered for the receiver to read when it has a buffer.
+ */
+#include <stdlib.h>
+
+#include "core/arguments.h"
+#include "core/calls.h"
+#include "core/single.h"
+#include "rdm/rendezvous.h"
+#include "rdm/transmit.h"
+
+/* Copying this much takes about as long as the round trips of an offer. */
+enum { PUSH_SIZE = 65536 };
+
+static void choose_protocol(struct ibx_op *op, const struct fi_msg_tagged *msg)
+{
+	/* Only an offer tells its sender of the match. */
+	bool matched = op->flags & FI_MATCH_COMPLETE && op->flags & op->ep->sender.owed;
+
+	if (matched || op->local.size > PUSH_SIZE) {
+		op->header.type = IBX_PACKET_OFFER;
+		op->step = ibx_step_offer;
+		ibx_offer_take_keys(op, msg->msg_iov, msg->desc, msg->iov_count);
+	} else if (op->local.size > IBX_RDM_EAGER_SIZE) {
+		op->header.type = IBX_PACKET_PUSH;
+		op->header.id = op->local.size;
+	} else {
+		op->header.type = IBX_PACKET_MESSAGE;
+	}
+}
+
+/* An offer waits for its match, long after an inject's buffer has been handed back. */
+static int keep_copy(struct ibx_op *op)
+{
+	size_t size = op->local.size;
+
+	if (op->header.type != IBX_PACKET_OFFER || !(op->flags & FI_INJECT))
+		return 0;
+	op->bytes = malloc(size + 1);
+	if (!op->bytes)
+		return -FI_ENOMEM;
+	ibx_segments_read(&op->local, op->bytes, size);
+	ibx_segments_clear(&op->local);
+	ibx_segments_clear(&op->remote);
+	ibx_segments_add(&op->local, (uintptr_t)op->bytes, size, 0);
+	op->registered = false;
+	return 0;
+}
+
+static int prepare(struct ibx_op *op, const struct fi_msg_tagged *msg)
+{
+	const struct ibx_endpoint *ep = &op->ep->base;
+	int ret;
+
+	if ((ret = ibx_local_segments(&op->local, msg->msg_iov, msg->desc, msg->iov_count,
+				      ep->tx.iov_limit, &op->registered)) ||
+	    (ret = ibx_check_transmit_size(ep, op->local.size, op->flags)))
+		return ret;
+	op->header.flags = op->flags & FI_TAGGED ? IBX_PACKET_TAGGED : 0;
+	op->header.tag = msg->tag;
+	if (op->flags & FI_REMOTE_CQ_DATA) {
+		op->header.flags |= IBX_PACKET_HAS_DATA;
+		op->header.data = msg->data;
+	}
+	choose_protocol(op, msg);
+	return keep_copy(op);
+}
+
+static ssize_t send_general(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags,
+			    uint32_t kind)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+	struct ibx_op *op;
+	int ret = ibx_rdm_begin(ep, &op, ibx_step_stream, msg->context, flags, kind | FI_SEND);
+
+	return ret ? ret : ibx_rdm_request(ep, msg->addr, op, prepare(op, msg));
+}
+
+/* The fast path: a message that goes inline, on a link with room for it. */
+
+struct small {
+	uint32_t kind;
+	const void *buf;
+	size_t len;
+	fi_addr_t to;
+	uint64_t tag;
+	void *context;
+	bool has_data;
+	uint64_t data;
+};
+
+IBX_INLINE bool send_small(struct fid_ep *fid, enum ibx_form_name name, struct small small)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+	const struct ibx_form *form = &ep->base.forms[name];
+	struct ibx_link *link = ibx_link_at(ep, small.to);
+	struct ibx_header *header = &ep->scratch.header;
+	size_t size = sizeof(*header) + small.len;
+
+	if (unlikely(!link || small.len >= form->max_inline || size > form->max_inline ||
+		     form->flags & FI_MATCH_COMPLETE || (!small.buf && small.len)) ||
+	    !ibx_sq_is_open(&link->sq) || unlikely(link->sent == link->send_limit))
+		return false;
+	link->sent++;
+	header->type = IBX_PACKET_MESSAGE;
+	header->flags = (small.kind == FI_TAGGED ? IBX_PACKET_TAGGED : 0) |
+			(small.has_data ? IBX_PACKET_HAS_DATA : 0);
+	header->id = 0;
+	header->tag = small.tag;
+	header->data = small.data;
+	ibx_link_stamp(link, header);
+	ibx_copy_small(ep->scratch.payload, small.buf, small.len);
+
+	ep->sender.sge[0].addr = (uintptr_t)header;
+	ep->sender.sge[0].length = size;
+	ep->sender.request.opcode = IBV_WR_SEND;
+	ep->sender.request.num_sge = 1;
+	ep->sender.request.send_flags = form->inline_send_flags;
+	ibx_sq_post(
+		&link->sq, &ep->sender,
+		(struct ibx_work){ small.context, form->flags ^ FI_MSG ^ small.kind, form->kind });
+	return true;
+}
+
+static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	return send_general(fid,
+			    &(struct fi_msg_tagged){ msg->msg_iov, msg->desc, msg->iov_count,
+						     msg->addr, 0, 0, msg->context, msg->data },
+			    flags, FI_MSG);
+}
+
+static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	return send_general(fid, msg, flags, FI_TAGGED);
+}
+
+static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
+			void *context)
+{
+	if (send_small(fid, IBX_FORM_SEND,
+		       (struct small){ FI_MSG, buf, len, to, .context = context }))
+		return 0;
+	return ibx_general_msg.send(fid, buf, len, desc, to, context);
+}
+
+static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to)
+{
+	if (send_small(fid, IBX_FORM_INJECT, (struct small){ FI_MSG, buf, len, .to = to }))
+		return 0;
+	return ibx_general_msg.inject(fid, buf, len, to);
+}
+
+static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			   fi_addr_t to, uint64_t tag, void *context)
+{
+	if (send_small(fid, IBX_FORM_SEND,
+		       (struct small){ FI_TAGGED, buf, len, to, tag, .context = context }))
+		return 0;
+	return ibx_general_tagged.send(fid, buf, len, desc, to, tag, context);
+}
+
+static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
+			       uint64_t data, fi_addr_t to, uint64_t tag, void *context)
+{
+	if (send_small(fid, IBX_FORM_SEND,
+		       (struct small){ FI_TAGGED, buf, len, to, tag, context, true, data }))
+		return 0;
+	return ibx_general_tagged.senddata(fid, buf, len, desc, data, to, tag, context);
+}
+
+static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to,
+			     uint64_t tag)
+{
+	if (send_small(fid, IBX_FORM_INJECT, (struct small){ FI_TAGGED, buf, len, to, .tag = tag }))
+		return 0;
+	return ibx_general_tagged.inject(fid, buf, len, to, tag);
+}
+
+static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
+				 fi_addr_t to, uint64_t tag)
+{
+	if (send_small(fid, IBX_FORM_INJECT,
+		       (struct small){ FI_TAGGED, buf, len, to, tag, NULL, true, data }))
+		return 0;
+	return ibx_general_tagged.injectdata(fid, buf, len, data, to, tag);
+}
+
+void ibx_rdm_set_send_ops(struct ibx_endpoint *ep)
+{
+	ep->msg_ops.send = msg_send;
+	ep->msg_ops.sendmsg = msg_sendmsg;
+	ep->msg_ops.inject = msg_inject;
+	ep->tagged_ops.send = tagged_send;
+	ep->tagged_ops.sendmsg = tagged_sendmsg;
+	ep->tagged_ops.senddata = tagged_senddata;
+	ep->tagged_ops.inject = tagged_inject;
+	ep->tagged_ops.injectdata = tagged_injectdata;
+}

@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The queues of requests and replies: what may start when. */
+#include "rdm/transmit.h"
+
+#include "clock.h"
+#include "core/arguments.h"
+
+/* A refusal that is older than this says nothing about the peer as it is now. */
+enum { ERROR_LIFETIME_MS = 1000 };
+
+static struct ibx_op *first_queued(const struct ibx_list *queue)
+{
+	return ibx_list_is_empty(queue) ? NULL : ibx_container(queue->next, struct ibx_op, queued);
+}
+
+static void dequeue(struct ibx_op *op, int error)
+{
+	ibx_list_remove(&op->queued);
+	ibx_op_release(op, error, 0);
+}
+
+void ibx_queue_fail(struct ibx_list *queue, int error)
+{
+	struct ibx_op *op;
+
+	while ((op = first_queued(queue)))
+		dequeue(op, error);
+}
+
+void ibx_link_reply(struct ibx_link *link, struct ibx_op *op)
+{
+	op->link = link;
+	if (link->state == IBX_LINK_ENDED) {
+		ibx_op_release(op, link->error, 0);
+		return;
+	}
+	ibx_list_append(&link->replies, &op->queued);
+	ibx_link_schedule(link);
+}
+
+void ibx_link_reply_bare(struct ibx_link *link, enum ibx_packet_type type, uint8_t flags)
+{
+	struct ibx_op *op = ibx_op_create(link->ep, ibx_step_packet, NULL, 0);
+
+	if (!op) {
+		ibx_link_break(link, FI_ENOMEM);
+		return;
+	}
+	op->header = (struct ibx_header){ .type = type, .flags = flags };
+	ibx_link_reply(link, op);
+}
+
+/* All earlier work has to have completed here, and every earlier packet to have been processed. */
+static bool passes_fence(struct ibx_link *link, struct ibx_op *op)
+{
+	struct ibx_send_queue *sq = &link->sq;
+
+	if (link->active)
+		return false;
+	if (!op->slot_mark) {
+		op->slot_mark = sq->head;
+		op->packet_mark = link->sent;
+	}
+	if (sq->tail < op->slot_mark && ibx_sq_has_quiet_tail(sq) &&
+	    !ibx_link_reserve(link, 1, 0, 0))
+		ibx_sq_probe(sq);
+	if (link->acked < op->packet_mark && link->asked < op->packet_mark) {
+		link->asked = op->packet_mark;
+		ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_ACK_NOW);
+	}
+	return sq->tail >= op->slot_mark && link->acked >= op->packet_mark;
+}
+
+static bool may_start(struct ibx_link *link, struct ibx_op *op)
+{
+	if (link->bye_sent || (op->flags & FI_SEND && link->their_ack & IBX_ACK_HOLD))
+		return false;
+	/* The target's CPU executes atomics, and its device would let RMA overtake them. */
+	if (op->flags & FI_RMA && link->atomics_out)
+		return false;
+	if (op->flags & FI_ATOMIC && link->atomics_out == IBX_ATOMIC_LIMIT)
+		return false;
+	return !(op->flags & FI_FENCE) || passes_fence(link, op);
+}
+
+/* Returns 0 once the request needs its place in the queue no longer. */
+static int advance(struct ibx_link *link, struct ibx_op *op)
+{
+	if (!op->active) {
+		if (!may_start(link, op)) {
+			link->stalled = true;
+			return -FI_EAGAIN;
+		}
+		op->link = link;
+		op->active = true;
+		link->active++;
+	}
+	return op->step(link, op);
+}
+
+/* Every submission opens the send queue's window, so this follows them all. */
+static void guard_fast_path(struct ibx_link *link)
+{
+	if (link->peer->request_count || link->atomics_out || link->bye_sent ||
+	    link->their_ack & IBX_ACK_HOLD)
+		ibx_sq_close_window(&link->sq);
+	ibx_rdm_need_sweep(link->ep);
+}
+
+static void pump_requests(struct ibx_link *link)
+{
+	struct ibx_peer *peer = link->peer;
+	struct ibx_op *op;
+
+	while (peer->link == link && (op = first_queued(&peer->requests)) && !advance(link, op)) {
+		peer->request_count--;
+		dequeue(op, 0);
+	}
+}
+
+static bool has_news(const struct ibx_link *link)
+{
+	return (link->our_ack | IBX_ACK_HOLD) != (link->announced | IBX_ACK_HOLD);
+}
+
+void ibx_link_pump(struct ibx_link *link)
+{
+	struct ibx_op *op;
+
+	if (link->state != IBX_LINK_READY || link->sq.stopped || link->left)
+		return;
+	link->stalled = false;
+	while ((op = first_queued(&link->replies)) && !op->step(link, op))
+		dequeue(op, 0);
+	pump_requests(link);
+	if (link->ack_due && has_news(link))
+		ibx_link_send_uncounted(link, IBX_PACKET_ACK);
+	ibx_sq_service(&link->sq);
+	if (link->ep->chained == link)
+		ibx_rdm_unchain(link->ep);
+	guard_fast_path(link);
+}
+
+void ibx_rdm_unchain(struct ibx_rdm *ep)
+{
+	struct ibx_link *link = ep->chained;
+
+	ep->chained = NULL;
+	ibx_peers_reopen(ep);
+	if (link->sq.first_staged && link->state == IBX_LINK_READY) {
+		ibx_sq_service(&link->sq);
+		guard_fast_path(link);
+	}
+}
+
+static int end_call(struct ibx_rdm *ep, int error)
+{
+	/* fi_msg(3): a failed call sends off whatever FI_MORE held back. */
+	if (ep->chained)
+		ibx_rdm_unchain(ep);
+	return error;
+}
+
+/* What FI_MORE holds back goes with the next call, whichever peer that is for. */
+static void follow_chain(struct ibx_rdm *ep, struct ibx_link *link, bool more)
+{
+	if (ep->chained && (!more || ep->chained != link))
+		ibx_rdm_unchain(ep);
+	if (more && !ep->chained) {
+		ep->chained = link;
+		ibx_peers_reopen(ep);
+	}
+}
+
+/* Whether the link has all that an operation may need to go out in one step. */
+static bool has_room_for(struct ibx_link *link, const struct ibx_op *op)
+{
+	uint32_t parts = op->flags & FI_RMA ? ibx_max(op->remote.count, 1) : 0;
+
+	/* A request may bring two of the send queue's own. */
+	return !parts || !ibx_link_reserve(link, (parts + 1) * IBX_SQ_SPARE,
+					   !!(op->flags & FI_REMOTE_CQ_DATA), parts + 1);
+}
+
+/* Returns 0 if the operation needs no place in the queue. */
+static int start_at_once(struct ibx_peer *peer, struct ibx_op *op, bool whole)
+{
+	struct ibx_link *link = peer->link;
+	bool more = op->flags & FI_MORE;
+	int ret;
+
+	if (!link || link->state != IBX_LINK_READY || peer->request_count || link->sq.stopped)
+		return -FI_EAGAIN;
+	ret = whole && !has_room_for(link, op) ? -FI_EAGAIN : advance(link, op);
+	follow_chain(link->ep, link, more && !ret);
+	guard_fast_path(link);
+	return ret;
+}
+
+/* The caller will try again, and may never read a queue in between. */
+static ssize_t turn_away(struct ibx_rdm *ep, struct ibx_peer *peer, struct ibx_op *op)
+{
+	int error = peer->error && ibx_now() < peer->dial_at + ERROR_LIFETIME_MS ? peer->error : 0;
+
+	if (op->active)
+		op->link->active--;
+	ibx_op_discard(op);
+	peer->error = 0;
+	if (error)
+		return end_call(ep, -error);
+	ibx_peer_dial(ep, peer);
+	ibx_rdm_progress(ep);
+	return end_call(ep, -FI_EAGAIN);
+}
+
+int ibx_check_transmit_size(const struct ibx_endpoint *ep, uint64_t size, uint64_t flags)
+{
+	return flags & FI_INJECT ? ibx_check_size("inject_size", size, ep->inject_size) :
+				   ibx_check_size("max_msg_size", size, ep->max_msg_size);
+}
+
+int ibx_rdm_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, void *context,
+		  uint64_t flags, uint32_t kind)
+{
+	uint64_t valid = IBX_RDM_TX_FLAGS;
+	int ret;
+
+	if (kind == (FI_RMA | FI_READ))
+		valid &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+	if ((ret = ibx_rdm_check_call(ep, kind & (FI_SEND | FI_READ | FI_WRITE))) ||
+	    (ret = ibx_check_flags(flags, valid)))
+		return end_call(ep, ret);
+	*op = ibx_op_create(ep, step, context, ibx_endpoint_tx_flags(&ep->base, flags) | kind);
+	return *op ? 0 : end_call(ep, -FI_ENOMEM);
+}
+
+ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int error)
+{
+	/* Nothing would make the application drive a message that it will never hear of. */
+	bool whole = op->flags & FI_INJECT ||
+		     (op->header.type == IBX_PACKET_MESSAGE && !(op->flags & ep->sender.owed));
+	struct ibx_peer *peer;
+	int ret = error ? error : ibx_peer_look_up(ep, to, &peer);
+
+	if (ret) {
+		ibx_op_discard(op);
+		return end_call(ep, ret);
+	}
+	if (!start_at_once(peer, op, whole)) {
+		ibx_op_release(op, 0, 0);
+		return 0;
+	}
+	if (whole || peer->request_count >= ep->base.tx.size)
+		return turn_away(ep, peer, op);
+	op->flags &= ~FI_MORE;
+	ibx_list_append(&peer->requests, &op->queued);
+	peer->request_count++;
+	if (peer->link)
+		guard_fast_path(peer->link);
+	ibx_peer_dial(ep, peer);
+	return end_call(ep, 0);
+}

@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * What goes out on a link: packets within the window, and the two queues that feed them.
+ *
+ * Requests keep their order, and one that has to wait holds up the rest. Replies go first and wait
+ * only for credit, which the peer returns whatever its application does; so neither side's
+ * requests can keep the other's from ending.
+ */
+#pragma once
+
+#include "rdm/link.h"
+
+/* Whether a packet with this payload fits in the request itself. */
+static inline bool ibx_rdm_is_inline(const struct ibx_rdm *ep, size_t size)
+{
+	return sizeof(struct ibx_header) + size <= ep->base.max_inline;
+}
+
+/* Stamps a packet with our acknowledgement, as it leaves. */
+IBX_INLINE void ibx_link_stamp(struct ibx_link *link, struct ibx_header *header)
+{
+	header->ack = link->announced = link->our_ack;
+}
+
+/* Returns 0 if the link can take this much now. Otherwise its task runs when that may change. */
+int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets, uint32_t buffers);
+
+/*
+ * Posts one request of op. Buffer, if any, goes back to the pool at its end. The last request
+ * takes the operation's FI_MORE, and for RMA its FI_DELIVERY_COMPLETE.
+ */
+void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr *request,
+		   struct ibx_buffer *buffer, bool last);
+
+/* Sends op->header with the next size bytes of payload. Returns 0 or -FI_EAGAIN. */
+int ibx_link_send(struct ibx_link *link, struct ibx_op *op, struct ibx_segments *payload,
+		  size_t size, bool last);
+
+/* Steps: one packet with the operation's own bytes, and all of its local segments in packets. */
+ibx_step ibx_step_packet, ibx_step_stream;
+
+/* The step that reads or writes between the local and the remote segments. In rma.c. */
+int ibx_link_transfer(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcode opcode);
+
+/* Queues a reply, passing on the caller's reference. */
+void ibx_link_reply(struct ibx_link *link, struct ibx_op *op);
+void ibx_link_reply_bare(struct ibx_link *link, enum ibx_packet_type type, uint8_t flags);
+
+/* Checks a transmit call of the given kind and direction, and makes its operation. */
+int ibx_rdm_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, void *context,
+		  uint64_t flags, uint32_t kind);
+int ibx_check_transmit_size(const struct ibx_endpoint *ep, uint64_t size, uint64_t flags);
+
+/*
+ * Starts or queues that operation, or discards it if preparing it gave an error. One whose buffers
+ * are free on return is never queued: it is sent whole or refused.
+ */
+ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int error);
+
+/* Sends all that can be sent now. */
+void ibx_link_pump(struct ibx_link *link);
+
+/* Sends an uncounted packet. Returns 0 or -FI_EAGAIN. */
+int ibx_link_send_uncounted(struct ibx_link *link, enum ibx_packet_type type);
+
+/* Takes in the `ack` of a packet. */
+void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack);
+
+void ibx_rdm_unchain(struct ibx_rdm *ep);
+void ibx_rdm_feed_starved(struct ibx_rdm *ep);
+void ibx_queue_fail(struct ibx_list *queue, int error);
+
+ibx_work_done ibx_link_work_done;
+ibx_work_failed ibx_link_work_failed;

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Messages that came before their receives. Each takes its own size and a header. While they take
+ * more than the limit, a sender that adds to them is told to hold back; nothing is dropped.
+ */
+#include <stdlib.h>
+
+#include "log.h"
+#include "rdm/receive.h"
+#include "rdm/transmit.h"
+#include "settings.h"
+
+static size_t footprint(uint8_t type, size_t size, size_t stored)
+{
+	return sizeof(struct ibx_message) + (type == IBX_PACKET_OFFER ? stored : size);
+}
+
+static bool is_incomplete(const struct ibx_message *message)
+{
+	return message->type == IBX_PACKET_OFFER || message->stored < message->size;
+}
+
+static void hold_back(struct ibx_link *link)
+{
+	if (link->our_ack & IBX_ACK_HOLD)
+		return;
+	ibx_info(EP_DATA, "holding %s back: unexpected messages take %zu bytes",
+		 ibx_address_text(&link->peer->address), link->ep->unexpected_size);
+	link->our_ack |= IBX_ACK_HOLD;
+	ibx_list_append(&link->ep->held, &link->held);
+}
+
+static void let_go(struct ibx_rdm *ep)
+{
+	IBX_LIST_FOREACH(at, &ep->held) {
+		struct ibx_link *link = ibx_container(at, struct ibx_link, held);
+
+		ibx_list_leave(at);
+		link->our_ack &= ~IBX_ACK_HOLD;
+		if (link->announced & IBX_ACK_HOLD)
+			ibx_link_reply_bare(link, IBX_PACKET_PING, 0);
+	}
+}
+
+void ibx_message_keep(const struct ibx_arrival *arrival)
+{
+	const struct ibx_header *header = &arrival->header;
+	size_t size = footprint(header->type, arrival->size, arrival->stored);
+	struct ibx_message *message = malloc(size);
+	struct ibx_link *link = arrival->link;
+	struct ibx_rdm *ep = link->ep;
+
+	if (!message) {
+		/* Both sides hear of it: we through this entry, and the sender through its link. */
+		ibx_warn(EP_DATA, "out of memory for an unexpected message of %zu bytes",
+			 arrival->size);
+		ibx_cq_store(ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq,
+			     &(struct ibx_completion){ ibx_arrival_entry(arrival, NULL),
+						       .error = FI_ENOMEM });
+		ibx_link_abandon(link, FI_ECONNABORTED);
+		return;
+	}
+	message->envelope.tag = header->tag;
+	message->envelope.peer = link->peer;
+	message->link = link;
+	message->data = header->data;
+	message->size = arrival->size;
+	message->stored = arrival->stored;
+	message->id = header->id;
+	message->type = header->type;
+	message->flags = header->flags;
+	memcpy(message->bytes, arrival->bytes, arrival->stored);
+	ibx_matcher_add_message(ibx_rdm_matcher(ep, header->flags & IBX_PACKET_TAGGED),
+				&message->envelope);
+	link->users++;
+	link->incomplete += is_incomplete(message);
+	if (header->type == IBX_PACKET_PUSH && is_incomplete(message))
+		link->arriving_early = message;
+	ep->unexpected_size += size;
+	if (ep->unexpected_size > ibx_settings.unexpected_limit)
+		hold_back(link);
+}
+
+struct ibx_arrival ibx_message_arrival(const struct ibx_message *message)
+{
+	return (struct ibx_arrival){
+		.link = message->link,
+		.header = { message->type, message->flags, 0, message->id, message->envelope.tag,
+			    message->data },
+		.size = message->size,
+		.bytes = message->bytes,
+		.stored = message->stored,
+	};
+}
+
+void ibx_message_free(struct ibx_message *message)
+{
+	struct ibx_link *link = message->link;
+	struct ibx_rdm *ep = link->ep;
+
+	if (link->arriving_early == message)
+		link->arriving_early = NULL;
+	link->incomplete -= is_incomplete(message);
+	ep->unexpected_size -= footprint(message->type, message->size, message->stored);
+	if (ep->unexpected_size <= ibx_settings.unexpected_limit)
+		let_go(ep);
+	free(message);
+	ibx_link_put(link);
+}
+
+void ibx_message_deliver(struct ibx_message *message, struct ibx_receive *receive)
+{
+	struct ibx_arrival arrival = ibx_message_arrival(message);
+
+	ibx_deliver(receive, &arrival);
+	ibx_message_free(message);
+}
+
+/* Their sender has been told that they failed, so no receive may be spent on them. */
+static void drop_incomplete(struct ibx_link *link, struct ibx_matcher *matcher)
+{
+	IBX_LIST_FOREACH(at, &matcher->in_order) {
+		struct ibx_message *message =
+			ibx_container(at, struct ibx_message, envelope.in_order);
+
+		if (!link->incomplete)
+			return;
+		if (message->link == link && is_incomplete(message)) {
+			ibx_matcher_remove_message(matcher, &message->envelope);
+			ibx_message_free(message);
+		}
+	}
+}
+
+void ibx_receive_forget_link(struct ibx_link *link)
+{
+	if (link->arriving)
+		ibx_op_release(link->arriving, link->error, 0);
+	link->arriving = NULL;
+	drop_incomplete(link, &link->ep->tagged);
+	drop_incomplete(link, &link->ep->untagged);
+}

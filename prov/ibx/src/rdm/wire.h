@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The whole wire format of RDM endpoints. docs/protocol.md specifies it. */
+#pragma once
+
+#include <assert.h>
+#include <stdint.h>
+
+#include "info/offer.h"
+#include "verbs/connection.h"
+#include "verbs/rma_map.h"
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
+
+enum {
+	IBX_RDM_MAGIC = 0xb2,
+	IBX_RDM_VERSION = 1,
+	/* The most that a sender may push without waiting for a match. */
+	IBX_PUSH_LIMIT = 1 << 20,
+	/* The most atomics that one side of a connection may have unanswered. */
+	IBX_ATOMIC_LIMIT = 64,
+	IBX_WINDOW_LIMIT = 8192,
+};
+
+enum ibx_verdict {
+	IBX_VERDICT_NONE,
+	/* The refuser's own request is under way, and wins. */
+	IBX_VERDICT_CROSSED,
+	/* The refuser is short of resources. */
+	IBX_VERDICT_BUSY,
+	IBX_VERDICT_INCOMPATIBLE,
+};
+
+/* The private data of a request, an accept and a reject. */
+struct ibx_hello {
+	uint8_t magic;
+	/* In a request the highest that the sender speaks; in an accept the one to use. */
+	uint8_t version;
+	uint8_t verdict;
+	/* Which context of a scalable endpoint is meant. Always 0. */
+	uint8_t context_index;
+	/* Optional features: those that both sides set are in use. None is defined. */
+	uint32_t features;
+	/* Random, and new with each endpoint. */
+	uint64_t incarnation;
+	/* Rises with each connection that this incarnation starts or accepts. */
+	uint64_t serial;
+	uint32_t flush_key;
+	/* The payload that the sender's receive buffers hold. */
+	uint32_t payload_size;
+	/* How many counted packets the sender lets its peer have unacknowledged. */
+	uint16_t window;
+	/* Where the sender listens. Its host is the connection's own. */
+	uint16_t port;
+	uint32_t reserved;
+};
+
+enum ibx_packet_type {
+	/* These two are not counted against the window. */
+	IBX_PACKET_ACK = 1,
+	IBX_PACKET_LEAVE,
+	/* A whole message. */
+	IBX_PACKET_MESSAGE,
+	/* The start of a message of `id` bytes, and the parts that follow it at once. */
+	IBX_PACKET_PUSH,
+	IBX_PACKET_PUSHED,
+	/* A message that waits for its match. The payload is an ibx_wire_offer. */
+	IBX_PACKET_OFFER,
+	/* Asks for the first `tag` bytes of offer `id`, which come in the order of asking. */
+	IBX_PACKET_PULL,
+	IBX_PACKET_PULLED,
+	/* The receiver has finished with offer `id`. */
+	IBX_PACKET_DONE,
+	/* The CQ data of the write before it, which was `tag` bytes long. */
+	IBX_PACKET_WRITTEN,
+	/* The payload is an ibx_wire_atomic. Each gets a result, with an ibx_wire_status in `id`.
+	 */
+	IBX_PACKET_ATOMIC,
+	IBX_PACKET_RESULT,
+	/* Carries only its header's acknowledgement and flags. */
+	IBX_PACKET_PING,
+	/* Proposes to close an idle connection. Answered with the same, or with a refusal. */
+	IBX_PACKET_BYE,
+	IBX_PACKET_STAY,
+	IBX_PACKET_TYPES,
+};
+
+enum {
+	IBX_PACKET_TAGGED = 1 << 0,
+	IBX_PACKET_HAS_DATA = 1 << 1,
+	/* Acknowledge this packet without waiting for more. */
+	IBX_PACKET_ACK_NOW = 1 << 2,
+};
+
+/* The parts of a header's `ack`. */
+enum {
+	/* Start no further message: too many of yours are unmatched. */
+	IBX_ACK_HOLD = 1,
+	/* Added for each counted packet that has been processed. */
+	IBX_ACK_STEP = 2,
+};
+
+struct ibx_header {
+	uint8_t type;
+	uint8_t flags;
+	uint16_t ack;
+	uint32_t id;
+	uint64_t tag;
+	uint64_t data;
+};
+
+struct ibx_wire_segment {
+	uint64_t address;
+	uint64_t size;
+	uint32_t key;
+	uint32_t reserved;
+};
+
+/* The packet's size says how many segments there are. With none, the receiver has to pull. */
+struct ibx_wire_offer {
+	uint64_t size;
+	struct ibx_wire_segment segments[IBX_SGE_LIMIT];
+};
+
+enum ibx_atomic_form { IBX_ATOMIC_PLAIN, IBX_ATOMIC_FETCH, IBX_ATOMIC_COMPARE };
+
+/* Followed by its segments, the operand unless the operation is a read, and any comparand. */
+struct ibx_wire_atomic {
+	uint8_t form;
+	/* libfabric's numbers. */
+	uint8_t datatype;
+	uint8_t op;
+	uint8_t segment_count;
+	uint32_t size;
+};
+
+enum ibx_wire_status { IBX_STATUS_DONE, IBX_STATUS_NO_ACCESS };
+
+static_assert(sizeof(struct ibx_hello) == 40 && sizeof(struct ibx_hello) <= IBX_HELLO_LIMIT, "");
+static_assert(sizeof(struct ibx_header) == 24, "");
+static_assert(sizeof(struct ibx_wire_segment) == 24, "");
+static_assert(sizeof(struct ibx_wire_atomic) == 8, "");
+static_assert(sizeof(struct ibx_wire_atomic) + IBX_RMA_IOV_LIMIT * sizeof(struct ibx_wire_segment) +
+			      2 * IBX_RDM_ATOMIC_SIZE <=
+		      IBX_RDM_EAGER_SIZE,
+	      "an atomic is one packet");

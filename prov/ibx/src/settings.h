@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The FI_IBX_* settings. One table in settings.c defines them all. */
+#pragma once
+
+#include <stddef.h>
+
+struct ibx_settings {
+	size_t unexpected_limit;
+};
+
+/* Constant once the provider is loaded. */
+extern struct ibx_settings ibx_settings;
+
+void ibx_settings_read(void);
