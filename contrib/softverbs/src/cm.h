@@ -80,8 +80,6 @@ struct sv_id {
 
 	/* Set from a request's arrival until the application reads its event. */
 	struct sv_id *listener;
-	/* Why the requester left before that, or 0. */
-	int abandoned;
 
 	struct sv_event_source events;
 	struct sv_event_list held;
@@ -168,7 +166,7 @@ void sv_cm_join(struct sv_id *id, struct sv_link *link, uint32_t conversation);
 void sv_cm_send(struct sv_id *id, struct sv_message *message);
 /* Ends the id's part in a connection, and tells the other side unless the reason is 0. */
 void sv_cm_hang_up(struct sv_id *id, int reason);
-/* Gives the id the event for a connection that the other side has refused or left. */
+/* These two end a connection that the other side has refused or left, and post the event. */
 void sv_cm_refused(struct sv_id *id, int reason, const struct sv_message *message);
 void sv_cm_disconnected(struct sv_id *id, int status);
 void sv_cm_expire(struct sv_timer *timer);

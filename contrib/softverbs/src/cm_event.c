@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
  * rdma_cm's channels and events. An id's events keep their order, held back or not. A connect
- * request is charged to its listener, and its new id has no other event until that one is read.
+ * request is charged to its listener, and its new id has no other event until it accepts.
  */
 #include <stdlib.h>
 
@@ -142,8 +142,6 @@ static bool take_request(struct sv_id *id)
 	sv_channel(id->cm.channel)->users++;
 	id->cm.context = listener->cm.context;
 	id->listener = NULL;
-	if (id->abandoned)
-		sv_cm_refused(id, id->abandoned, NULL);
 	return true;
 }
 

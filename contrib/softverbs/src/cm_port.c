@@ -51,17 +51,28 @@ static const char *host_of(struct sv_id *id, char host[INET6_ADDRSTRLEN])
 		       wildcard_host(address->any.sa_family);
 }
 
+static bool is_wildcard(const char *host)
+{
+	return !strncmp(host, "any", 3);
+}
+
 static bool covers(const char *wide, const char *host)
 {
 	bool ipv6 = strchr(host, ':');
 
 	return !strcmp(wide, host) || !strcmp(wide, "any") ||
-	       (strncmp(host, "any", 3) != 0 && !strcmp(wide, ipv6 ? "any6" : "any4"));
+	       (!is_wildcard(host) && !strcmp(wide, ipv6 ? "any6" : "any4"));
 }
 
 static bool overlap(const char *one, const char *other)
 {
 	return covers(one, other) || covers(other, one);
+}
+
+/* The kernel's two errors for hosts that overlap. */
+static int conflict(const char *one, const char *other)
+{
+	return is_wildcard(one) || is_wildcard(other) ? EADDRNOTAVAIL : EADDRINUSE;
 }
 
 static void name_port(char name[NAME_SIZE], enum rdma_port_space space, in_port_t port,
@@ -104,10 +115,10 @@ static int claim_name(struct sv_id *id)
 	name_port(name, id->cm.ps, port, host);
 	fd = sv_name_claim(name);
 	if (fd < 0)
-		return -fd;
+		return fd == -EADDRINUSE ? conflict(host, host) : -fd;
 	if (is_contested(id->cm.ps, port, host)) {
 		close(fd);
-		return EADDRINUSE;
+		return EADDRNOTAVAIL;
 	}
 	id->port_fd = fd;
 	return 0;
@@ -198,7 +209,7 @@ int sv_port_bind(struct sv_id *id)
 		if (other->port_block && other->cm.ps == id->cm.ps &&
 		    *sv_address_port(sv_id_source(other)) == port &&
 		    overlap(host_of(id, own), host_of(other, theirs)))
-			return EADDRINUSE;
+			return conflict(host_of(id, own), host_of(other, theirs));
 	}
 	return claim_name(id);
 }

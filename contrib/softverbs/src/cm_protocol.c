@@ -64,12 +64,14 @@ void sv_cm_refused(struct sv_id *id, int reason, const struct sv_message *messag
 {
 	static const struct sv_message silent = { .type = SV_REJECT };
 	bool active = id->state == SV_ID_REQUEST_SENT;
+	bool unanswered = id->state == SV_ID_REQUEST_RECEIVED;
 
 	part(id);
+	/* As in the kernel, an id that has not accepted gets no event: its next call fails. */
+	if (unanswered)
+		return;
 	message = message ? message : &silent;
-	if (id->listener)
-		id->abandoned = reason;
-	else if (!sv_id_is_datagram(id) && !sv_settings.profile->iwarp)
+	if (!sv_id_is_datagram(id) && !sv_settings.profile->iwarp)
 		sv_id_post(id, RDMA_CM_EVENT_REJECTED, reason, message);
 	else if (active && sv_id_is_datagram(id))
 		sv_id_post(id, RDMA_CM_EVENT_UNREACHABLE,

@@ -22,6 +22,12 @@ static unsigned int access_flags(const struct sv_id *id)
 						0);
 }
 
+/* InfiniBand's connection manager forgets a connection's attributes when that ends. */
+static bool has_ended(const struct sv_id *id)
+{
+	return id->state > SV_ID_CONNECTED && !sv_id_is_datagram(id) && !sv_settings.profile->iwarp;
+}
+
 /* Returns the mask for the state, or 0 if the id cannot give its attributes. */
 static int attributes(const struct sv_id *id, enum ibv_qp_state state, struct ibv_qp_attr *attr)
 {
@@ -43,6 +49,8 @@ static int attributes(const struct sv_id *id, enum ibv_qp_state state, struct ib
 		/* Each side says how patient the other must be with it. */
 		.rnr_retry = id->remote.rnr_retry_count,
 	};
+	if (has_ended(id))
+		return 0;
 	if (state == IBV_QPS_INIT)
 		return IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
 		       (sv_id_is_datagram(id) ? IBV_QP_QKEY : IBV_QP_ACCESS_FLAGS);
@@ -66,7 +74,10 @@ int rdma_init_qp_attr(struct rdma_cm_id *cm, struct ibv_qp_attr *attr, int *mask
 	if (sv_id_enter(id, __func__))
 		return -1;
 	*mask = cm->verbs ? attributes(id, attr->qp_state, attr) : 0;
-	return sv_id_leave(*mask ? 0 : sv_id_refuse(id, "rdma_init_qp_attr for that state"));
+	if (*mask)
+		return sv_id_leave(0);
+	return sv_id_leave(has_ended(id) ? EINVAL :
+					   sv_id_refuse(id, "rdma_init_qp_attr for that state"));
 }
 
 static int raise_qp(const struct sv_id *id, struct sv_qp *qp, enum ibv_qp_state last)
@@ -77,7 +88,7 @@ static int raise_qp(const struct sv_id *id, struct sv_qp *qp, enum ibv_qp_state 
 		struct ibv_qp_attr attr;
 		int mask = attributes(id, state, &attr);
 
-		error = sv_qp_modify(qp, &attr, mask);
+		error = mask ? sv_qp_modify(qp, &attr, mask) : EINVAL;
 	}
 	return error;
 }

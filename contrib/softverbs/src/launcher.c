@@ -11,10 +11,18 @@
 #include "settings.h"
 
 #define LIBRARY "libsoftverbs.so"
+#define ASAN_IN_ANY_ORDER "verify_asan_link_order=0"
 
 /* The statuses of env(1). */
 enum { FAILED = 125, NOT_EXECUTABLE = 126, NOT_FOUND = 127 };
 enum { MOST_OPTIONS = 32, HELP = MOST_OPTIONS, SHOW_VERSION };
+
+/* The launcher may itself be built with ASan, and start under someone's LD_PRELOAD. */
+const char *__asan_default_options(void); /* NOLINT(bugprone-reserved-identifier) */
+const char *__asan_default_options(void)
+{
+	return ASAN_IN_ANY_ORDER;
+}
 
 static void usage(FILE *stream)
 {
@@ -106,7 +114,7 @@ static bool preload(void)
 		set_variable("LD_PRELOAD", others, path);
 	/* gcc's ASan refuses to start behind any preloaded library, though this one has no malloc.
 	 */
-	set_variable("ASAN_OPTIONS", "verify_asan_link_order=0", getenv("ASAN_OPTIONS"));
+	set_variable("ASAN_OPTIONS", ASAN_IN_ANY_ORDER, getenv("ASAN_OPTIONS"));
 	/* TSan forbids a new thread after a fork with threads, and the device has one on each side.
 	 */
 	set_variable("TSAN_OPTIONS", "die_after_fork=0", getenv("TSAN_OPTIONS"));

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,7 +18,7 @@
 #include "qp.h"
 #include "report.h"
 
-enum { BATCH = 64 };
+enum { BATCH = 64, STACK_SIZE = 8 << 20 };
 
 uint32_t sv_epoch;
 
@@ -146,23 +147,47 @@ static void *serve(void *argument)
 	return NULL;
 }
 
+/*
+ * The stack is mapped here and kept, because in the child of a fork glibc would hand out a vanished
+ * thread's stack, and with it a thread id that TSan believes to be in use.
+ */
+static int create_thread(struct startup *startup)
+{
+	char *stack = mmap(NULL, STACK_SIZE, PROT_READ | PROT_WRITE,
+			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+	pthread_attr_t attr;
+	pthread_t thread;
+	int error;
+
+	if (stack == MAP_FAILED)
+		return errno;
+	/* A huge page would make 2 MiB of it resident. */
+	madvise(stack, STACK_SIZE, MADV_NOHUGEPAGE);
+	pthread_attr_init(&attr);
+	pthread_attr_setstack(&attr, stack, STACK_SIZE);
+	pthread_attr_setdetachstate(&attr, PTHREAD_CREATE_DETACHED);
+	error = pthread_create(&thread, &attr, serve, startup);
+	pthread_attr_destroy(&attr);
+	if (error)
+		munmap(stack, STACK_SIZE);
+	return error;
+}
+
 static int start_thread(void)
 {
 	struct startup startup;
 	sigset_t all, saved;
-	pthread_t thread;
 	int error;
 
 	sem_init(&startup.done, 0, 0);
 	/* The application's signals are not for this thread. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	error = pthread_create(&thread, NULL, serve, &startup);
+	error = create_thread(&startup);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (error) {
 		sv_complain("cannot start the service thread (%s): see ulimit -u", strerror(error));
 	} else {
-		pthread_detach(thread);
 		while (sem_wait(&startup.done))
 			;
 		error = startup.error;
