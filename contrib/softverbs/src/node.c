@@ -252,6 +252,7 @@ static int start(void)
 		/* Yama otherwise lets only ancestors reach this process's memory. */
 		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
 		sv_self.segment = sv_segment;
+		sv_self.pid = getpid();
 		error = start_thread();
 	}
 	if (error)

@@ -21,7 +21,6 @@
 #define GIVES_NOTHING(name) DEFINE(void, name, )
 
 /* clang-format off */
-GIVES_NULL(ibv_alloc_buf)
 GIVES_NULL(ibv_alloc_dmah)
 GIVES_NULL(ibv_create_comp_cntr)
 GIVES_NULL(ibv_import_device)
@@ -29,7 +28,6 @@ GIVES_NULL(ibv_import_dm)
 GIVES_NULL(ibv_import_mr)
 GIVES_NULL(ibv_import_pd)
 GIVES_NULL(ibv_qp_to_qp_ex)
-GIVES_NULL(ibv_reg_buf_mr)
 GIVES_NULL(ibv_reg_dmabuf_mr)
 GIVES_NULL(ibv_reg_mr_ex)
 
@@ -46,6 +44,7 @@ GIVES_ERRNO(ibv_set_ece)
 
 /* -1 is also IBV_REREG_MR_ERR_INPUT, which says that the old region is still valid. */
 GIVES_MINUS_ONE(ibv_rereg_mr)
+GIVES_MINUS_ONE(ibv_export_buf_dmabuf_fd)
 GIVES_MINUS_ONE(rdma_create_ep)
 GIVES_MINUS_ONE(rdma_create_srq_ex)
 GIVES_MINUS_ONE(rdma_get_remote_ece)

@@ -7,11 +7,13 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/ptrace.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "device.h"
+#include "sanitizers.h"
 
 TestSuite(processes, .init = be_quiet, .fini = close_ends, .timeout = 120);
 
@@ -189,12 +191,51 @@ Test(processes, senders_killed_at_any_moment_lose_no_receive_and_leave_nothing)
 		must(!post_receive(&far, slot * SLOT_SIZE, SLOT_SIZE));
 	descriptors = count_descriptors();
 	for (uint32_t round = 0; round < 100; round++) {
-		serve_and_kill_senders(500 + 37 * round);
+		serve_and_kill_senders(100 + 7 * round);
 		must(descriptors_fall_to(descriptors));
 		if (round == 50)
 			kilobytes = shared_kilobytes();
 	}
 	cr_assert_leq(shared_kilobytes(), kilobytes + 64);
+}
+
+static void send_under_trace(void)
+{
+	must(!ptrace(PTRACE_TRACEME, 0, NULL, NULL) && !raise(SIGSTOP));
+	must(!post(&near, IBV_WR_SEND, 0, 8));
+	stay_idle();
+}
+
+static void step(pid_t child)
+{
+	must(!ptrace(PTRACE_SINGLESTEP, child, NULL, NULL) && waitpid(child, NULL, 0) == child);
+}
+
+/* Chance would hardly ever kill a sender in the few instructions after its message shows. */
+Test(processes, a_sender_killed_just_after_delivering_holds_nobody_up)
+{
+	connect_ends((struct shape){ .shared_receives = true });
+	for (int further = 0; further < 12; further++) {
+		struct child child = fork_child(plain, send_under_trace);
+		struct end victim = { 0 };
+		struct ibv_wc wc;
+
+		must(!post_receive(&far, 0, 8) && !post_receive(&far, 8, 8));
+		release_child(child, rdma_get_src_port(listener.id));
+		accept_into(&victim, &far);
+		must(waitpid(child.pid, NULL, 0) == child.pid);
+		for (int steps = 0; !ibv_poll_cq(far.cq, 1, &wc); steps++) {
+			must(steps < 1000000);
+			step(child.pid);
+		}
+		for (int steps = 0; steps < further; steps++)
+			step(child.pid);
+		cr_assert_eq(post(&near, IBV_WR_SEND, 0, 8), 0);
+		kill_child(child.pid);
+		cr_assert(wc.wr_id == 0 && next_completion(&far).wr_id == 8);
+		cr_assert_eq(next_completion(&near).status, IBV_WC_SUCCESS);
+		close_end(&victim);
+	}
 }
 
 Test(processes, a_thousand_connections_are_cheap)
@@ -306,10 +347,12 @@ Test(processes, a_child_cannot_harm_its_parent_and_can_use_the_device_itself)
 	cr_assert(is_filled(far.buffer, 8, 1) && !is_readable(far.events->fd, 20));
 }
 
+/* TSan would keep several times 2 GiB of history for this one message. */
+#ifndef UNDER_TSAN
 enum { WINDOW = 4 << 20 };
 #define LONGEST (UINT64_C(1) << 31)
 
-/* One small file mapped again and again, and then a page of its own for the last bytes. */
+/* One small file mapped again and again, and then a window of its own for the last bytes. */
 static void widen_buffer(void)
 {
 	uint8_t *buffer = mmap(NULL, LONGEST + WINDOW, PROT_READ | PROT_WRITE,
@@ -345,6 +388,7 @@ Test(processes, a_message_can_be_as_long_as_the_port_says)
 	reap(child);
 	cr_assert_eq(perform(&near, IBV_WR_SEND, 0, LONGEST + 1), IBV_WC_LOC_LEN_ERR);
 }
+#endif
 
 static uint64_t connect_under_seccomp(void)
 {

@@ -64,3 +64,22 @@ pair() {
 	if ((status)); then tail -n 20 "$logs/server" "$logs/client" >&2; fi
 	return "$status"
 }
+
+failures=0
+
+# check TITLE COMMAND...
+check() {
+	local result=ok
+	"${@:2}" || result=FAILED
+	[[ $result == ok ]] || failures=$((failures + 1))
+	printf '%-6s %s\n' "$result" "${options[*]}${options[*]:+ }$1"
+}
+
+# For the programs whose client differs from the server only by the address at the end.
+both() {
+	check "$1" pair "$1 -p PORT" "$1 -p PORT $address"
+}
+
+conclude() {
+	((failures == 0)) || die "$failures programs failed"
+}

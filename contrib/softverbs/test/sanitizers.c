@@ -1,15 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /* Lets Criterion 2.4 run under the sanitizers. Link it into a test program; it needs no call. */
+#include "sanitizers.h"
+
 #include <stdbool.h>
 #include <stdlib.h>
-
-#if defined(__SANITIZE_THREAD__)
-#define UNDER_TSAN
-#elif defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define UNDER_TSAN
-#endif
-#endif
 
 #if defined(UNDER_TSAN) && defined(__x86_64__)
 /*
