@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "compiler.h"
+#include "core/mr.h"
 #include "info/match.h"
 #include "info/nic.h"
 #include "log.h"
@@ -170,9 +171,26 @@ static bool match_name(struct ibx_offer *offer, const char *field, const char *a
 	return !asked || !strcasecmp(asked, offered) || ibx_refuse(offer, field, asked, offered);
 }
 
+/* An open object in the hints may be another provider's, or a hook's wrapper around ours. */
+static struct ibx_domain *hinted_domain(const struct fi_info *hints)
+{
+	struct fid_domain *domain = hints && hints->domain_attr ? hints->domain_attr->domain : NULL;
+
+	return domain && domain->mr == &ibx_mr_ops ? (struct ibx_domain *)domain : NULL;
+}
+
+static struct fid_fabric *hinted_fabric(const struct fi_info *hints)
+{
+	struct fid_fabric *fabric = hints && hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
+
+	return fabric && fabric->ops->domain == ibx_domain_open ? fabric : NULL;
+}
+
 static bool match_place(const struct fi_info *hints, const struct ibx_interface *interface,
 			const char *subnet, struct ibx_offer *offer, uint32_t *format)
 {
+	const struct ibx_domain *domain = hinted_domain(hints);
+
 	*format = ibx_address_is_ipv6(&interface->address) ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
 	if (!hints)
 		return true;
@@ -180,18 +198,32 @@ static bool match_place(const struct fi_info *hints, const struct ibx_interface 
 	    hints->addr_format != FI_SOCKADDR && hints->addr_format != SOCKADDR_IP)
 		return ibx_refuse_as(offer, "addr_format", &hints->addr_format, format,
 				     FI_TYPE_ADDR_FORMAT);
-	return (!hints->fabric_attr ||
+	return (!domain || match_name(offer, "domain_attr.domain", domain->device->name,
+				      interface->device->name)) &&
+	       (!hints->fabric_attr ||
 		match_name(offer, "fabric_attr.name", hints->fabric_attr->name, subnet)) &&
 	       (!hints->domain_attr ||
 		match_name(offer, "domain_attr.name", hints->domain_attr->name,
 			   interface->device->name));
 }
 
+/* Entries that refuse the same thing share a line, which lists what each of them offers. */
 static void note_refusal(struct query *query, const char *refusal)
 {
-	for (int i = 0; i < query->refusal_count; i++)
-		if (!strcmp(query->refusals[i], refusal))
-			return;
+	static const char separator[] = ", offered ";
+	const char *offered = strstr(refusal, separator);
+	size_t shared = offered ? offered - refusal + strlen(separator) : strlen(refusal);
+
+	for (int i = 0; i < query->refusal_count; i++) {
+		char *line = query->refusals[i];
+		size_t used = strlen(line);
+
+		if (strncmp(line, refusal, shared) != 0)
+			continue;
+		if (!strstr(line + shared, refusal + shared))
+			snprintf(line + used, IBX_REFUSAL_SIZE - used, " or %s", refusal + shared);
+		return;
+	}
 	if (query->refusal_count < REFUSAL_LIMIT)
 		memcpy(query->refusals[query->refusal_count++], refusal, IBX_REFUSAL_SIZE);
 }
@@ -232,6 +264,8 @@ static int consider(struct query *query, const struct ibx_interface *interface,
 	*info->ep_attr = offer.ep;
 	memcpy(info->domain_attr, &offer.domain,
 	       offsetof(struct fi_domain_attr, tclass) + sizeof(offer.domain.tclass));
+	info->domain_attr->domain = (struct fid_domain *)hinted_domain(hints);
+	info->fabric_attr->fabric = hinted_fabric(hints);
 	info->fabric_attr->name = strdup(subnet);
 	if (!info->fabric_attr->name || ibx_info_set_device(info, interface))
 		return -FI_ENOMEM;

@@ -189,6 +189,7 @@ static bool match_domain(struct ibx_offer *offer, const struct fi_domain_attr *a
 		return ibx_refuse(offer, "domain_attr.resource_mgmt", "FI_RM_ENABLED",
 				  "FI_RM_DISABLED, as iWARP does not wait for a receive");
 	return at_most(offer, "domain_attr.threading", asked->threading, FI_THREAD_ENDPOINT) &&
+	       at_most(offer, "domain_attr.resource_mgmt", asked->resource_mgmt, FI_RM_ENABLED) &&
 	       at_most(offer, "domain_attr.av_type", asked->av_type, FI_AV_TABLE) &&
 	       match_progress(offer, "domain_attr.control_progress", asked->control_progress,
 			      &domain->control_progress) &&
@@ -253,6 +254,17 @@ static bool match_mode(struct ibx_offer *offer, const struct fi_info *hints)
 	return true;
 }
 
+/* What a direction asks for must be among the primary capabilities that the endpoint will have. */
+static bool match_direction_caps(struct ibx_offer *offer, const struct fi_info *hints)
+{
+	const uint64_t primary = MESSAGE_CAPS | MEMORY_CAPS | MESSAGE_MODIFIERS | MEMORY_MODIFIERS;
+	uint64_t tx = hints->tx_attr ? hints->tx_attr->caps & TX_CAPS : 0;
+	uint64_t rx = hints->rx_attr ? hints->rx_attr->caps & RX_CAPS : 0;
+
+	return within_bits(offer, "tx_attr.caps", tx & primary, offer->caps, FI_TYPE_CAPS) &&
+	       within_bits(offer, "rx_attr.caps", rx & primary, offer->caps, FI_TYPE_CAPS);
+}
+
 bool ibx_match(struct ibx_offer *offer, const struct fi_info *hints, uint32_t version)
 {
 	offer->domain.mr_mode = needed_mr_mode(offer);
@@ -261,7 +273,7 @@ bool ibx_match(struct ibx_offer *offer, const struct fi_info *hints, uint32_t ve
 	else if (!ibx_match_endpoint(offer, hints) ||
 		 (hints->domain_attr && !(match_domain(offer, hints->domain_attr) &&
 					  match_mr_mode(offer, hints, version))) ||
-		 !match_mode(offer, hints))
+		 !match_direction_caps(offer, hints) || !match_mode(offer, hints))
 		return false;
 	offer->tx.caps = offer->caps & TX_CAPS;
 	offer->rx.caps = offer->caps & RX_CAPS;

@@ -28,6 +28,8 @@ void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status)
 	ibx_sq_shut(&ep->sq);
 	if (was == IBX_MSG_ENDED)
 		return;
+	if (was == IBX_MSG_REQUESTED)
+		ibx_connection_decline(&ep->connection);
 	ibx_connection_hang_up(&ep->connection);
 	if (was == IBX_MSG_CONNECTED) {
 		report(ep, &ep->shutdown, FI_SHUTDOWN);
@@ -75,15 +77,13 @@ static void handle_event(struct ibx_connection *connection, const struct ibx_cm_
 
 static int bind_address(struct ibx_msg_endpoint *ep, const void *address, size_t size)
 {
-	struct ibx_connection bound = { 0 };
 	union ibx_address source;
 	int ret;
 
 	if ((ret = ibx_endpoint_source(ep->base.domain, address, size, &source)) ||
-	    (ret = ibx_connection_bind(&bound, ep->base.domain->fabric->channel, &source)))
+	    (ret = ibx_connection_rebind(&ep->connection, ep->base.domain->fabric->channel,
+					 &source)))
 		return ret;
-	ibx_connection_close(&ep->connection);
-	ibx_connection_move(&ep->connection, &bound);
 	ep->name = ibx_connection_name(&ep->connection);
 	return 0;
 }

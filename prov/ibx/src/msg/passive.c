@@ -29,6 +29,7 @@ struct passive {
 struct request {
 	struct fid fid;
 	struct ibx_handle handle;
+	struct ibx_fabric *fabric;
 	struct ibx_connection connection;
 	struct ibx_event event;
 	uint32_t flush_key;
@@ -38,9 +39,11 @@ static int request_close(struct fid *fid)
 {
 	struct request *request = (struct request *)fid;
 
+	ibx_lock(&request->fabric->lock);
 	LIST_REMOVE(&request->handle, link);
 	ibx_eq_withdraw(&request->event);
 	ibx_connection_close(&request->connection);
+	ibx_unlock(&request->fabric->lock);
 	free(request);
 	return 0;
 }
@@ -107,6 +110,7 @@ static bool report_request(struct passive *passive, struct request *request,
 {
 	request->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &request_ops };
 	request->handle.fid = &request->fid;
+	request->fabric = passive->fabric;
 	request->connection.handle = handle_request_event;
 	ibx_connection_adopt(&request->connection, event);
 	if (!ibx_msg_hello_read(event, &request->event, &request->flush_key)) {
@@ -163,6 +167,13 @@ static int passive_reject(struct fid_pep *fid, struct fid *handle, const void *d
 	return ret;
 }
 
+/* A port on the wildcard address is that port on every other, so only one can hold it. */
+static bool overlaps(union ibx_address old, const union ibx_address *new)
+{
+	return ibx_address_port(&old) == ibx_address_port(new) &&
+	       ibx_address_is_wildcard(&old) != ibx_address_is_wildcard(new);
+}
+
 static int bind_address(struct passive *passive, const void *name, size_t size)
 {
 	union ibx_address address;
@@ -171,9 +182,9 @@ static int bind_address(struct passive *passive, const void *name, size_t size)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "the endpoint is already listening");
 	if (ibx_address_set(&address, name, size))
 		return ibx_fail(FI_EINVAL, EP_CTRL, "the name is not an IP address");
-	/* The new name may have the old one's port. */
-	ibx_connection_close(&passive->connection);
-	return ibx_connection_bind(&passive->connection, passive->fabric->channel, &address);
+	if (passive->connection.id && overlaps(ibx_connection_name(&passive->connection), &address))
+		ibx_connection_close(&passive->connection);
+	return ibx_connection_rebind(&passive->connection, passive->fabric->channel, &address);
 }
 
 static int passive_setname(struct fid *fid, void *name, size_t size)

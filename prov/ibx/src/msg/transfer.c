@@ -97,7 +97,7 @@ static int check_transmit(const struct ibx_msg_endpoint *ep, const struct fi_msg
 	    (flags & FI_REMOTE_CQ_DATA && (ret = check_data(ep, msg->data))))
 		return ret;
 	if (!reads && local->size <= base->inject_size)
-		return IBV_SEND_INLINE;
+		return IBV_SEND_INLINE | (flags & FI_INJECT ? 0 : IBX_SEND_LENT);
 	return registered ? 0 : need_descriptor();
 }
 

@@ -182,6 +182,27 @@ void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from)
 	from->id = NULL;
 }
 
+int ibx_connection_rebind(struct ibx_connection *connection, struct rdma_event_channel *channel,
+			  const union ibx_address *address)
+{
+	struct ibx_connection bound = { 0 };
+	int ret;
+
+	if (connection->id) {
+		union ibx_address current = ibx_connection_name(connection);
+
+		if (ibx_address_same_host(&current, address) &&
+		    ibx_address_port(&current) == ibx_address_port(address))
+			return 0;
+	}
+	ret = ibx_connection_bind(&bound, channel, address);
+	if (ret)
+		return ret;
+	ibx_connection_close(connection);
+	ibx_connection_move(connection, &bound);
+	return 0;
+}
+
 int ibx_connection_listen(struct ibx_connection *connection, int backlog)
 {
 	return rdma_listen(connection->id, backlog) ? ibx_errno("rdma_listen") : 0;
@@ -241,6 +262,11 @@ int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size)
 
 	rdma_destroy_id(id);
 	return ret;
+}
+
+void ibx_connection_decline(struct ibx_connection *connection)
+{
+	rdma_reject(connection->id, NULL, 0);
 }
 
 void ibx_connection_hang_up(struct ibx_connection *connection)

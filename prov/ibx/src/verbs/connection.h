@@ -52,6 +52,10 @@ int ibx_connection_bind(struct ibx_connection *connection, struct rdma_event_cha
 void ibx_connection_adopt(struct ibx_connection *connection, const struct ibx_cm_event *request);
 void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from);
 
+/* Binds anew, or for the first time. A failure leaves the old address in place. */
+int ibx_connection_rebind(struct ibx_connection *connection, struct rdma_event_channel *channel,
+			  const union ibx_address *address);
+
 int ibx_connection_listen(struct ibx_connection *connection, int backlog);
 int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx_device *device,
 			     struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
@@ -61,6 +65,9 @@ int ibx_connection_accept(struct ibx_connection *connection, const void *hello, 
 
 /* Rejects a request and destroys its identifier. */
 int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size);
+
+/* Rejects an adopted request, which has yet to be closed. */
+void ibx_connection_decline(struct ibx_connection *connection);
 
 /* Tells the peer, and puts the queue pair in error. Harmless in any state. */
 void ibx_connection_hang_up(struct ibx_connection *connection);

@@ -172,12 +172,12 @@ int ibx_sq_reserve(struct ibx_send_queue *sq, uint32_t count)
 	return stock_staging(sq->sender, most) ? 0 : -FI_ENOMEM;
 }
 
-static void copy_buffers(struct ibx_staged *staged, const struct ibv_send_wr *request)
+static void copy_buffers(struct ibx_staged *staged, const struct ibv_send_wr *request, bool lent)
 {
 	uint32_t size = 0;
 
 	staged->request.sg_list = staged->sge;
-	if (!(request->send_flags & IBV_SEND_INLINE)) {
+	if (lent || !(request->send_flags & IBV_SEND_INLINE)) {
 		for (int i = 0; i < request->num_sge; i++)
 			staged->sge[i] = request->sg_list[i];
 		return;
@@ -192,7 +192,8 @@ static void copy_buffers(struct ibx_staged *staged, const struct ibv_send_wr *re
 	staged->request.num_sge = size > 0;
 }
 
-static void stage(struct ibx_send_queue *sq, const struct ibv_send_wr *request, bool fenced)
+static void stage(struct ibx_send_queue *sq, const struct ibv_send_wr *request, bool fenced,
+		  bool lent)
 {
 	struct ibx_staged *staged = sq->sender->unused;
 
@@ -200,7 +201,7 @@ static void stage(struct ibx_send_queue *sq, const struct ibv_send_wr *request, 
 	staged->request = *request;
 	staged->index = sq->head - 1;
 	staged->fenced = fenced;
-	copy_buffers(staged, request);
+	copy_buffers(staged, request, lent);
 	if (sq->first_staged)
 		sq->last_staged->request.next = &staged->request;
 	else
@@ -212,9 +213,11 @@ static void stage(struct ibx_send_queue *sq, const struct ibv_send_wr *request, 
 static void push(struct ibx_send_queue *sq, struct ibv_send_wr *request, struct ibx_work work,
 		 bool signal, uint32_t hold)
 {
+	bool lent = request->send_flags & IBX_SEND_LENT;
 	struct ibv_send_wr *refused;
 	int ret;
 
+	request->send_flags &= ~IBX_SEND_LENT;
 	request->wr_id = (uintptr_t)ibx_sq_assign(sq, work);
 	request->next = NULL;
 	sq->charged = sq->head;
@@ -226,7 +229,7 @@ static void push(struct ibx_send_queue *sq, struct ibv_send_wr *request, struct 
 	if (sq->stopped)
 		return;
 	if (hold || sq->first_staged)
-		stage(sq, request, hold & FI_FENCE);
+		stage(sq, request, hold & FI_FENCE, lent);
 	else if ((ret = ibv_post_send(sq->qp, request, &refused)))
 		ibx_sq_refused(sq, sq->head - 1, ret);
 }
@@ -369,9 +372,8 @@ void ibx_sq_refused(struct ibx_send_queue *sq, uint64_t first_refused, int error
 	ibx_result("ibv_post_send", error ? error : EIO);
 	ibx_sq_halt(sq);
 	sq->unposted = first_refused;
-	/* A thread that sleeps on the poller needs a completion to wake it. */
-	if (sq->sender->poller->watched)
-		ibx_sq_stop(sq);
+	/* The flush wakes a sleeper, and tells an application that reads only its receives. */
+	ibx_sq_stop(sq);
 }
 
 /*

@@ -30,6 +30,12 @@ enum {
 /* The flags that the queue acts on. They take a request off the fast path. */
 #define IBX_SQ_FLAGS (FI_MORE | FI_FENCE | FI_DELIVERY_COMPLETE)
 
+/*
+ * With IBV_SEND_INLINE: the data stays valid until the work ends. If the request is held back, it
+ * is then read only when it is posted, as earlier work may be what fills it in.
+ */
+enum { IBX_SEND_LENT = 1 << 30 };
+
 enum ibx_work_kind {
 	/* The queue's own, or another that nobody waits for. */
 	IBX_WORK_NONE,
@@ -130,7 +136,8 @@ int ibx_sq_reserve(struct ibx_send_queue *sq, uint32_t count);
 
 /*
  * Takes the requests of one operation, after ibx_sq_reserve(). The caller fills in opcodes, SGEs,
- * remote addresses and IBV_SEND_INLINE. Requests and inline data are free again on return.
+ * remote addresses and IBV_SEND_INLINE. Requests are free again on return, and so is inline data
+ * unless it is IBX_SEND_LENT.
  */
 void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint32_t count,
 		   struct ibx_work work);
