@@ -89,23 +89,6 @@ TEST_EACH_TYPE(rma, every_flag_moves_every_size)
 	expect_nothing(&far);
 }
 
-enum { WINDOW = 32768 };
-
-/* Cuts size bytes into pieces that lie apart and in falling order. With a hole, one is empty. */
-static struct spans cut(size_t size, size_t count, bool hole)
-{
-	struct spans spans = { .count = count };
-
-	for (size_t i = 0; i < count; i++) {
-		size_t share = hole && i == (count - 1) / 2 ? 0 : size / (count - i + 1) + 1;
-
-		spans.at[i].size = i + 1 == count || share > size ? size : share;
-		spans.at[i].offset = WINDOW / count * (count - 1 - i) + i;
-		size -= spans.at[i].size;
-	}
-	return spans;
-}
-
 static void transfer_vector(struct operation operation)
 {
 	static uint8_t expected[WINDOW];

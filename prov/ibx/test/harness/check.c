@@ -45,6 +45,15 @@ const char *__ubsan_default_options(void)
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 
+/*
+ * Debian's libfabric loads a library that turns a crash into an exit and a file in the current
+ * directory, unless it finds this at start-up. The process of each test inherits it.
+ */
+__attribute__((constructor)) static void keep_crashes_plain(void)
+{
+	setenv("IPATH_NO_BACKTRACE", "1", true);
+}
+
 static void check_for_leaks(void)
 {
 	check(!__lsan_do_recoverable_leak_check || !__lsan_do_recoverable_leak_check());

@@ -54,7 +54,7 @@ void check_equal(const char *file, int line, const char *text, int64_t actual, i
 
 enum {
 	/* How long anything may take, and how long to watch for what must not happen. */
-	PATIENCE_MS = 30000,
+	PATIENCE_MS = 15000,
 	QUIET_MS = 30,
 };
 

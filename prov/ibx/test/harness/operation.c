@@ -282,13 +282,23 @@ void expect_same(const uint8_t *bytes, const uint8_t *expected, size_t size)
 		expect_byte(i, size, bytes[i], expected[i]);
 }
 
-size_t spans_size(const struct spans *spans)
+__attribute__((no_sanitize("thread"))) uint8_t peek(const uint8_t *byte)
 {
-	size_t size = 0;
+	return *(const volatile uint8_t *)byte;
+}
 
-	for (size_t i = 0; i < spans->count; i++)
-		size += spans->at[i].size;
-	return size;
+struct spans cut(size_t size, size_t count, bool hole)
+{
+	struct spans spans = { .count = count };
+
+	for (size_t i = 0; i < count; i++) {
+		size_t share = hole && i == (count - 1) / 2 ? 0 : size / (count - i + 1) + 1;
+
+		spans.at[i].size = i + 1 == count || share > size ? size : share;
+		spans.at[i].offset = WINDOW / count * (count - 1 - i) + i;
+		size -= spans.at[i].size;
+	}
+	return spans;
 }
 
 void copy_spans(uint8_t *to, const struct spans *to_spans, const uint8_t *from,

@@ -25,9 +25,10 @@ enum call {
 	RECVMSG,
 };
 
-#define FOR_CALLS(call, first, last) for (enum call(call) = (first); (call) <= (last); (call)++)
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): a declaration. */
+#define FOR_CALLS(each, first, last) for (enum call each = (first); (each) <= (last); (each)++)
 
-enum { SPAN_LIMIT = 16 };
+enum { SPAN_LIMIT = 16, WINDOW = 32768 };
 
 struct spans {
 	size_t count;
@@ -94,7 +95,11 @@ void expect_filled(const uint8_t *bytes, size_t size, uint32_t seed);
 void expect_zero(const uint8_t *bytes, size_t size);
 void expect_same(const uint8_t *bytes, const uint8_t *expected, size_t size);
 
-size_t spans_size(const struct spans *spans);
+/* Reads a byte that the device may be writing. */
+uint8_t peek(const uint8_t *byte);
+
+/* Cuts size bytes into pieces of WINDOW, apart and in falling order. With a hole, one is empty. */
+struct spans cut(size_t size, size_t count, bool hole);
 
 /* What a transfer should do: copies byte by byte, until either list ends. */
 void copy_spans(uint8_t *to, const struct spans *to_spans, const uint8_t *from,

@@ -86,14 +86,28 @@ void close_early(struct side *side, struct fid *fid)
 		side->owned[index] = side->owned[index + 1];
 }
 
+static void close_all_but(struct side *side, bool (*stays)(size_t class))
+{
+	for (size_t i = side->owned_count; i--;)
+		if (!stays || !stays(side->owned[i]->fclass))
+			close_early(side, side->owned[i]);
+}
+
+static bool outlives_endpoints(size_t class)
+{
+	return class != FI_CLASS_EP;
+}
+
+static bool outlives_domains(size_t class)
+{
+	return class == FI_CLASS_EQ || class == FI_CLASS_FABRIC;
+}
+
 void close_side(struct side *side)
 {
-	/* Endpoints first: they may have been opened before the memory that they use. */
-	for (size_t i = side->owned_count; i--;)
-		if (side->owned[i]->fclass == FI_CLASS_EP)
-			close_early(side, side->owned[i]);
-	while (side->owned_count)
-		close_early(side, side->owned[side->owned_count - 1]);
+	close_all_but(side, outlives_endpoints);
+	close_all_but(side, outlives_domains);
+	close_all_but(side, NULL);
 	for (size_t i = 0; i < side->region_count; i++)
 		must(munmap(side->regions[i].bytes, side->regions[i].size));
 	fi_freeinfo(side->info);
@@ -147,6 +161,23 @@ static void open_counters(struct side *side)
 	}
 }
 
+static void open_queues(struct side *side)
+{
+	must(fi_eq_open(side->fabric,
+			&(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD, .flags = FI_WRITE },
+			&side->eq, side));
+	own(side, &side->eq->fid);
+	if (endpoint_type != FI_EP_MSG) {
+		must(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, side));
+		own(side, &side->av->fid);
+	}
+	side->tx = open_cq(side);
+	side->rx = side->options.shared_cq ? side->tx : open_cq(side);
+	if (side->options.counters)
+		open_counters(side);
+	side->memory = add_region(side, MEMORY_SIZE, ALL_ACCESS);
+}
+
 void open_side(struct side *side, struct options options)
 {
 	close_side(side);
@@ -157,21 +188,20 @@ void open_side(struct side *side, struct options options)
 		discover(make_hints(options), options.address ? options.address : test_address());
 	must(fi_fabric(side->info->fabric_attr, &side->fabric, side));
 	own(side, &side->fabric->fid);
-	must(fi_eq_open(side->fabric,
-			&(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD, .flags = FI_WRITE },
-			&side->eq, side));
-	own(side, &side->eq->fid);
 	must(fi_domain(side->fabric, side->info, &side->domain, side));
 	own(side, &side->domain->fid);
-	if (endpoint_type != FI_EP_MSG) {
-		must(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, side));
-		own(side, &side->av->fid);
-	}
-	side->tx = open_cq(side);
-	side->rx = options.shared_cq ? side->tx : open_cq(side);
-	if (options.counters)
-		open_counters(side);
-	side->memory = add_region(side, MEMORY_SIZE, ALL_ACCESS);
+	open_queues(side);
+}
+
+void open_side_within(struct side *side, const struct side *host)
+{
+	close_side(side);
+	side->options = host->options;
+	side->info = fi_dupinfo(host->info);
+	check(side->info);
+	side->fabric = host->fabric;
+	side->domain = host->domain;
+	open_queues(side);
 }
 
 void create_endpoint(struct side *side, struct fi_info *info)

@@ -102,7 +102,10 @@ bool device_is_iwarp(void);
 /* Opens all but the endpoint, after closing whatever the side had. */
 void open_side(struct side *side, struct options options);
 
-/* Closes all that the side owns, newest first, and checks that each close succeeds. */
+/* The same, in the fabric and domain of another side, which has to outlive it. */
+void open_side_within(struct side *side, const struct side *host);
+
+/* Closes all that the side owns, and checks that each close succeeds. */
 void close_side(struct side *side);
 void own(struct side *side, struct fid *fid);
 void close_early(struct side *side, struct fid *fid);

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The plug-in as a file: what it exports, and what loading and using it cost. */
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <rdma/providers/fi_prov.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "harness/operation.h"
+#include "spy.h"
+
+static int count_exports(const char *file, const ElfW(Shdr) * sections, int index)
+{
+	const ElfW(Sym) *symbols = (const void *)(file + sections[index].sh_offset);
+	const char *names = file + sections[sections[index].sh_link].sh_offset;
+	int exports = 0;
+
+	for (size_t i = 0; i < sections[index].sh_size / sizeof(*symbols); i++) {
+		if (symbols[i].st_shndx == SHN_UNDEF ||
+		    ELF64_ST_BIND(symbols[i].st_info) == STB_LOCAL)
+			continue;
+		check_that(!strcmp(names + symbols[i].st_name, "fi_prov_ini"), "%s is exported",
+			   names + symbols[i].st_name);
+		exports++;
+	}
+	return exports;
+}
+
+TEST(plugin, exports_its_entry_point_alone)
+{
+	int fd = open(plugin_path(), O_RDONLY), exports = 0;
+	const ElfW(Shdr) * sections;
+	const ElfW(Ehdr) * header;
+	struct stat status;
+
+	check(fd >= 0 && !fstat(fd, &status));
+	header = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+	check(header != MAP_FAILED && !close(fd));
+	sections = (const void *)((const char *)header + header->e_shoff);
+	for (int i = 0; i < header->e_shnum; i++)
+		if (sections[i].sh_type == SHT_DYNSYM)
+			exports += count_exports((const char *)header, sections, i);
+	check_eq(exports, 1);
+}
+
+/* librdmacm keeps a descriptor for each device that it has seen. */
+TEST(plugin, loading_touches_no_device_and_only_the_first_query_probes_one)
+{
+	int descriptors = count_entries("/proc/self/fd");
+	struct fi_provider *(*entry)(void) = dlsym(start_spying(), "fi_prov_ini");
+	int probes;
+
+	check(entry);
+	check(!strcmp(entry()->name, "ibx"));
+	check_eq(entry()->fi_version, fi_version());
+	check_eq(count_entries("/proc/self/fd"), descriptors);
+	check_eq(spied.queue_pairs, 0);
+
+	fi_freeinfo(discover(NULL, NULL));
+	probes = spied.queue_pairs;
+	check(probes > 0);
+	fi_freeinfo(discover(NULL, NULL));
+	check_eq(spied.queue_pairs, probes);
+}
+
+TEST_EACH_TYPE(plugin, takes_a_lock_on_the_data_path_only_if_the_threading_model_needs_it)
+{
+	static const enum fi_threading models[] = { FI_THREAD_DOMAIN, FI_THREAD_SAFE };
+
+	start_spying();
+	FOR_EACH(model, models) {
+		connect_pair((struct options){ .threading = *model, .counters = true });
+		expect_traffic(&near);
+		spied.locks = 0;
+		FOR_CALLS(call, WRITE, WRITEMSG) {
+			post(&near, call, 8, .id = 1);
+			expect_done(near.tx, 1);
+		}
+		settle(&near);
+		expect_traffic(&near);
+		check(fi_cntr_read(near.counters[SENDS]));
+		check_eq(spied.locks > 0, *model == FI_THREAD_SAFE);
+	}
+}

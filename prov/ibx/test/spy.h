@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Counts the calls that the plug-in itself makes into its libraries. */
+#pragma once
+
+#include <stdatomic.h>
+
+struct spied {
+	atomic_int locks, queue_pairs;
+};
+
+extern struct spied spied;
+
+/* The plug-in's file, in the first directory of FI_PROVIDER_PATH. */
+const char *plugin_path(void);
+
+/* Loads the plug-in, if libfabric has not, and starts counting. Returns its handle. */
+void *start_spying(void);
