@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
 #include <inttypes.h>
 #include <rdma/fi_errno.h>
 #include <sched.h>
@@ -52,6 +53,17 @@ const char *__ubsan_default_options(void)
 __attribute__((constructor)) static void keep_crashes_plain(void)
 {
 	setenv("IPATH_NO_BACKTRACE", "1", true);
+}
+
+/*
+ * libfabric 1.17's own verbs provider reads every kernel symbol at start-up, even if it is filtered
+ * out. In an emulated machine that takes longer than most tests.
+ */
+FILE *fopen(const char *path, const char *mode)
+{
+	FILE *(*next)(const char *, const char *) = dlsym(RTLD_NEXT, "fopen");
+
+	return next(strcmp(path, "/proc/kallsyms") != 0 ? path : "/dev/null", mode);
 }
 
 static void check_for_leaks(void)
