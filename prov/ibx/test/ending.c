@@ -39,7 +39,7 @@ static void expect_the_end(void)
 	expect_nothing(&far);
 }
 
-/* The later operations are fenced, so that all are accepted before the first can fail. */
+/* No queue is read until all are posted, so all are accepted. */
 static void fail_between_others(struct operation bad, int error)
 {
 	struct spans pieces = cut(600, 3, false);
@@ -103,17 +103,28 @@ TEST(failure, a_range_that_leaves_its_region_fails_once_whichever_piece_it_is)
 
 TEST(failure, a_buffer_outside_its_own_region_fails)
 {
-	static const enum call calls[] = { SEND, WRITE, READ };
+	static const enum call calls[] = { SEND, WRITE, READ, RECV };
 
-	open_pair((struct options){ 0 });
+	open_pair((struct options){ .selective = true });
 	struct region outside = *near.memory;
 
 	outside.desc = add_region(&near, SIZE, ALL_ACCESS)->desc;
+	fill(far.memory->bytes, WINDOW, 1);
 	FOR_EACH(call, calls) {
 		situation("%s", call_name(*call));
 		join(&near, &far);
-		fail_between_others((struct operation){ *call, 1000, .local_region = &outside },
-				    FI_EACCES);
+		post(&near, *call, 1000, .local_region = &outside, .id = 1);
+		if (*call == RECV) {
+			post(&far, SEND, 1000, .id = 2);
+			/* rxe has one status for this and for a short receive. */
+			check(next_completion(near.rx).err);
+			check(next_completion(far.tx).err);
+		} else {
+			expect_error(near.tx, 1, FI_EACCES);
+		}
+		expect_the_end();
+		expect_zero(near.memory->bytes, WINDOW);
+		expect_filled(far.memory->bytes, WINDOW, 1);
 	}
 }
 

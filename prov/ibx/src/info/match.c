@@ -2,6 +2,7 @@
 #include "info/match.h"
 
 #include <inttypes.h>
+#include <rdma/fi_endpoint.h>
 #include <stdio.h>
 
 #include "compiler.h"
@@ -117,6 +118,17 @@ static bool match_caps(struct ibx_offer *offer, const struct fi_info *hints)
 	return true;
 }
 
+/* A label is only a preference, and the reply shows that it has no effect. A code point is not. */
+static bool match_class(struct ibx_offer *offer, const char *field, uint32_t asked)
+{
+	char text[VALUE_SIZE];
+
+	if (!(asked & FI_TC_DSCP))
+		return true;
+	snprintf(text, sizeof(text), "DSCP %u", fi_tc_dscp_get(asked));
+	return ibx_refuse(offer, field, text, "the default class");
+}
+
 static bool match_tx(struct ibx_offer *offer, const struct fi_tx_attr *asked)
 {
 	offer->tx.op_flags = asked->op_flags;
@@ -125,7 +137,7 @@ static bool match_tx(struct ibx_offer *offer, const struct fi_tx_attr *asked)
 	       within_bits(offer, "tx_attr.msg_order", asked->msg_order, offer->tx.msg_order,
 			   FI_TYPE_MSG_ORDER) &&
 	       AT_MOST(tx, comp_order) && AT_MOST(tx, inject_size) && AT_MOST(tx, rma_iov_limit) &&
-	       AT_MOST(tx, tclass) &&
+	       match_class(offer, "tx_attr.tclass", asked->tclass) &&
 	       choose(offer, "tx_attr.size", asked->size, 1, offer->most.tx_size,
 		      &offer->tx.size) &&
 	       choose(offer, "tx_attr.iov_limit", asked->iov_limit, offer->tx.iov_limit,
@@ -202,7 +214,8 @@ static bool match_domain(struct ibx_offer *offer, const struct fi_domain_attr *a
 	       AT_MOST(domain, max_ep_rx_ctx) && AT_MOST(domain, max_ep_stx_ctx) &&
 	       AT_MOST(domain, max_ep_srx_ctx) && AT_MOST(domain, cntr_cnt) &&
 	       AT_MOST(domain, mr_iov_limit) && AT_MOST(domain, auth_key_size) &&
-	       AT_MOST(domain, max_err_data) && AT_MOST(domain, mr_cnt) && AT_MOST(domain, tclass);
+	       AT_MOST(domain, max_err_data) && AT_MOST(domain, mr_cnt) &&
+	       match_class(offer, "domain_attr.tclass", asked->tclass);
 }
 
 static int needed_mr_mode(const struct ibx_offer *offer)

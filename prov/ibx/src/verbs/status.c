@@ -35,6 +35,9 @@ int ibx_status_code(enum ibv_wc_status status, bool receive)
 	case IBV_WC_REM_INV_REQ_ERR:
 		/* rxe gives a short receive the status that is meant for its sender. */
 		return receive ? FI_ETRUNC : FI_EREMOTEIO;
+	case IBV_WC_LOC_QP_OP_ERR:
+		/* rxe in Linux 6.12 calls a receive malformed if the message does not fit in it. */
+		return receive ? FI_ETRUNC : FI_EIO;
 	case IBV_WC_LOC_PROT_ERR:
 	case IBV_WC_LOC_ACCESS_ERR:
 	case IBV_WC_REM_ACCESS_ERR:

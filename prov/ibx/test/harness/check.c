@@ -31,8 +31,15 @@ static _Thread_local int last_line;
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' interface. */
 __attribute__((weak)) int __lsan_do_recoverable_leak_check(void);
+const char *__asan_default_options(void);
 const char *__tsan_default_options(void);
 const char *__ubsan_default_options(void);
+
+/* Each test looks for leaks itself. One more at exit is libfabric 1.17's own. */
+const char *__asan_default_options(void)
+{
+	return "leak_check_at_exit=0";
+}
 
 /* Criterion ignores a test's exit status, so a report has to end the test at once. */
 const char *__tsan_default_options(void)

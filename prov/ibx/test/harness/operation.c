@@ -200,8 +200,8 @@ struct fi_cq_err_entry expect_error(struct fid_cq *cq, uintptr_t id, int error)
 	struct fi_cq_err_entry entry = next_completion(cq);
 
 	check_that(entry.err == error && (uintptr_t)entry.op_context == id,
-		   "operation %zu ended in \"%s\"; expected operation %zu to end in \"%s\"",
-		   (size_t)entry.op_context, fi_strerror(entry.err), (size_t)id,
+		   "operation %zu ended in \"%s\" (%d); expected operation %zu to end in \"%s\"",
+		   (size_t)entry.op_context, fi_strerror(entry.err), entry.prov_errno, (size_t)id,
 		   fi_strerror(error));
 	return entry;
 }
