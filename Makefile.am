@@ -22,5 +22,6 @@ test-programs: $(check_PROGRAMS)
 
 include prov/ibx/Makefile.include
 include prov/ibx/test/Makefile.include
+include prov/ibx/test/rdm/Makefile.include
 include contrib/softverbs/Makefile.include
 include fabtests/Makefile.include

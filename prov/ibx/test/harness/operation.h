@@ -63,6 +63,9 @@ bool can_post(const struct side *side, const struct operation *operation);
 /* Whether the operation takes one of the peer's receives. */
 bool needs_receive(const struct side *side, const struct operation *operation);
 
+/* Makes an untagged call. Those that take one buffer take the first. */
+ssize_t call_message(struct fid_ep *ep, enum call call, const struct fi_msg *msg, uint64_t flags);
+
 /* One attempt, and attempts until the result is not -FI_EAGAIN. */
 ssize_t try_operation(struct side *side, struct operation operation);
 ssize_t post_operation(struct side *side, struct operation operation);

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "group.h"
+
+#include "request.h"
+
+const size_t protocol_sizes[] = { SMALL, MEDIUM, PUSHED, LARGE };
+
+struct side nodes[GROUP_LIMIT];
+
+static fi_addr_t addresses[GROUP_LIMIT][GROUP_LIMIT];
+static bool paused[GROUP_LIMIT];
+
+void run_in_group(void (*body)(void))
+{
+	endpoint_type = FI_EP_RDM;
+	body();
+	close_group();
+}
+
+void open_nodes(int count, struct options options)
+{
+	close_group();
+	if (!options.caps)
+		options.caps = GROUP_CAPS;
+	for (struct side *side = nodes; side < nodes + count; side++) {
+		open_side(side, options);
+		open_endpoint(side, NULL);
+	}
+	if (count > 1) {
+		alice->other = bob;
+		bob->other = alice;
+	}
+}
+
+void close_group(void)
+{
+	FOR_NODES(side)
+		close_endpoint(side);
+	FOR_EACH(side, nodes) {
+		close_side(side);
+		resume_node(side);
+	}
+}
+
+void introduce_all(void)
+{
+	FOR_NODES(side)
+		FOR_NODES(other)
+			insert_node(side, other);
+}
+
+void connect_all(void)
+{
+	FOR_NODES(side)
+		for (struct side *other = nodes; other < side; other++)
+			exchange(other, side, 0);
+}
+
+fi_addr_t insert_name(struct side *side, const struct side *other, union name name)
+{
+	fi_addr_t *address = &addresses[side - nodes][other - nodes];
+
+	check_eq(fi_av_insert(side->av, &name, 1, address, 0, NULL), 1);
+	if (other == side->other)
+		side->peer = *address;
+	return *address;
+}
+
+fi_addr_t insert_node(struct side *side, const struct side *other)
+{
+	return insert_name(side, other, name_of(&other->ep->fid));
+}
+
+void remove_node(struct side *side, const struct side *other)
+{
+	must(fi_av_remove(side->av, &addresses[side - nodes][other - nodes], 1, 0));
+}
+
+fi_addr_t address_of(const struct side *side, const struct side *other)
+{
+	return addresses[side - nodes][other - nodes];
+}
+
+union name close_endpoint(struct side *side)
+{
+	union name name = name_of(&side->ep->fid);
+
+	close_early(side, &side->ep->fid);
+	side->ep = NULL;
+	forget_requests(side);
+	return name;
+}
+
+void reopen_endpoint(struct side *side, union name name)
+{
+	create_endpoint(side, NULL);
+	must(fi_setname(&side->ep->fid, &name, side->info->src_addrlen));
+	bind_endpoint(side);
+	must(fi_enable(side->ep));
+}
+
+void pause_node(const struct side *side)
+{
+	paused[side - nodes] = true;
+}
+
+void resume_node(const struct side *side)
+{
+	paused[side - nodes] = false;
+}
+
+bool is_paused(const struct side *side)
+{
+	return paused[side - nodes];
+}
