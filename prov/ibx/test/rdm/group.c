@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "group.h"
 
+#include <string.h>
+
 #include "request.h"
 
 const size_t protocol_sizes[] = { SMALL, MEDIUM, PUSHED, LARGE };
@@ -112,4 +114,9 @@ void resume_node(const struct side *side)
 bool is_paused(const struct side *side)
 {
 	return paused[side - nodes];
+}
+
+uint64_t scaled(uint64_t native, uint64_t emulated)
+{
+	return strcmp(alice->info->domain_attr->name, "soft0") ? emulated : native;
 }

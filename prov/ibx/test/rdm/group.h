@@ -63,3 +63,6 @@ void reopen_endpoint(struct side *side, union name name);
 void pause_node(const struct side *side);
 void resume_node(const struct side *side);
 bool is_paused(const struct side *side);
+
+/* A count for softverbs, or the smaller one for a device that may be emulated. */
+uint64_t scaled(uint64_t native, uint64_t emulated);

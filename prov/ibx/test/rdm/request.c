@@ -297,7 +297,8 @@ static void read_queue(struct side *side, struct fid_cq *cq)
 void collect_from(struct side *side)
 {
 	read_queue(side, side->rx);
-	read_queue(side, side->tx);
+	if (side->tx != side->rx)
+		read_queue(side, side->tx);
 }
 
 void collect(void)

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "device.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <rdma/rdma_cma.h>
+
+#include "request.h"
+
+struct device_use device_use;
+
+#define NEXT(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
+
+int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
+{
+	int ret = NEXT(rdma_create_qp)(id, pd, attr);
+
+	device_use.queue_pairs += !ret;
+	device_use.queue_pairs_made += !ret;
+	return ret;
+}
+
+void rdma_destroy_qp(struct rdma_cm_id *id)
+{
+	device_use.queue_pairs--;
+	NEXT(rdma_destroy_qp)(id);
+}
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t size, uint64_t iova,
+				unsigned int access)
+{
+	struct ibv_mr *mr;
+
+	if (device_use.refusing) {
+		device_use.refused++;
+		errno = ENOMEM;
+		return NULL;
+	}
+	mr = NEXT(ibv_reg_mr_iova2)(pd, address, size, iova, access);
+	device_use.regions += !!mr;
+	device_use.regions_made += !!mr;
+	return mr;
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	int ret = NEXT(ibv_dereg_mr)(mr);
+
+	device_use.regions -= !ret;
+	return ret;
+}
+
+void expect_connections(int count)
+{
+	UNTIL(device_use.queue_pairs == 2 * count)
+		collect();
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Stands between the plug-in and any device, to count what it holds and to refuse it memory. */
+#pragma once
+
+#include <stdatomic.h>
+
+struct device_use {
+	/* Those that exist now, and that have ever been made. */
+	atomic_int queue_pairs, queue_pairs_made;
+	atomic_int regions, regions_made;
+	/* While refusing is set every registration fails, and is counted here. */
+	atomic_bool refusing;
+	atomic_int refused;
+};
+
+extern struct device_use device_use;
+
+/* Drives the group until it has this many connections, at both of their ends. */
+void expect_connections(int count);
