@@ -84,6 +84,9 @@ struct sv_id {
 	struct sv_event_source events;
 	struct sv_event_list held;
 	struct sv_timer hold_timer;
+	/* Until this time, held events also wait for the arrival at last_message to be polled. */
+	uint64_t grace_end;
+	uint32_t last_message;
 };
 
 LIST_HEAD(sv_id_list, sv_id);

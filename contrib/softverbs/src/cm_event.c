@@ -6,11 +6,14 @@
 #include <stdlib.h>
 
 #include "cm.h"
+#include "cq.h"
 #include "fault.h"
 #include "node.h"
+#include "qp.h"
 #include "report.h"
 
 #define LONGEST_HOLD (20 * SV_MILLISECOND)
+#define GRACE (100 * SV_MILLISECOND)
 
 struct rdma_event_channel *sv_channel_open(void)
 {
@@ -83,10 +86,45 @@ static void describe(struct sv_cm_event *event, const struct sv_id *id,
 		};
 }
 
+static struct sv_cq *receive_cq(const struct sv_id *id)
+{
+	struct sv_qp *qp = sv_qp_find(id->local.qp_number);
+
+	return qp ? sv_cq(qp->verbs.recv_cq) : NULL;
+}
+
+/*
+ * With a core to itself, a program polls a peer's last message long before it can hear that the
+ * peer has left. On shared cores it often would not, and ofi_rxm then crashes or hangs. Whoever
+ * holds completions back is looking for just such races, and gets no grace.
+ */
+static bool begin_grace(struct sv_id *id)
+{
+	struct sv_cq *cq = receive_cq(id);
+
+	if (!cq || sv_settings.faults[SV_HOLD_COMPLETIONS].enabled ||
+	    !sv_cq_find_message(cq, id->local.qp_number, &id->last_message))
+		return false;
+	id->grace_end = sv_now() + GRACE;
+	return true;
+}
+
+static bool in_grace(const struct sv_id *id)
+{
+	const struct sv_cq *cq = sv_now() < id->grace_end ? receive_cq(id) : NULL;
+
+	return cq && (int32_t)(id->last_message - cq->ring->head) >= 0;
+}
+
 void sv_id_release_held(struct sv_timer *timer)
 {
 	struct sv_id *id = SV_CONTAINER(timer, struct sv_id, hold_timer);
 	struct sv_event *event;
+
+	if (in_grace(id)) {
+		sv_timer_set(timer, SV_MILLISECOND);
+		return;
+	}
 
 	while ((event = TAILQ_FIRST(&id->held))) {
 		TAILQ_REMOVE(&id->held, event, entry);
@@ -110,6 +148,8 @@ void sv_id_post(struct sv_id *id, enum rdma_cm_event_type type, int status,
 	event->cm.status = status;
 	if (message)
 		describe(event, id, message);
+	if (type == RDMA_CM_EVENT_DISCONNECTED && begin_grace(id))
+		hold = sv_max(hold, 1);
 	if (!hold && TAILQ_EMPTY(&owner->held)) {
 		sv_event_push(&sv_channel(owner->cm.channel)->queue, &event->queued);
 		return;
@@ -122,6 +162,7 @@ void sv_id_post(struct sv_id *id, enum rdma_cm_event_type type, int status,
 void sv_id_drop_events(struct sv_id *id)
 {
 	if (!TAILQ_EMPTY(&id->held)) {
+		id->grace_end = 0;
 		sv_timer_cancel(&id->hold_timer);
 		sv_id_release_held(&id->hold_timer);
 	}

@@ -14,7 +14,7 @@
 /* A send's completion. */
 struct sv_departure {
 	struct sv_completion completion;
-	/* Polling it stores send_index here, which frees the send queue's slots up to that one. */
+	/* Unless this is NULL, polling stores send_index here, which frees slots up to that one. */
 	_Atomic uint32_t *retired;
 	uint32_t send_index;
 	/* The arrivals before this position came first. */
@@ -92,8 +92,10 @@ void sv_cq_add(struct sv_cq *cq, const struct sv_departure *departure);
 int sv_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 /* Moves the next completion to cq->current. Returns 0, ENOENT or another errno. */
 int sv_cq_advance(struct sv_cq *cq);
-/* Removes a queue pair's completions, as mlx5 does when one is reset or destroyed. */
-void sv_cq_purge(struct sv_cq *cq, uint32_t qp_number);
+/* For a queue pair that is reset or destroyed: its completions cease to refer to its memory. */
+void sv_cq_disown(struct sv_cq *cq, uint32_t qp_number);
+/* Whether a message for the queue pair waits to be polled. If so, gives the last one's position. */
+bool sv_cq_find_message(struct sv_cq *cq, uint32_t qp_number, uint32_t *position);
 /* Promises that polls will find every receive that has completed so far. */
 void sv_cq_reveal(struct sv_cq *cq);
 

@@ -94,10 +94,17 @@ static void scramble(struct sv_completion *completion)
 	completion->timestamp = noise;
 }
 
-static void retire_receive(const struct sv_completion *completion)
+/* Fills the receive's buffer and frees its slot, unless its queue pair's end has done that. */
+static inline void settle(struct sv_completion_ring *ring, struct sv_arrival *arrival)
 {
-	struct sv_receive_ring *receives = sv_at(sv_segment, completion->receive_ring);
+	struct sv_receive_ring *receives = sv_at(sv_segment, arrival->completion.receive_ring);
 
+	if (!arrival->completion.receive_ring)
+		return;
+	/* The order from the post to here runs through the sender, where TSan cannot see it. */
+	(void)sv_acquire(&receives->posted);
+	if (arrival->completion.pieces)
+		sv_ring_place(&sv_self, ring, arrival);
 	atomic_fetch_add_explicit(&receives->retired, 1, memory_order_release);
 }
 
@@ -105,14 +112,9 @@ static void take_arrival(struct sv_cq *cq, uint32_t head, struct sv_completion *
 {
 	struct sv_completion_ring *ring = cq->ring;
 	struct sv_arrival *arrival = sv_arrival_at(ring, head);
-	struct sv_receive_ring *receives = sv_at(sv_segment, arrival->completion.receive_ring);
 
 	*completion = arrival->completion;
-	/* The order from the post to here runs through the sender, where TSan cannot see it. */
-	(void)sv_acquire(&receives->posted);
-	if (completion->pieces)
-		sv_ring_place(&sv_self, ring, arrival);
-	retire_receive(completion);
+	settle(ring, arrival);
 	sv_release(&ring->staging_head, arrival->staging_end);
 	sv_release(&ring->head, head + 1);
 	cq->arrival_hold.decided = false;
@@ -124,7 +126,8 @@ static void take_departure(struct sv_cq *cq, uint32_t head, struct sv_completion
 	const struct sv_departure *departure = departure_at(cq, head);
 
 	*completion = departure->completion;
-	sv_release(departure->retired, departure->send_index);
+	if (departure->retired)
+		sv_release(departure->retired, departure->send_index);
 	sv_release(&cq->departure_head, head + 1);
 	cq->departure_hold.decided = false;
 }
@@ -240,9 +243,7 @@ static void purge_arrivals(struct sv_completion_ring *ring, uint32_t qp_number)
 	for (to = from; from != head;) {
 		const struct sv_arrival *arrival = sv_arrival_at(ring, --from);
 
-		if (arrival->completion.qp_number == qp_number) {
-			retire_receive(&arrival->completion);
-		} else if (--to != from) {
+		if (arrival->completion.qp_number != qp_number && --to != from) {
 			struct sv_arrival *moved = sv_arrival_at(ring, to);
 
 			moved->staging_end = arrival->staging_end;
@@ -266,12 +267,46 @@ static void purge_departures(struct sv_cq *cq, uint32_t qp_number)
 	cq->departure_head = to;
 }
 
-void sv_cq_purge(struct sv_cq *cq, uint32_t qp_number)
+void sv_cq_disown(struct sv_cq *cq, uint32_t qp_number)
 {
-	sv_lock(&cq->ring->consumer);
-	purge_arrivals(cq->ring, qp_number);
-	purge_departures(cq, qp_number);
+	struct sv_completion_ring *ring = cq->ring;
+
+	sv_lock(&ring->consumer);
+	for (uint32_t position = ring->head; sv_arrived(ring, position); position++) {
+		struct sv_arrival *arrival = sv_arrival_at(ring, position);
+
+		if (arrival->completion.qp_number != qp_number)
+			continue;
+		settle(ring, arrival);
+		arrival->completion.pieces = 0;
+		arrival->completion.receive_ring = 0;
+	}
+	for (uint32_t position = cq->departure_head; position != cq->departure_tail; position++) {
+		if (departure_at(cq, position)->completion.qp_number == qp_number)
+			departure_at(cq, position)->retired = NULL;
+	}
+	if (sv_settings.purge_completions) {
+		purge_arrivals(ring, qp_number);
+		purge_departures(cq, qp_number);
+	}
 	sv_unlock(&cq->ring->consumer);
+}
+
+bool sv_cq_find_message(struct sv_cq *cq, uint32_t qp_number, uint32_t *position)
+{
+	bool found = false;
+
+	sv_lock(&cq->ring->consumer);
+	for (uint32_t next = cq->ring->head; sv_arrived(cq->ring, next); next++) {
+		const struct sv_completion *completion = &sv_arrival_at(cq->ring, next)->completion;
+
+		if (completion->qp_number == qp_number && !completion->status) {
+			*position = next;
+			found = true;
+		}
+	}
+	sv_unlock(&cq->ring->consumer);
+	return found;
 }
 
 void sv_cq_reveal(struct sv_cq *cq)

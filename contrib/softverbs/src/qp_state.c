@@ -113,9 +113,9 @@ void sv_qp_reset(struct sv_qp *qp)
 	sv_send_abandon(qp, false);
 	sv_receive_stop(qp, IBV_QPS_RESET);
 	qp->responder->events = 0;
-	sv_cq_purge(sv_cq(qp->verbs.send_cq), qp->verbs.qp_num);
+	sv_cq_disown(sv_cq(qp->verbs.send_cq), qp->verbs.qp_num);
 	if (qp->verbs.recv_cq != qp->verbs.send_cq)
-		sv_cq_purge(sv_cq(qp->verbs.recv_cq), qp->verbs.qp_num);
+		sv_cq_disown(sv_cq(qp->verbs.recv_cq), qp->verbs.qp_num);
 	qp->sends_retired = qp->sends_posted;
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	sv_peer_put(qp->peer);

@@ -91,6 +91,7 @@ struct sv_completion {
 	uint8_t flags;
 	/* How many pieces of the receive buffer have yet to be filled from staged data. */
 	uint8_t pieces;
+	/* 0 once the queue pair has been reset or destroyed. */
 	uint32_t receive_ring;
 };
 

@@ -45,6 +45,7 @@ struct sv_settings {
 	uint64_t connect_timeout_ms;
 	bool registration_cost;
 	bool memlock;
+	bool purge_completions;
 	bool yield;
 	bool quiet;
 };

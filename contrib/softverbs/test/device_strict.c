@@ -174,12 +174,13 @@ Test(strict, the_two_ends_must_agree)
 	expect_report(perform(&near, IBV_WR_RDMA_WRITE, 0, 8) == IBV_WC_RETRY_EXC_ERR, "rq_psn");
 }
 
-Test(strict, a_destroyed_queue_pair_takes_only_its_own_completions_away)
+Test(strict, a_purge_takes_only_that_queue_pairs_completions_away)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = 1 };
 	struct ibv_qp_init_attr attributes;
 	struct end other;
 
+	configure("PURGE_COMPLETIONS", "1");
 	connect_ends((struct shape){ .cq_size = 8 });
 	attributes = qp_attributes(&near, plain);
 	other = near;
@@ -321,6 +322,19 @@ Test(strict, an_address_elsewhere_cannot_be_bound_or_resolved, .init = be_quiet)
 	cr_assert(rdma_bind_addr(near.id, (struct sockaddr *)&elsewhere) && errno == EADDRNOTAVAIL);
 	cr_assert(rdma_resolve_addr(near.id, NULL, (struct sockaddr *)&elsewhere, 1) &&
 		  errno == EHOSTUNREACH);
+}
+
+Test(strict, a_disconnect_waits_a_while_for_the_last_message_to_be_polled)
+{
+	double start;
+
+	connect_ends(plain);
+	must(!post_receive(&far, 0, 8) && !perform(&near, IBV_WR_SEND, 0, 8));
+	start = seconds();
+	close_end(&near);
+	skip_event(far.events, RDMA_CM_EVENT_DISCONNECTED);
+	cr_assert_geq(seconds() - start, 0.1);
+	cr_assert_eq(next_completion(&far).status, IBV_WC_SUCCESS);
 }
 
 Test(strict, an_unanswered_connect_times_out)

@@ -235,6 +235,28 @@ Test(data, a_message_is_in_place_before_a_later_write_or_a_deregistration)
 	cr_assert(is_filled(near.buffer, 100, 9) && is_filled(near.buffer + 4096, 100, 9));
 }
 
+static void send_last_words(void)
+{
+	fill(near.buffer, 100, 11);
+	must(!post_receive(&near, 512, 0) && !next_completion(&near).status);
+	must(!perform(&near, IBV_WR_SEND, 0, 100));
+}
+
+Test(data, completions_outlive_their_queue_pair)
+{
+	pid_t child = connect_child(plain, send_last_words);
+	uint64_t ids = 0;
+
+	must(!post_receive(&near, 8, 100) && !post(&near, IBV_WR_SEND, 1, 0));
+	reap(child);
+	rdma_destroy_qp(near.id);
+	near.qp = NULL;
+	cr_assert(is_filled(near.buffer + 8, 100, 11));
+	for (int i = 0; i < 2; i++)
+		ids += next_completion(&near).wr_id;
+	cr_assert_eq(ids, 8 + 1);
+}
+
 static void send_datagram(struct end *end, struct ibv_ah *ah, uint32_t qp_number, uint32_t qkey,
 			  uint32_t length)
 {
