@@ -157,7 +157,7 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 	fabric->users++;
 
 	if ((ret = choose_interface(domain, info)) || (ret = open_device(domain)) ||
-	    (ret = ibx_hash_open(&domain->regions)) ||
+	    (ret = ibx_hash_open(&domain->regions, IBX_HASH_SMALL)) ||
 	    (ret = choose_threading(domain, info->domain_attr))) {
 		destroy(domain);
 		return ret;

@@ -4,25 +4,18 @@
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
 
-enum { FIRST_BITS = 8 };
-
 static size_t bucket_count(const struct ibx_hash *hash)
 {
 	return hash->buckets ? (size_t)1 << (64 - hash->shift) : 0;
 }
 
-static int allocate(struct ibx_hash *hash, unsigned int bits)
+int ibx_hash_open(struct ibx_hash *hash, unsigned int bits)
 {
 	*hash = (struct ibx_hash){ .shift = 64 - bits, .crowded = (size_t)1 << bits };
 	hash->buckets = reallocarray(NULL, hash->crowded, sizeof(*hash->buckets));
 	for (size_t i = 0; i < bucket_count(hash); i++)
 		ibx_list_init(&hash->buckets[i]);
 	return hash->buckets ? 0 : -FI_ENOMEM;
-}
-
-int ibx_hash_open(struct ibx_hash *hash)
-{
-	return allocate(hash, FIRST_BITS);
 }
 
 void ibx_hash_close(struct ibx_hash *hash)
@@ -48,7 +41,7 @@ void ibx_hash_grow(struct ibx_hash *hash)
 {
 	struct ibx_hash larger;
 
-	if (allocate(&larger, 64 - hash->shift + 1)) {
+	if (ibx_hash_open(&larger, 64 - hash->shift + 1)) {
 		hash->crowded += bucket_count(hash);
 		return;
 	}

@@ -10,6 +10,8 @@
 
 #include "compiler.h"
 
+enum { IBX_HASH_SMALL = 4, IBX_HASH_LARGE = 8 };
+
 /* A ring. The head is a member like any other. */
 struct ibx_list {
 	struct ibx_list *next, *previous;
@@ -40,9 +42,11 @@ IBX_INLINE bool ibx_list_is_empty(const struct ibx_list *head)
 
 IBX_INLINE void ibx_list_append(struct ibx_list *head, struct ibx_list *member)
 {
+	struct ibx_list *last = head->previous;
+
 	member->next = head;
-	member->previous = head->previous;
-	head->previous->next = member;
+	member->previous = last;
+	last->next = member;
 	head->previous = member;
 }
 
@@ -66,7 +70,8 @@ static inline void ibx_list_leave(struct ibx_list *member)
 	for (struct ibx_list *at = (head)->next, *at##_next; at##_next = at->next, at != (head); \
 	     at = at##_next)
 
-int ibx_hash_open(struct ibx_hash *hash);
+/* Starts with 2 to the power of bits buckets. */
+int ibx_hash_open(struct ibx_hash *hash, unsigned int bits);
 void ibx_hash_close(struct ibx_hash *hash);
 
 /* If memory is short the table stays as it is, and is only slower. */
@@ -81,11 +86,18 @@ IBX_INLINE struct ibx_list *ibx_hash_bucket(const struct ibx_hash *hash, uint64_
 	return &hash->buckets[key * UINT64_C(0x9e3779b97f4a7c15) >> hash->shift];
 }
 
-IBX_INLINE void ibx_hash_add(struct ibx_hash *hash, struct ibx_hash_node *node, uint64_t key)
+/* For a caller that sees to the table's size itself. */
+IBX_INLINE void ibx_hash_place(struct ibx_hash *hash, struct ibx_hash_node *node, uint64_t key)
 {
 	node->key = key;
+	hash->count++;
 	ibx_list_append(ibx_hash_bucket(hash, key), &node->list);
-	if (unlikely(++hash->count > hash->crowded))
+}
+
+IBX_INLINE void ibx_hash_add(struct ibx_hash *hash, struct ibx_hash_node *node, uint64_t key)
+{
+	ibx_hash_place(hash, node, key);
+	if (unlikely(hash->count > hash->crowded))
 		ibx_hash_grow(hash);
 }
 

@@ -58,6 +58,7 @@ IBX_INLINE bool ibx_single_post(const struct ibx_endpoint *ep, struct ibx_send_q
 	sender->sge[0].length = single.len;
 	sender->request.opcode = single.opcode;
 	sender->request.num_sge = 1;
-	ibx_sq_post(sq, sender, (struct ibx_work){ single.context, form->flags, form->kind });
+	ibx_sq_post(sq, sender, &sender->request,
+		    (struct ibx_work){ single.context, form->flags, form->kind });
 	return true;
 }

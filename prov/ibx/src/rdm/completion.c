@@ -80,26 +80,34 @@ static void dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, siz
 }
 
 /* Acknowledges unasked at half the window, unless a packet of ours has done so already. */
-static void count_packet(struct ibx_link *link, bool now)
+static IBX_NOINLINE void consider_ack(struct ibx_link *link, bool now)
 {
-	int unannounced;
+	int unannounced = ibx_ack_distance(link->announced, link->our_ack);
 
-	if (link->deaf)
-		return;
-	link->our_ack += IBX_ACK_STEP;
-	link->ep->packets_received++;
-	unannounced =
-		(uint16_t)((link->our_ack | IBX_ACK_HOLD) - (link->announced | IBX_ACK_HOLD)) /
-		IBX_ACK_STEP;
-	link->patience = link->window / 2 - unannounced - 1;
-	if (now || link->patience < 0) {
+	link->patience = link->window / 2 - unannounced;
+	if (now || link->patience <= 0) {
 		link->ack_due = true;
-		link->patience = link->window / 2 - 1;
+		link->patience = link->window / 2;
 		ibx_link_schedule(link);
 	}
-	/* Only a packet that comes this way can be seen to break into a pushed message. */
-	if (link->arriving || link->arriving_early)
-		link->patience = 0;
+}
+
+IBX_INLINE void count_packet(struct ibx_link *link, bool ack_now)
+{
+	link->our_ack += IBX_ACK_STEP;
+
+	if (unlikely(!--link->patience) || ack_now)
+		consider_ack(link, ack_now);
+}
+
+static void finish_packet(struct ibx_link *link, bool ack_now)
+{
+	if (link->deaf)
+		return;
+	count_packet(link, ack_now);
+	/* Only the slow path can tell that a message breaks into a pushed one. */
+	link->plain =
+		link->arriving || link->arriving_early ? IBX_NOTHING_PLAIN : IBX_PACKET_MESSAGE;
 }
 
 static IBX_NOINLINE void hear_packet(struct ibx_link *link, const struct ibx_buffer *buffer,
@@ -118,7 +126,7 @@ static IBX_NOINLINE void hear_packet(struct ibx_link *link, const struct ibx_buf
 	if (ibv_wc_read_opcode(completion) == IBV_WC_RECV_RDMA_WITH_IMM) {
 		if (!link->ep->closing) {
 			hear_written(link, size, be32toh(ibv_wc_read_imm_data(completion)));
-			count_packet(link, false);
+			finish_packet(link, false);
 		}
 		return;
 	}
@@ -133,57 +141,65 @@ static IBX_NOINLINE void hear_packet(struct ibx_link *link, const struct ibx_buf
 		ibx_link_abandon(link, FI_ECONNRESET);
 	} else if (header->type != IBX_PACKET_ACK && !link->ep->closing && !link->deaf) {
 		dispatch(link, buffer, size - sizeof(*header));
-		count_packet(link, header->flags & IBX_PACKET_ACK_NOW);
+		finish_packet(link, header->flags & IBX_PACKET_ACK_NOW);
 	}
+}
+
+IBX_INLINE struct ibx_receive *take_from(struct ibx_matcher *matcher, struct ibx_hash *hash,
+					 struct ibx_peer *peer, uint64_t tag, size_t size)
+{
+	struct ibx_receive *receive =
+		(struct ibx_receive *)ibx_matcher_search(matcher, hash, tag, peer);
+
+	if (unlikely(!receive) || unlikely(receive->flags & IBX_RECEIVE_UNUSUAL) ||
+	    unlikely(size > receive->len))
+		return NULL;
+	ibx_hash_remove(hash, &receive->pattern.node);
+	return receive;
 }
 
 /* The receive for a message, if it is plain and only one kind of receive is posted. */
 IBX_INLINE struct ibx_receive *take_plain(struct ibx_matcher *matcher, struct ibx_peer *peer,
 					  uint64_t tag, size_t size)
 {
-	struct ibx_hash *hash = &matcher->directed;
 	struct ibx_receive *receive;
 
 	if (unlikely(!ibx_list_is_empty(&matcher->wildcards)))
 		return NULL;
-	if (matcher->undirected.count) {
-		if (unlikely(hash->count))
-			return NULL;
-		hash = &matcher->undirected;
-		peer = NULL;
-	}
-	receive = (struct ibx_receive *)ibx_matcher_search(matcher, hash, tag, peer);
-	if (unlikely(!receive || receive->flags & IBX_RECEIVE_UNUSUAL || size > receive->len))
-		return NULL;
-	ibx_hash_remove(hash, &receive->pattern.node);
-	if (peer)
+	if (matcher->undirected.count)
+		return likely(!matcher->directed.count) ?
+			       take_from(matcher, &matcher->undirected, NULL, tag, size) :
+			       NULL;
+	receive = take_from(matcher, &matcher->directed, peer, tag, size);
+	if (likely(receive))
 		peer->directed--;
 	return receive;
 }
 
-/* The fast path. Returns false, having done nothing, for a packet that needs hear_packet(). */
+/* The fast path. Returns false for a packet that needs hear_packet(), which may hear it afresh. */
 IBX_INLINE bool hear_plain(struct ibx_rdm *ep, struct ibx_link *link, struct ibx_buffer *buffer,
 			   size_t size)
 {
 	const struct ibx_header *header = &buffer->header;
+	uint16_t start = header->type | header->flags << 8;
 	struct ibx_receive *receive;
 
-	if (unlikely(header->type != IBX_PACKET_MESSAGE || header->flags & IBX_PACKET_ACK_NOW ||
-		     !link->patience || size > IBX_RDM_EAGER_SIZE))
+	if (unlikely((start & ~((IBX_PACKET_TAGGED | IBX_PACKET_HAS_DATA) << 8)) != link->plain) ||
+	    unlikely(size > IBX_RDM_EAGER_SIZE))
 		return false;
 	if (header->ack != link->their_ack) {
 		ibx_link_hear_ack(link, header->ack);
 		if (link->deaf)
 			return false;
 	}
-	receive = take_plain(ibx_rdm_matcher(ep, header->flags & IBX_PACKET_TAGGED), link->peer,
-			     header->tag, size);
-	if (!receive)
+	if (header->flags & IBX_PACKET_TAGGED)
+		receive = take_plain(&ep->tagged, link->peer, header->tag, size);
+	else
+		receive = take_plain(&ep->untagged, link->peer, 0, size);
+	if (unlikely(!receive))
 		return false;
-	link->patience--;
-	link->our_ack += IBX_ACK_STEP;
-	ep->packets_received++;
-	ibx_copy_small(receive->buf, buffer->payload, size);
+	if (!ibx_copy_words(receive->buf, buffer->payload, size) && size)
+		memcpy(receive->buf, buffer->payload, size);
 	if (likely(receive->flags & FI_COMPLETION))
 		ibx_cq_write(
 			ep->base.rx.cq,
@@ -196,9 +212,10 @@ IBX_INLINE bool hear_plain(struct ibx_rdm *ep, struct ibx_link *link, struct ibx
 						     .data = header->data,
 						     .tag = header->tag },
 			FI_ADDR_NOTAVAIL);
+	ibx_receive_recycle(ep, receive);
 	if (unlikely(ep->base.counted & FI_RECV))
 		ibx_endpoint_count(&ep->base, FI_RECV, false);
-	ibx_receive_recycle(ep, receive);
+	count_packet(link, false);
 	return true;
 }
 
@@ -226,9 +243,20 @@ IBX_INLINE void repost(struct ibx_rdm *ep, struct ibx_link *link, struct ibx_buf
 	ep->spent = &buffer->request;
 }
 
+static IBX_NOINLINE struct ibx_link *find_link(struct ibx_rdm *ep, uint32_t number)
+{
+	return ep->link_cache[number % IBX_LINK_CACHE] =
+		       (struct ibx_link *)ibx_hash_find(&ep->links, number);
+}
+
+/* The device names the queue pair, so no packet can claim to come from another. */
 IBX_INLINE struct ibx_link *sender_of(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
 {
-	return (struct ibx_link *)ibx_hash_find(&ep->links, ibv_wc_read_qp_num(completion));
+	uint32_t number = ibv_wc_read_qp_num(completion);
+	struct ibx_link *link = ep->link_cache[number % IBX_LINK_CACHE];
+
+	return likely(link) && likely((uint32_t)link->by_qp.key == number) ? link :
+									     find_link(ep, number);
 }
 
 IBX_INLINE struct ibx_buffer *buffer_of(struct ibv_cq_ex *completion)

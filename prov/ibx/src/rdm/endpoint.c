@@ -119,7 +119,7 @@ static void keep_answers(struct ibx_hash_node *node, void *unused)
 {
 	struct ibx_link *link = link_of(node);
 
-	link->patience = 0;
+	link->plain = IBX_NOTHING_PLAIN;
 	IBX_LIST_FOREACH(at, &link->replies) {
 		struct ibx_op *op = ibx_container(at, struct ibx_op, queued);
 
@@ -247,6 +247,8 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 
 	ibx_lock(ep->base.lock);
 	ret = command == FI_ENABLE ? enable(ep) : ibx_endpoint_control(&ep->base, command, arg);
+	ibx_rdm_derive_send_forms(ep);
+	ibx_rdm_derive_receive_flags(ep);
 	ibx_unlock(ep->base.lock);
 	return ret;
 }
@@ -315,8 +317,10 @@ static int open_parts(struct ibx_rdm *ep, const struct fi_info *info)
 	if (getentropy(&ep->incarnation, sizeof(ep->incarnation)))
 		return ibx_errno("getentropy");
 	if ((ret = ibx_matcher_open(&ep->tagged)) || (ret = ibx_matcher_open(&ep->untagged)) ||
-	    (ret = ibx_hash_open(&ep->claims)) || (ret = ibx_hash_open(&ep->offers)) ||
-	    (ret = ibx_hash_open(&ep->links)) || (ret = ibx_hash_open(&ep->known_peers)) ||
+	    (ret = ibx_hash_open(&ep->claims, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&ep->offers, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&ep->links, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&ep->known_peers, IBX_HASH_SMALL)) ||
 	    (ret = ibx_channel_open(&ep->channel)))
 		return ret;
 	return cm_setname(&ep->base.fid.fid, info->src_addr, info->src_addrlen);
@@ -342,7 +346,7 @@ int ibx_rdm_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	ibx_rdm_set_rma_ops(&ep->base);
 	ibx_rdm_set_atomic_ops(&ep->base);
 	ep->any_source = ep->base.caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
-	ep->receive_flags = FI_RECV | (ep->base.caps & FI_SOURCE ? IBX_RECEIVE_SOURCE : 0);
+
 	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	ibx_list_init(&ep->starved);
 	ibx_list_init(&ep->held);

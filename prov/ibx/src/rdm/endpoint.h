@@ -14,6 +14,16 @@
 #include "rdm/match.h"
 #include "verbs/connection.h"
 
+enum { IBX_LINK_CACHE = 1024 };
+
+/* What the bindings and the default flags decide for a small message. */
+struct ibx_small_form {
+	uint32_t flags, kind;
+	unsigned int send_flags;
+	/* The fast path takes shorter payloads than this. */
+	size_t too_long;
+};
+
 struct ibx_rdm {
 	struct ibx_endpoint base;
 	struct ibx_poller poller;
@@ -28,11 +38,15 @@ struct ibx_rdm {
 	fi_addr_t any_source;
 
 	struct ibx_sender sender;
-	/* The packet that the fast path sends inline, and the most payload that fits. */
+	/* Where a packet that goes inline is put together, and the fast path's request for it. */
 	struct {
 		struct ibx_header header;
 		char payload[IBX_INLINE_LIMIT];
 	} scratch;
+	struct ibv_send_wr small_request;
+	struct ibv_sge small_sge[2];
+	/* By whether it is tagged, and whether it is an inject. */
+	struct ibx_small_form small_forms[2][2];
 	/* The link on which FI_MORE holds work back. Until that ends no call takes a fast path. */
 	struct ibx_link *chained;
 	struct ibx_pool pool;
@@ -42,8 +56,9 @@ struct ibx_rdm {
 
 	struct ibx_matcher tagged, untagged;
 	struct ibx_receive *unused_receives;
-	/* Added to the flags of every receive. */
-	uint32_t receive_flags;
+	size_t receive_count;
+	/* Added to the flags of every receive, and the whole flags of one posted without any. */
+	uint32_t receive_flags, receive_defaults[2];
 	size_t min_multi_recv;
 	/* Peeked messages, by the context that claimed them. */
 	struct ibx_hash claims;
@@ -58,6 +73,7 @@ struct ibx_rdm {
 
 	/* Links by queue pair number; those that wait for buffers or credits; those held back. */
 	struct ibx_hash links;
+	struct ibx_link *link_cache[IBX_LINK_CACHE];
 	struct ibx_list starved, held;
 	struct ibx_hash known_peers;
 	size_t peer_room;
@@ -104,6 +120,10 @@ void ibx_rdm_set_send_ops(struct ibx_endpoint *ep);
 void ibx_rdm_set_receive_ops(struct ibx_endpoint *ep);
 void ibx_rdm_set_rma_ops(struct ibx_endpoint *ep);
 void ibx_rdm_set_atomic_ops(struct ibx_endpoint *ep);
+
+/* These follow every change to the endpoint's default flags. */
+void ibx_rdm_derive_send_forms(struct ibx_rdm *ep);
+void ibx_rdm_derive_receive_flags(struct ibx_rdm *ep);
 
 /* Checks that the endpoint is enabled, and that its capabilities include the direction. */
 int ibx_rdm_check_call(const struct ibx_rdm *ep, uint64_t direction);

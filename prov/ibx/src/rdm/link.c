@@ -57,6 +57,7 @@ static void run_task(struct ibx_task *task)
 		/* Hanging up would lose whatever of ours has not arrived yet. */
 		if (ibx_sq_has_quiet_tail(&link->sq))
 			ibx_sq_probe(&link->sq);
+		ibx_sq_close_window(&link->sq);
 		link->stalled = true;
 		if (!ibx_sq_used(&link->sq) && ibx_list_is_empty(&link->replies))
 			ibx_link_break(link, FI_ECONNRESET);
@@ -129,6 +130,7 @@ int ibx_link_create(struct ibx_link **created, struct ibx_rdm *ep, struct ibx_pe
 	ibx_list_init(&link->atomics);
 	ibx_list_init(&link->starved);
 	ibx_list_init(&link->held);
+	link->plain = IBX_NOTHING_PLAIN;
 	link->users = 1;
 	peer->users++;
 	ep->sender.credits -= inbox_size(ep);
@@ -149,6 +151,9 @@ void ibx_link_make_ready(struct ibx_link *link)
 {
 	link->state = IBX_LINK_READY;
 	link->send_limit = link->window;
+	link->patience = link->window / 2;
+	/* With a place in the vector, its removal will close the link even if we never send. */
+	ibx_peer_index(link->ep, link->peer);
 
 	link->peer->failures = 0;
 	link->peer->error = 0;
@@ -167,7 +172,7 @@ void ibx_link_break(struct ibx_link *link, int error)
 void ibx_link_abandon(struct ibx_link *link, int error)
 {
 	link->deaf = true;
-	link->patience = 0;
+	link->plain = IBX_NOTHING_PLAIN;
 	ibx_link_break(link, error);
 }
 
@@ -252,7 +257,9 @@ void ibx_link_end(struct ibx_link *link, int error)
 	ibx_slab_destroy(link->inbox);
 	ep->sender.credits += inbox_size(ep);
 	ep->packets_sent += link->sent;
+	ep->packets_received += link->our_ack / IBX_ACK_STEP;
 	ibx_hash_remove(&ep->links, &link->by_qp);
+	ep->link_cache[link->by_qp.key % IBX_LINK_CACHE] = NULL;
 	ibx_list_leave(&link->starved);
 	ibx_list_leave(&link->held);
 	if (ep->chained == link)

@@ -25,6 +25,8 @@ enum {
 	IBX_WORK_BUFFER,
 };
 
+enum { IBX_NOTHING_PLAIN = 1 << 16 };
+
 struct ibx_link {
 	struct ibx_hash_node by_qp;
 	struct ibx_peer *peer;
@@ -33,12 +35,17 @@ struct ibx_link {
 
 	/* Counted packets: those sent, those acknowledged, and how many may have been sent. */
 	uint64_t sent, acked, send_limit;
-	/* How many of them a fence has asked to have acknowledged. */
-	uint64_t asked;
-	/* The `ack` last received, the one to send, and the one last sent. */
-	uint16_t their_ack, our_ack, announced;
+	/* A fence is waiting, for this many packets and slots. It outlasts a call that is refused.
+	 */
+	bool fencing;
+	uint64_t fence_packets, fence_slots;
+	/* The `ack` to send, in its low 16 bits; the one last sent; and the one last received. */
+	uint64_t our_ack;
+	uint16_t announced, their_ack;
 	uint16_t window;
-	/* Counted packets that may take the fast path before the next look at acknowledging. */
+	/* The type and flags with which a packet may take the fast path, or IBX_NOTHING_PLAIN. */
+	uint32_t plain;
+	/* Counted packets that may arrive before the next look at acknowledging them. */
 	int patience;
 	bool ack_due;
 	/* Work is waiting for an acknowledgement or a completion of this link's. */
@@ -67,8 +74,7 @@ struct ibx_link {
 	/* Why it ended: what the work that was flushed with it reports. */
 	int error;
 	/* The counts at the last sweep, to tell whether anything has arrived since. */
-	uint64_t swept_tail;
-	uint16_t swept_ack;
+	uint64_t swept_tail, swept_ack;
 
 	size_t users;
 	struct ibx_list starved, held;

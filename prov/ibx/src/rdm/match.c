@@ -11,10 +11,11 @@ int ibx_matcher_open(struct ibx_matcher *matcher)
 	matcher->mask = UINT64_MAX;
 	ibx_list_init(&matcher->wildcards);
 	ibx_list_init(&matcher->in_order);
-	if ((ret = ibx_hash_open(&matcher->directed)) ||
-	    (ret = ibx_hash_open(&matcher->undirected)) || (ret = ibx_hash_open(&matcher->by_tag)))
+	if ((ret = ibx_hash_open(&matcher->directed, IBX_HASH_LARGE)) ||
+	    (ret = ibx_hash_open(&matcher->undirected, IBX_HASH_LARGE)) ||
+	    (ret = ibx_hash_open(&matcher->by_tag, IBX_HASH_LARGE)))
 		return ret;
-	return ibx_hash_open(&matcher->by_sender);
+	return ibx_hash_open(&matcher->by_sender, IBX_HASH_LARGE);
 }
 
 void ibx_matcher_close(struct ibx_matcher *matcher)
@@ -66,6 +67,24 @@ void ibx_matcher_learn(struct ibx_matcher *matcher, uint64_t ignore)
 
 		unhash_message(matcher, envelope);
 		hash_message(matcher, envelope);
+	}
+}
+
+void ibx_matcher_expect(struct ibx_matcher *matcher, size_t receives)
+{
+	if (receives > matcher->directed.crowded)
+		ibx_hash_grow(&matcher->directed);
+	if (receives > matcher->undirected.crowded)
+		ibx_hash_grow(&matcher->undirected);
+}
+
+void ibx_matcher_add_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
+{
+	if (pattern->ignore & matcher->mask) {
+		pattern->order = matcher->next_order++;
+		ibx_list_append(&matcher->wildcards, &pattern->node.list);
+	} else {
+		ibx_matcher_place_receive(matcher, pattern, pattern->peer);
 	}
 }
 

@@ -47,6 +47,10 @@ void ibx_matcher_close(struct ibx_matcher *matcher);
 /* Leaves ignore out of the hash from now on, if that is cheap. */
 void ibx_matcher_learn(struct ibx_matcher *matcher, uint64_t ignore);
 
+/* Makes the tables large enough for this many receives, if memory allows. */
+void ibx_matcher_expect(struct ibx_matcher *matcher, size_t receives);
+void ibx_matcher_add_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern);
+
 /* The oldest receive for a message, or NULL. */
 struct ibx_pattern *ibx_matcher_find_receive(const struct ibx_matcher *matcher, uint64_t tag,
 					     const struct ibx_peer *peer);
@@ -74,14 +78,15 @@ IBX_INLINE bool ibx_tag_matches(const struct ibx_pattern *pattern, uint64_t tag)
 	return !((pattern->tag ^ tag) & ~pattern->ignore);
 }
 
-IBX_INLINE void ibx_matcher_add_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
+/* The pattern must ignore no bit that is hashed. */
+IBX_INLINE void ibx_matcher_place_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern,
+					  struct ibx_peer *peer)
 {
+	uint64_t key = ibx_matcher_key(matcher, pattern->tag, peer);
+
+	pattern->peer = peer;
 	pattern->order = matcher->next_order++;
-	if (unlikely(pattern->ignore & matcher->mask))
-		ibx_list_append(&matcher->wildcards, &pattern->node.list);
-	else
-		ibx_hash_add(pattern->peer ? &matcher->directed : &matcher->undirected,
-			     &pattern->node, ibx_matcher_key(matcher, pattern->tag, pattern->peer));
+	ibx_hash_place(peer ? &matcher->directed : &matcher->undirected, &pattern->node, key);
 }
 
 /* The oldest receive in a list that names exactly this peer, or none, and takes the tag. */

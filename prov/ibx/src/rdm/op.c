@@ -35,7 +35,7 @@ struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, 
 	op->context = context;
 	op->flags = flags;
 	op->registered = op->transferring = op->active = false;
-	op->slot_mark = 0;
+
 	op->header = (struct ibx_header){ 0 };
 	op->bytes = NULL;
 	op->size = 0;

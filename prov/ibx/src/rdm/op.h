@@ -46,8 +46,8 @@ struct ibx_op {
 	bool transferring;
 	/* It is a request, and counts in link->active. */
 	bool active;
-	/* What a fence or a delivery completion waits for: a packet count and a send queue slot. */
-	uint64_t packet_mark, slot_mark;
+	/* The link's count of packets after its last one. */
+	uint64_t packet_mark;
 
 	struct ibx_header header;
 	/* A payload that the operation owns. */
@@ -84,15 +84,14 @@ static inline struct ibx_op *ibx_op_first_waiting(const struct ibx_list *list)
 	return ibx_list_is_empty(list) ? NULL : ibx_container(list->next, struct ibx_op, waiting);
 }
 
-/* memcpy(), without its call for the sizes that most small messages have. */
-IBX_INLINE void ibx_copy_small(void *to, const void *from, size_t size)
+/* Copies from 8 to 16 bytes without a call, and returns false for any other size. */
+IBX_INLINE bool ibx_copy_words(void *to, const void *from, size_t size)
 {
-	if (likely(size - 8 <= 8)) {
-		memcpy(to, from, 8);
-		memcpy((char *)to + size - 8, (const char *)from + size - 8, 8);
-	} else if (size) {
-		memcpy(to, from, size);
-	}
+	if (unlikely(size - 8 > 8))
+		return false;
+	memcpy(to, from, 8);
+	memcpy((char *)to + size - 8, (const char *)from + size - 8, 8);
+	return true;
 }
 
 /* These copy as much of size as the segments hold, and take it off them. */

@@ -61,6 +61,10 @@ void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr 
 		work.context = buffer;
 		work.kind = IBX_WORK_BUFFER;
 	}
+	/* The peer hangs up on our BYE, which would flush a read of ours that is still under way.
+	 */
+	if (op->header.type == IBX_PACKET_BYE)
+		work.flags |= FI_FENCE;
 	ibx_sq_submit(&link->sq, request, 1, work);
 }
 
@@ -86,7 +90,7 @@ static void send_packet(struct ibx_link *link, struct ibx_op *op, struct ibx_seg
 	request.sg_list = sge;
 	request.num_sge = 1;
 	*header = op->header;
-	ibx_link_stamp(link, header);
+	header->ack = ibx_link_announce(link);
 	link->ack_due = false;
 	if (buffer && goes_uncopied(op, payload, size)) {
 		struct ibx_segment part = ibx_segments_take(payload, size);
@@ -165,8 +169,7 @@ int ibx_step_stream(struct ibx_link *link, struct ibx_op *op)
 
 void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack)
 {
-	uint16_t count =
-		(uint16_t)((ack | IBX_ACK_HOLD) - (link->their_ack | IBX_ACK_HOLD)) / IBX_ACK_STEP;
+	uint16_t count = ibx_ack_distance(link->their_ack, ack);
 	struct ibx_op *op;
 
 	if (count > link->sent - link->acked) {

@@ -9,21 +9,20 @@
 #include "core/mr.h"
 #include "log.h"
 
+/* The tables grow with the number of receives there are, which spares the fast path that check. */
 static struct ibx_receive *create(struct ibx_rdm *ep)
 {
 	struct ibx_receive *receive = ep->unused_receives;
 
-	if (!receive)
-		return malloc(sizeof(*receive));
-	ep->unused_receives = receive->context;
-	return receive;
-}
-
-IBX_INLINE void post(struct ibx_matcher *matcher, struct ibx_receive *receive)
-{
-	if (receive->pattern.peer)
-		receive->pattern.peer->directed++;
-	ibx_matcher_add_receive(matcher, &receive->pattern);
+	if (receive) {
+		ep->unused_receives = receive->next_unused;
+		return receive;
+	}
+	ep->receive_count++;
+	ibx_matcher_expect(&ep->tagged, ep->receive_count);
+	if (ep->untagged.directed.count)
+		ibx_matcher_expect(&ep->untagged, ep->receive_count);
+	return malloc(sizeof(*receive));
 }
 
 static struct ibx_message *find_message(struct ibx_matcher *matcher, struct ibx_receive *receive)
@@ -49,7 +48,9 @@ static void match_or_post(struct ibx_rdm *ep, struct ibx_receive *receive)
 		if (!outlasts)
 			return;
 	}
-	post(matcher, receive);
+	if (receive->pattern.peer)
+		receive->pattern.peer->directed++;
+	ibx_matcher_add_receive(matcher, &receive->pattern);
 }
 
 /* Takes the message as a receive of no bytes that nobody hears of, so that its sender goes on. */
@@ -209,55 +210,91 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	return receive_general(fid, msg, flags, FI_TAGGED);
 }
 
+void ibx_rdm_derive_receive_flags(struct ibx_rdm *ep)
+{
+	uint32_t defaults = ep->base.rx.defaults;
+
+	ep->receive_flags = FI_RECV | (ep->base.caps & FI_SOURCE ? IBX_RECEIVE_SOURCE : 0);
+	ep->receive_defaults[false] =
+		ep->receive_flags | FI_MSG | (defaults & (FI_COMPLETION | FI_MULTI_RECV));
+	ep->receive_defaults[true] = ep->receive_flags | FI_TAGGED | (defaults & FI_COMPLETION);
+}
+
 /*
  * The fast path: one buffer that is hashed, and no unexpected message in its bucket. There are
  * unused receives only once the general form has let one through, so the endpoint can receive.
  */
-IBX_INLINE bool post_plain(struct ibx_rdm *ep, uint32_t kind, void *buf, size_t len, void *desc,
-			   fi_addr_t from, uint64_t tag, uint64_t ignore, void *context)
-{
-	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, kind == FI_TAGGED);
-	struct ibx_receive *receive = ep->unused_receives;
-	struct ibx_peer *peer = NULL;
 
-	if (unlikely(!receive || !buf || ignore & matcher->mask) ||
-	    (kind == FI_MSG && unlikely(ep->base.rx.defaults & FI_MULTI_RECV)))
-		return false;
-	from |= ep->any_source;
-	if (from != FI_ADDR_UNSPEC && unlikely(!(peer = ibx_peer_at(ep, from))))
-		return false;
+/* The call's arguments wait in an unused receive, so that the fast path need not keep them. */
+static IBX_NOINLINE ssize_t post_generally(struct ibx_rdm *ep, fi_addr_t from)
+{
+	const struct ibx_receive *call = ep->unused_receives;
+
+	if (call->flags & FI_MSG)
+		return ibx_general_msg.recv(&ep->base.fid, call->buf, call->len, call->desc, from,
+					    call->context);
+	return ibx_general_tagged.recv(&ep->base.fid, call->buf, call->len, call->desc, from,
+				       call->pattern.tag, call->pattern.ignore, call->context);
+}
+
+IBX_INLINE bool place(struct ibx_rdm *ep, struct ibx_matcher *matcher, struct ibx_receive *receive,
+		      struct ibx_peer *peer)
+{
 	if (unlikely(matcher->by_tag.count) &&
-	    !ibx_list_is_empty(ibx_hash_bucket(peer ? &matcher->by_sender : &matcher->by_tag,
-					       ibx_matcher_key(matcher, tag, peer))))
+	    !ibx_list_is_empty(
+		    ibx_hash_bucket(peer ? &matcher->by_sender : &matcher->by_tag,
+				    ibx_matcher_key(matcher, receive->pattern.tag, peer))))
 		return false;
-	ep->unused_receives = receive->context;
+	ep->unused_receives = receive->next_unused;
+	ibx_matcher_place_receive(matcher, &receive->pattern, peer);
+	if (peer)
+		peer->directed++;
+	return true;
+}
+
+IBX_INLINE ssize_t post_plain(struct ibx_rdm *ep, bool tagged, void *buf, size_t len, void *desc,
+			      fi_addr_t from, uint64_t tag, uint64_t ignore, void *context)
+{
+	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, tagged);
+	struct ibx_receive *receive = ep->unused_receives;
+	struct ibx_peer *peer;
+
 	receive->pattern.tag = tag;
 	receive->pattern.ignore = ignore;
-	receive->pattern.peer = peer;
 	receive->context = context;
 	receive->buf = buf;
 	receive->len = len;
 	receive->desc = desc;
-	receive->flags = (ep->base.rx.defaults & FI_COMPLETION) | kind | ep->receive_flags;
-	post(matcher, receive);
-	return true;
+	receive->flags = ep->receive_defaults[tagged];
+	if ((unlikely(!buf) && len) || unlikely(ignore & matcher->mask) ||
+	    (!tagged && unlikely(receive->flags & FI_MULTI_RECV)))
+		return post_generally(ep, from);
+	from |= ep->any_source;
+	if (from == FI_ADDR_UNSPEC)
+		return likely(place(ep, matcher, receive, NULL)) ? 0 : post_generally(ep, from);
+	peer = ibx_peer_at(ep, from);
+	return likely(peer) && likely(place(ep, matcher, receive, peer)) ? 0 :
+									   post_generally(ep, from);
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			void *context)
 {
-	if (post_plain((struct ibx_rdm *)fid, FI_MSG, buf, len, desc, from, 0, 0, context))
-		return 0;
-	return ibx_general_msg.recv(fid, buf, len, desc, from, context);
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+
+	if (unlikely(!ep->unused_receives))
+		return ibx_general_msg.recv(fid, buf, len, desc, from, context);
+	return post_plain(ep, false, buf, len, desc, from, 0, 0, context);
 }
 
 static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			   uint64_t tag, uint64_t ignore, void *context)
 {
-	if (post_plain((struct ibx_rdm *)fid, FI_TAGGED, buf, len, desc, from, tag, ignore,
-		       context))
-		return 0;
-	return ibx_general_tagged.recv(fid, buf, len, desc, from, tag, ignore, context);
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+
+	if (unlikely(!ep->unused_receives))
+		return ibx_general_tagged.recv(fid, buf, len, desc, from, tag, ignore, context);
+	return post_plain(ep, true, buf, len, desc, from, tag, ignore, context);
 }
 
 void ibx_rdm_set_receive_ops(struct ibx_endpoint *ep)
@@ -332,7 +369,7 @@ void ibx_receives_free(struct ibx_rdm *ep)
 	ibx_hash_visit(&ep->untagged.by_tag, free_message, NULL);
 	ibx_hash_visit(&ep->claims, free_message, NULL);
 	while ((receive = ep->unused_receives)) {
-		ep->unused_receives = receive->context;
+		ep->unused_receives = receive->next_unused;
 		free(receive);
 	}
 }

@@ -10,7 +10,10 @@
 #define IBX_RECEIVE_UNUSUAL (IBX_RECEIVE_VECTOR | IBX_RECEIVE_SOURCE | FI_MULTI_RECV)
 
 struct ibx_receive {
-	struct ibx_pattern pattern;
+	union {
+		struct ibx_pattern pattern;
+		struct ibx_receive *next_unused;
+	};
 	void *context;
 	char *buf;
 	size_t len;
@@ -60,7 +63,7 @@ static inline struct ibx_matcher *ibx_rdm_matcher(struct ibx_rdm *ep, bool tagge
 
 IBX_INLINE void ibx_receive_recycle(struct ibx_rdm *ep, struct ibx_receive *receive)
 {
-	receive->context = ep->unused_receives;
+	receive->next_unused = ep->unused_receives;
 	ep->unused_receives = receive;
 }
 

@@ -91,36 +91,59 @@ struct small {
 	uint64_t data;
 };
 
-IBX_INLINE bool send_small(struct fid_ep *fid, enum ibx_form_name name, struct small small)
+void ibx_rdm_derive_send_forms(struct ibx_rdm *ep)
+{
+	ep->small_sge[0].addr = (uintptr_t)&ep->scratch;
+	ep->small_request = (struct ibv_send_wr){ .opcode = IBV_WR_SEND, .sg_list = ep->small_sge };
+	for (int inject = 0; inject < 2; inject++) {
+		const struct ibx_form *form =
+			&ep->base.forms[inject ? IBX_FORM_INJECT : IBX_FORM_SEND];
+		bool fast = form->max_inline >= sizeof(struct ibx_header) &&
+			    !(form->flags & FI_MATCH_COMPLETE) &&
+			    ep->base.domain->device->max_sge > 1;
+		struct ibx_small_form small = {
+			form->flags, form->kind, form->inline_send_flags,
+			fast ? form->max_inline - sizeof(struct ibx_header) + 1 : 0
+		};
+
+		ep->small_forms[false][inject] = small;
+		small.flags ^= FI_MSG | FI_TAGGED;
+		ep->small_forms[true][inject] = small;
+	}
+}
+
+IBX_INLINE bool send_small(struct fid_ep *fid, bool inject, struct small small)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
-	const struct ibx_form *form = &ep->base.forms[name];
+	const struct ibx_small_form *form = &ep->small_forms[small.kind == FI_TAGGED][inject];
 	struct ibx_link *link = ibx_link_at(ep, small.to);
 	struct ibx_header *header = &ep->scratch.header;
-	size_t size = sizeof(*header) + small.len;
 
-	if (unlikely(!link || small.len >= form->max_inline || size > form->max_inline ||
-		     form->flags & FI_MATCH_COMPLETE || (!small.buf && small.len)) ||
-	    !ibx_sq_is_open(&link->sq) || unlikely(link->sent == link->send_limit))
+	if (unlikely(!link) || unlikely(small.len >= form->too_long) ||
+	    unlikely(!small.buf && small.len) || !ibx_sq_is_open(&link->sq) ||
+	    unlikely(link->sent == link->send_limit))
 		return false;
 	link->sent++;
-	header->type = IBX_PACKET_MESSAGE;
-	header->flags = (small.kind == FI_TAGGED ? IBX_PACKET_TAGGED : 0) |
-			(small.has_data ? IBX_PACKET_HAS_DATA : 0);
-	header->id = 0;
-	header->tag = small.tag;
-	header->data = small.data;
-	ibx_link_stamp(link, header);
-	ibx_copy_small(ep->scratch.payload, small.buf, small.len);
-
-	ep->sender.sge[0].addr = (uintptr_t)header;
-	ep->sender.sge[0].length = size;
-	ep->sender.request.opcode = IBV_WR_SEND;
-	ep->sender.request.num_sge = 1;
-	ep->sender.request.send_flags = form->inline_send_flags;
-	ibx_sq_post(
-		&link->sq, &ep->sender,
-		(struct ibx_work){ small.context, form->flags ^ FI_MSG ^ small.kind, form->kind });
+	*header = (struct ibx_header){
+		.type = IBX_PACKET_MESSAGE,
+		.flags = (small.kind == FI_TAGGED ? IBX_PACKET_TAGGED : 0) |
+			 (small.has_data ? IBX_PACKET_HAS_DATA : 0),
+		.ack = ibx_link_announce(link),
+		.tag = small.tag,
+		.data = small.data,
+	};
+	ep->small_request.send_flags = form->send_flags;
+	/* The driver copies inline data anyway; only a word or two is cheaper to copy twice. */
+	if (ibx_copy_words(ep->scratch.payload, small.buf, small.len)) {
+		ep->small_sge[0].length = sizeof(*header) + small.len;
+		ep->small_request.num_sge = 1;
+	} else {
+		ep->small_sge[0].length = sizeof(*header);
+		ep->small_sge[1] = (struct ibv_sge){ (uintptr_t)small.buf, small.len, 0 };
+		ep->small_request.num_sge = small.len ? 2 : 1;
+	}
+	ibx_sq_post(&link->sq, &ep->sender, &ep->small_request,
+		    (struct ibx_work){ small.context, form->flags, form->kind });
 	return true;
 }
 
@@ -140,15 +163,14 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
 			void *context)
 {
-	if (send_small(fid, IBX_FORM_SEND,
-		       (struct small){ FI_MSG, buf, len, to, .context = context }))
+	if (send_small(fid, false, (struct small){ FI_MSG, buf, len, to, .context = context }))
 		return 0;
 	return ibx_general_msg.send(fid, buf, len, desc, to, context);
 }
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to)
 {
-	if (send_small(fid, IBX_FORM_INJECT, (struct small){ FI_MSG, buf, len, .to = to }))
+	if (send_small(fid, true, (struct small){ FI_MSG, buf, len, .to = to }))
 		return 0;
 	return ibx_general_msg.inject(fid, buf, len, to);
 }
@@ -156,7 +178,7 @@ static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_ad
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			   fi_addr_t to, uint64_t tag, void *context)
 {
-	if (send_small(fid, IBX_FORM_SEND,
+	if (send_small(fid, false,
 		       (struct small){ FI_TAGGED, buf, len, to, tag, .context = context }))
 		return 0;
 	return ibx_general_tagged.send(fid, buf, len, desc, to, tag, context);
@@ -165,7 +187,7 @@ static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			       uint64_t data, fi_addr_t to, uint64_t tag, void *context)
 {
-	if (send_small(fid, IBX_FORM_SEND,
+	if (send_small(fid, false,
 		       (struct small){ FI_TAGGED, buf, len, to, tag, context, true, data }))
 		return 0;
 	return ibx_general_tagged.senddata(fid, buf, len, desc, data, to, tag, context);
@@ -174,7 +196,7 @@ static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, 
 static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to,
 			     uint64_t tag)
 {
-	if (send_small(fid, IBX_FORM_INJECT, (struct small){ FI_TAGGED, buf, len, to, .tag = tag }))
+	if (send_small(fid, true, (struct small){ FI_TAGGED, buf, len, to, .tag = tag }))
 		return 0;
 	return ibx_general_tagged.inject(fid, buf, len, to, tag);
 }
@@ -182,8 +204,7 @@ static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi
 static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
 				 fi_addr_t to, uint64_t tag)
 {
-	if (send_small(fid, IBX_FORM_INJECT,
-		       (struct small){ FI_TAGGED, buf, len, to, tag, NULL, true, data }))
+	if (send_small(fid, true, (struct small){ FI_TAGGED, buf, len, to, tag, NULL, true, data }))
 		return 0;
 	return ibx_general_tagged.injectdata(fid, buf, len, data, to, tag);
 }

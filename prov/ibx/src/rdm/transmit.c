@@ -51,24 +51,23 @@ void ibx_link_reply_bare(struct ibx_link *link, enum ibx_packet_type type, uint8
 }
 
 /* All earlier work has to have completed here, and every earlier packet to have been processed. */
-static bool passes_fence(struct ibx_link *link, struct ibx_op *op)
+static bool passes_fence(struct ibx_link *link)
 {
 	struct ibx_send_queue *sq = &link->sq;
 
 	if (link->active)
 		return false;
-	if (!op->slot_mark) {
-		op->slot_mark = sq->head;
-		op->packet_mark = link->sent;
+	if (!link->fencing) {
+		link->fencing = true;
+		link->fence_slots = sq->head;
+		link->fence_packets = link->sent;
+		if (link->acked < link->sent)
+			ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_ACK_NOW);
 	}
-	if (sq->tail < op->slot_mark && ibx_sq_has_quiet_tail(sq) &&
+	if (sq->tail < link->fence_slots && ibx_sq_has_quiet_tail(sq) &&
 	    !ibx_link_reserve(link, 1, 0, 0))
 		ibx_sq_probe(sq);
-	if (link->acked < op->packet_mark && link->asked < op->packet_mark) {
-		link->asked = op->packet_mark;
-		ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_ACK_NOW);
-	}
-	return sq->tail >= op->slot_mark && link->acked >= op->packet_mark;
+	return sq->tail >= link->fence_slots && link->acked >= link->fence_packets;
 }
 
 static bool may_start(struct ibx_link *link, struct ibx_op *op)
@@ -80,7 +79,7 @@ static bool may_start(struct ibx_link *link, struct ibx_op *op)
 		return false;
 	if (op->flags & FI_ATOMIC && link->atomics_out == IBX_ATOMIC_LIMIT)
 		return false;
-	return !(op->flags & FI_FENCE) || passes_fence(link, op);
+	return !(op->flags & FI_FENCE) || passes_fence(link);
 }
 
 /* Returns 0 once the request needs its place in the queue no longer. */
@@ -93,6 +92,7 @@ static int advance(struct ibx_link *link, struct ibx_op *op)
 		}
 		op->link = link;
 		op->active = true;
+		link->fencing = false;
 		link->active++;
 	}
 	return op->step(link, op);
@@ -101,7 +101,7 @@ static int advance(struct ibx_link *link, struct ibx_op *op)
 /* Every submission opens the send queue's window, so this follows them all. */
 static void guard_fast_path(struct ibx_link *link)
 {
-	if (link->peer->request_count || link->atomics_out || link->bye_sent ||
+	if (link->peer->request_count || link->atomics_out || link->bye_sent || link->fencing ||
 	    link->their_ack & IBX_ACK_HOLD)
 		ibx_sq_close_window(&link->sq);
 	ibx_rdm_need_sweep(link->ep);
@@ -118,11 +118,6 @@ static void pump_requests(struct ibx_link *link)
 	}
 }
 
-static bool has_news(const struct ibx_link *link)
-{
-	return (link->our_ack | IBX_ACK_HOLD) != (link->announced | IBX_ACK_HOLD);
-}
-
 void ibx_link_pump(struct ibx_link *link)
 {
 	struct ibx_op *op;
@@ -133,7 +128,7 @@ void ibx_link_pump(struct ibx_link *link)
 	while ((op = first_queued(&link->replies)) && !op->step(link, op))
 		dequeue(op, 0);
 	pump_requests(link);
-	if (link->ack_due && has_news(link))
+	if (link->ack_due && ibx_ack_distance(link->announced, link->our_ack))
 		ibx_link_send_uncounted(link, IBX_PACKET_ACK);
 	ibx_sq_service(&link->sq);
 	if (link->ep->chained == link)
@@ -257,6 +252,9 @@ ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int
 	peer->request_count++;
 	if (peer->link)
 		guard_fast_path(peer->link);
+	/* What a fence waits for may have to be asked for. */
+	if (ibx_poller_has_tasks(&ep->poller))
+		ibx_poller_run_tasks(&ep->poller);
 	ibx_peer_dial(ep, peer);
 	return end_call(ep, 0);
 }

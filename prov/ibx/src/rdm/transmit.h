@@ -16,10 +16,10 @@ static inline bool ibx_rdm_is_inline(const struct ibx_rdm *ep, size_t size)
 	return sizeof(struct ibx_header) + size <= ep->base.max_inline;
 }
 
-/* Stamps a packet with our acknowledgement, as it leaves. */
-IBX_INLINE void ibx_link_stamp(struct ibx_link *link, struct ibx_header *header)
+/* The `ack` for a packet that leaves now. */
+IBX_INLINE uint16_t ibx_link_announce(struct ibx_link *link)
 {
-	header->ack = link->announced = link->our_ack;
+	return link->announced = link->our_ack;
 }
 
 /* Returns 0 if the link can take this much now. Otherwise its task runs when that may change. */

@@ -99,6 +99,12 @@ enum {
 	IBX_ACK_STEP = 2,
 };
 
+/* How many packets the later of two acknowledgements adds. */
+static inline uint16_t ibx_ack_distance(uint16_t earlier, uint16_t later)
+{
+	return (uint16_t)((later | IBX_ACK_HOLD) - (earlier | IBX_ACK_HOLD)) / IBX_ACK_STEP;
+}
+
 struct ibx_header {
 	uint8_t type;
 	uint8_t flags;

@@ -304,6 +304,19 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 	open_window(sq);
 }
 
+void ibx_sq_post_last(struct ibx_send_queue *sq, struct ibv_send_wr *request)
+{
+	int ret;
+
+	request->send_flags |= IBV_SEND_SIGNALED;
+	sq->signaled = sq->head;
+	ret = ibv_post_send(sq->qp, request, &sq->sender->refused);
+	if (ret)
+		ibx_sq_refused(sq, sq->head - 1, ret);
+	else
+		open_window(sq);
+}
+
 void ibx_sq_service(struct ibx_send_queue *sq)
 {
 	if (sq->stopped)

@@ -7,7 +7,8 @@
  * - Every slot holds one entry of the device's completion queue, signaled or not, because a flush
  *   completes them all. That queue therefore cannot overrun.
  * - The slow path opens a window: a run of slots for which there is room and credit, and that
- *   needs no signal of the queue's own. Within it a post checks nothing else.
+ *   needs no signal but on its last. Within it a post checks nothing else, and the last opens
+ *   the next window.
  * - Work that has a slot is accepted, and ends exactly once through the owner's callbacks. If the
  *   device refuses it, the queue stops and the work fails with everything else.
  */
@@ -172,6 +173,7 @@ void ibx_sq_close_window(struct ibx_send_queue *sq);
 void ibx_sq_disown(struct ibx_send_queue *sq);
 
 void ibx_sq_refused(struct ibx_send_queue *sq, uint64_t first_refused, int error);
+void ibx_sq_post_last(struct ibx_send_queue *sq, struct ibv_send_wr *request);
 void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done);
 
 IBX_INLINE uint32_t ibx_sq_used(const struct ibx_send_queue *sq)
@@ -200,14 +202,18 @@ IBX_INLINE struct ibx_send_slot *ibx_sq_assign(struct ibx_send_queue *sq, struct
 	return slot;
 }
 
-/* Posts the sender's own request, as the caller has set it. Work that is owed must be signaled. */
+/* Posts a request as the caller has set it. Work that is owed must be signaled. */
 IBX_INLINE void ibx_sq_post(struct ibx_send_queue *sq, struct ibx_sender *sender,
-			    struct ibx_work work)
+			    struct ibv_send_wr *request, struct ibx_work work)
 {
 	int ret;
 
-	sender->request.wr_id = (uintptr_t)ibx_sq_assign(sq, work);
-	ret = ibv_post_send(sq->qp, &sender->request, &sender->refused);
+	request->wr_id = (uintptr_t)ibx_sq_assign(sq, work);
+	if (unlikely(sq->head == sq->charged)) {
+		ibx_sq_post_last(sq, request);
+		return;
+	}
+	ret = ibv_post_send(sq->qp, request, &sender->refused);
 	if (unlikely(ret))
 		ibx_sq_refused(sq, sq->head - 1, ret);
 }
