@@ -16,6 +16,15 @@ static bool same_name(union name a, union name b)
 			IN6_ARE_ADDR_EQUAL(&a.in6.sin6_addr, &b.in6.sin6_addr));
 }
 
+static union name copy_name(const void *address, size_t size)
+{
+	union name name = { .in6 = { 0 } };
+
+	check(address && size <= sizeof(name));
+	memcpy(&name, address, size);
+	return name;
+}
+
 static union name peer_of(struct fid_ep *ep)
 {
 	union name name = { .in6 = { 0 } };
@@ -128,9 +137,9 @@ TEST(connection, both_sides_agree_on_the_names)
 	check(listening.in.sin_port);
 	dial(&near, listening, NULL, 0);
 	request = next_request();
-	memcpy(&name, request.info->dest_addr, request.info->dest_addrlen);
+	name = copy_name(request.info->dest_addr, request.info->dest_addrlen);
 	check(same_name(name, name_of(&near.ep->fid)));
-	memcpy(&name, request.info->src_addr, request.info->src_addrlen);
+	name = copy_name(request.info->src_addr, request.info->src_addrlen);
 	check(same_name(name, listening));
 	open_endpoint(&far, request.info);
 	fi_freeinfo(request.info);
@@ -336,19 +345,32 @@ TEST(connection, a_passive_endpoint_keeps_its_name_and_can_hand_it_on)
 	check(same_name(peer_of(far.ep), name));
 }
 
-TEST(connection, a_listener_with_no_address_takes_every_one)
+TEST(connection, a_listener_with_no_address_takes_every_one_and_names_the_one_in_use)
 {
-	union name name;
+	static const uint32_t formats[] = { FI_SOCKADDR_IN, FI_SOCKADDR_IN6 };
 
-	open_pair(plain);
-	memcpy(&name, far.info->src_addr, far.info->src_addrlen);
-	free(far.info->src_addr);
-	far.info->src_addr = NULL;
-	far.info->src_addrlen = 0;
-	name.in.sin_port = start_listening(&far).in.sin_port;
-	dial(&near, name, NULL, 0);
-	take_request(&far);
-	accept_and_use();
+	FOR_EACH(format, formats) {
+		struct event request;
+		union name name;
+
+		open_pair(plain);
+		name = copy_name(far.info->src_addr, far.info->src_addrlen);
+		free(far.info->src_addr);
+		far.info->src_addr = NULL;
+		far.info->src_addrlen = 0;
+		/* IPv6's wildcard takes IPv4 as well. */
+		if (name.any.sa_family == AF_INET)
+			far.info->addr_format = *format;
+		name.in.sin_port = start_listening(&far).in.sin_port;
+		dial(&near, name, NULL, 0);
+		request = next_request();
+		check_eq(request.info->addr_format, near.info->addr_format);
+		check(same_name(name,
+				copy_name(request.info->src_addr, request.info->src_addrlen)));
+		open_endpoint(&far, request.info);
+		fi_freeinfo(request.info);
+		accept_and_use();
+	}
 }
 
 static void expect_transmits_to_fail(struct side *side, int error)

@@ -120,7 +120,12 @@ TEST(failure, a_buffer_outside_its_own_region_fails)
 			check(next_completion(near.rx).err);
 			check(next_completion(far.tx).err);
 		} else {
-			expect_error(near.tx, 1, FI_EACCES);
+			struct fi_cq_err_entry entry = next_completion(near.tx);
+
+			/* rxe flushes a request whose payload it cannot read. */
+			check_eq(entry.op_context, 1);
+			check(entry.err == FI_EACCES ||
+			      (*call != READ && entry.err == FI_ECANCELED));
 		}
 		expect_the_end();
 		expect_zero(near.memory->bytes, WINDOW);

@@ -153,13 +153,16 @@ static void open_use_and_close(int round)
 TEST_EACH_TYPE(objects, closing_leaves_no_descriptor_and_no_thread)
 {
 	int descriptors, threads;
+	int64_t end;
 
 	/* The libraries keep some from their first use. */
 	open_use_and_close(1);
 	sleep_ms(200);
 	descriptors = count_entries("/proc/self/fd");
 	threads = count_entries("/proc/self/task");
-	for (int round = 0; round < 12; round++)
+	/* As many as a slow device manages. */
+	end = now_ms() + 2000;
+	for (int round = 0; round < 6 || (round < 1000 && now_ms() < end); round++)
 		open_use_and_close(round);
 	UNTIL(count_entries("/proc/self/fd") <= descriptors &&
 	      count_entries("/proc/self/task") <= threads)

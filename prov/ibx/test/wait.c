@@ -130,6 +130,27 @@ TEST(wait, a_sleeper_sees_fenced_and_delivered_work_through)
 	}
 }
 
+/* With selective completion there is no reason to read the transmit queue. */
+TEST_EACH_TYPE(wait, a_fence_passes_for_an_application_that_only_waits_for_the_answer)
+{
+	struct sleeper sleeper;
+
+	connect_pair((struct options){
+		.wait = FI_WAIT_FD, .selective = true, .rx_op_flags = FI_COMPLETION });
+	expect_traffic(&near);
+	near.other = far.other = NULL;
+	for (int round = 0; round < 2; round++) {
+		post(&near, RECV, SIZE);
+		post(&far, RECV, SIZE, .id = 1);
+		fall_asleep(&sleeper, &near.rx->fid);
+		must(try_post(&near, WRITE, SIZE, .remote_region = far.memory));
+		post(&near, SENDMSG, SIZE, .flags = FI_FENCE);
+		expect_done(far.rx, 1);
+		post(&far, INJECT, SIZE);
+		check_eq(awaken(&sleeper), 1);
+	}
+}
+
 TEST(wait, a_sleeper_hears_of_an_endpoint_that_came_after_it)
 {
 	struct sleeper sleeper;

@@ -36,7 +36,7 @@ static ssize_t copy_event(struct ibx_event *event, void *buf, size_t len)
 	struct fi_eq_cm_entry entry = { event->fid, event->info };
 	size_t size;
 
-	if (len < (event->written ? event->size : sizeof(entry)))
+	if (!buf || len < (event->written ? event->size : sizeof(entry)))
 		return ibx_fail(FI_ETOOSMALL, EQ, "the event does not fit in %zu bytes", len);
 	if (event->written) {
 		memcpy(buf, written_data(event), event->size);
@@ -57,7 +57,7 @@ static ssize_t take(struct ibx_eq *eq, uint32_t *type, void *buf, size_t len, ui
 		return -FI_EAGAIN;
 	if (event->error)
 		return -FI_EAVAIL;
-	ret = copy_event(event, buf, buf ? len : 0);
+	ret = copy_event(event, buf, len);
 	if (ret < 0)
 		return ret;
 	if (type)

@@ -14,6 +14,8 @@ enum { SMALLEST_POLLER = 2047 };
 struct ibx_msg_poller {
 	struct ibx_source source;
 	struct ibx_poller device;
+	/* The one whose endpoints it takes. Others may drive it. */
+	const struct ibx_cq *cq;
 	int reserved;
 };
 
@@ -177,8 +179,9 @@ struct ibx_poller *ibx_msg_poller_device(struct ibx_msg_poller *poller)
 	return &poller->device;
 }
 
-static int create(struct ibx_msg_poller **created, const struct ibx_device *device, size_t size)
+static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size_t size)
 {
+	const struct ibx_device *device = cq->domain->device;
 	struct ibx_msg_poller *poller = calloc(1, sizeof(*poller));
 	int ret;
 
@@ -190,6 +193,7 @@ static int create(struct ibx_msg_poller **created, const struct ibx_device *devi
 		return ret;
 	}
 	poller->source = (struct ibx_source){ progress, arm, poller->device.channel->fd };
+	poller->cq = cq;
 	*created = poller;
 	return 0;
 }
@@ -200,14 +204,13 @@ static int find_room(struct ibx_cq *cq, int entries, struct ibx_msg_poller **fou
 
 	for (struct ibx_source_use *use = cq->wait.sources; use != cq->wait.sources_end; use++) {
 		*found = (struct ibx_msg_poller *)use->source;
-		if (use->source->progress != progress)
+		if (use->source->progress != progress || (*found)->cq != cq)
 			continue;
 		if ((*found)->device.size - (*found)->reserved >= entries)
 			return 0;
 		total += (*found)->device.size;
 	}
-	return create(found, cq->domain->device,
-		      ibx_max(ibx_max(total, 2 * entries), SMALLEST_POLLER));
+	return create(found, cq, ibx_max(ibx_max(total, 2 * entries), SMALLEST_POLLER));
 }
 
 static void destroy_if_unused(struct ibx_msg_poller *poller)
@@ -244,6 +247,20 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 	poller->reserved += entries;
 	*joined = poller;
 	return 0;
+}
+
+int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep)
+{
+	int ret = ep->fences ? 0 : ibx_endpoint_attach(&ep->base, &ep->tx_poller->source, FI_RECV);
+
+	ep->fences = !ret;
+	return ret;
+}
+
+void ibx_msg_forget_fences(struct ibx_msg_endpoint *ep)
+{
+	if (ep->fences)
+		ibx_endpoint_detach(&ep->base, &ep->tx_poller->source, FI_RECV);
 }
 
 void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,

@@ -166,6 +166,7 @@ static void disable(struct ibx_msg_endpoint *ep)
 	ibx_sq_close(&ep->sq);
 	ibx_rq_close(&ep->rq);
 	ibx_sender_release(&ep->sender);
+	ibx_msg_forget_fences(ep);
 	ibx_msg_poller_leave(ep, FI_RECV, ep->base.rx.size, ep->rx_poller);
 	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_poller);
 	ibx_endpoint_detach(&ep->base, &ep->base.domain->fabric->connections, 0);

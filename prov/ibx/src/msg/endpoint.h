@@ -33,6 +33,8 @@ struct ibx_msg_endpoint {
 	struct ibx_sender sender;
 	struct ibx_recv_queue rq;
 	struct ibx_msg_poller *tx_poller, *rx_poller;
+	/* The receive side drives tx_poller as well: see ibx_msg_expect_fences(). */
+	bool fences;
 	/* The completions of receives are dropped. */
 	bool closing;
 
@@ -63,6 +65,13 @@ void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int e
 			  struct ibx_msg_poller *poller);
 struct ibx_poller *ibx_msg_poller_device(struct ibx_msg_poller *poller);
 void ibx_msg_poller_progress(struct ibx_msg_poller *poller);
+
+/*
+ * Fenced work is posted only when the transmit side is driven, which an application that waits for
+ * an answer may never do. From this call on, its receive queue and counter do that too.
+ */
+int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep);
+void ibx_msg_forget_fences(struct ibx_msg_endpoint *ep);
 
 /* Handles all that the queue holds now, and runs no task. */
 void ibx_msg_poller_drain(struct ibx_msg_poller *poller);

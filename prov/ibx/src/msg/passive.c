@@ -98,6 +98,7 @@ static int describe_request(struct passive *passive, struct request *request)
 		return ibx_fail(FI_ENOMEM, EP_CTRL, "cannot describe the request from %s",
 				ibx_address_text(&theirs));
 	}
+	info->addr_format = ibx_address_is_ipv6(&ours) ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
 	info->handle = &request->fid;
 	request->event.type = FI_CONNREQ;
 	request->event.fid = &passive->fid.fid;

@@ -47,6 +47,8 @@ ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, 
 				 IBX_WORK_OPERATION };
 	int ret = make_room(ep, count, flags & (FI_SEND | FI_READ | FI_WRITE));
 
+	if (!ret && flags & FI_FENCE)
+		ret = ibx_msg_expect_fences(ep);
 	if (ret)
 		return ibx_msg_refuse(ep, ret);
 	ibx_sq_submit(&ep->sq, requests, count, work);
@@ -79,9 +81,10 @@ static int need_descriptor(void)
 			"a buffer has no descriptor, which FI_MR_LOCAL requires");
 }
 
-/* Checks the local side of a transmit. Returns the send flags for its requests, or an error. */
+/* Checks the local side of a transmit, and gives the send flags for its requests. */
 static int check_transmit(const struct ibx_msg_endpoint *ep, const struct fi_msg *msg,
-			  uint64_t flags, bool reads, struct ibx_segments *local)
+			  uint64_t flags, bool reads, struct ibx_segments *local,
+			  unsigned int *send_flags)
 {
 	const struct ibx_endpoint *base = &ep->base;
 	bool registered;
@@ -96,9 +99,10 @@ static int check_transmit(const struct ibx_msg_endpoint *ep, const struct fi_msg
 			   ibx_check_size("max_msg_size", local->size, base->max_msg_size)) ||
 	    (flags & FI_REMOTE_CQ_DATA && (ret = check_data(ep, msg->data))))
 		return ret;
+	*send_flags = 0;
 	if (!reads && local->size <= base->inject_size)
-		return IBV_SEND_INLINE | (flags & FI_INJECT ? 0 : IBX_SEND_LENT);
-	return registered ? 0 : need_descriptor();
+		*send_flags = IBV_SEND_INLINE | (flags & FI_INJECT ? 0 : IBX_SEND_LENT);
+	return registered || *send_flags ? 0 : need_descriptor();
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
@@ -107,12 +111,11 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 	struct ibv_sge sge[IBX_SGE_LIMIT];
 	struct ibx_segments local;
 	struct ibv_send_wr request;
-	int send_flags = check_transmit(ep, msg, flags, false, &local);
+	int ret = check_transmit(ep, msg, flags, false, &local, &request.send_flags);
 
-	if (send_flags < 0)
-		return ibx_msg_refuse(ep, send_flags);
+	if (ret)
+		return ibx_msg_refuse(ep, ret);
 	request.opcode = flags & FI_REMOTE_CQ_DATA ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
-	request.send_flags = send_flags;
 	request.imm_data = htobe32(msg->data);
 	request.sg_list = sge;
 	ibx_segments_gather(&local, &request, IBX_SGE_LIMIT, local.size);
@@ -128,10 +131,10 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	struct ibv_send_wr requests[IBX_RMA_REQUEST_LIMIT], *request;
 	struct ibv_sge sges[IBX_RMA_REQUEST_LIMIT], *sge = sges;
 	struct ibx_segments local, remote;
-	int ret, send_flags;
+	unsigned int send_flags;
+	int ret;
 
-	ret = send_flags = check_transmit(ep, &buffers, flags, reads, &local);
-	if (ret < 0 ||
+	if ((ret = check_transmit(ep, &buffers, flags, reads, &local, &send_flags)) ||
 	    (ret = ibx_remote_segments(&remote, msg->rma_iov, msg->rma_iov_count, local.size)))
 		return ibx_msg_refuse(ep, ret);
 	do {

@@ -258,7 +258,8 @@ int ibx_connection_accept(struct ibx_connection *connection, const void *hello, 
 
 int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size)
 {
-	int ret = rdma_reject(id, hello, size) ? ibx_errno("rdma_reject") : 0;
+	/* EINVAL says that the peer has given up already. */
+	int ret = rdma_reject(id, hello, size) && errno != EINVAL ? ibx_errno("rdma_reject") : 0;
 
 	rdma_destroy_id(id);
 	return ret;
