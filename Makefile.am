@@ -14,7 +14,7 @@ noinst_LTLIBRARIES =
 dist_man_MANS =
 CLEANFILES =
 EXTRA_DIST = LICENSE autogen.sh contrib/check contrib/checks contrib/guest contrib/lab contrib/lib \
-	contrib/quickstart
+	contrib/measure contrib/quickstart
 
 # Builds the tests without running them: they need a device, which contrib/check provides.
 test-programs: $(check_PROGRAMS)

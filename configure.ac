@@ -31,6 +31,10 @@ AS_IF([test "$enable_tests" != no],
 	[IBX_NEED([CRITERION], [criterion], [libcriterion-dev], [criterion-devel])])
 AM_CONDITIONAL([TESTS_ENABLED], [test "$enable_tests" != no])
 
+# Only the benchmarks that count instructions need it.
+AC_CHECK_HEADER([valgrind/callgrind.h])
+AM_CONDITIONAL([HAVE_CALLGRIND], [test "$ac_cv_header_valgrind_callgrind_h" = yes])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat compiler warnings as errors])])
 AS_IF([test "$enable_werror" = yes], [WERROR=-Werror])
 AC_SUBST([WERROR])

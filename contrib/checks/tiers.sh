@@ -11,20 +11,28 @@ tier() {
 # plan CONDA FULL: every test, in order. Each argument is empty or not.
 plan() {
 	local conda=$1 full=$2
-	local programs=(unit {messages,rma}-msg) atomics=(atomics-msg) stock=(info pingpong-msg)
-	local everywhere=("${stock[@]}" "${programs[@]}" "${atomics[@]}")
+	local stock=(info pingpong-{msg,rdm}) programs=(unit {messages,rma}-{msg,rdm} atomics-rdm)
+	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg)
+	local old_mpis=(openmpi4-{mtl,btl}) new_mpis=(openmpi5-{mtl,btl} mpich-ofi)
 
 	tier package install dependencies
-	tier soft "${everywhere[@]}" options
-	tier no-srq "${everywhere[@]}"
-	tier iwarp "${stock[@]}" "${programs[@]}"
-	tier asan "${programs[@]}" "${atomics[@]}"
-	tier tsan "${programs[@]}" "${atomics[@]}"
-	if [[ -n $conda ]]; then tier soft-new libraries "${everywhere[@]}"; fi
-	if has_kernel_device; then tier device "${everywhere[@]}"; fi
-	tier rxe "${everywhere[@]}" opcodes-msg
-	if [[ -n $conda ]]; then tier rxe-new libraries "${everywhere[@]}" opcodes-msg; fi
-	: "$full"
+	tier soft softverbs verbs-programs options faults "${everywhere[@]}" \
+		"${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
+	tier no-srq faults "${everywhere[@]}" openmpi4-mtl-4
+	tier iwarp faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
+	tier asan softverbs faults "${programs[@]}" atomics-msg
+	tier tsan softverbs faults "${programs[@]}" atomics-msg
+	if [[ -n $conda ]]; then
+		tier soft-new libraries "${everywhere[@]}" "${new_mpis[@]/%/-4}" \
+			{openmpi5-mtl,mpich-ofi}-16
+	fi
+	if has_kernel_device; then tier device "${everywhere[@]}" "${old_mpis[@]/%/-2}"; fi
+	tier rxe verbs "${everywhere[@]}" opcodes-{msg,rdm} "${old_mpis[@]/%/-2}"
+	if [[ -n $full ]]; then tier rxe "${old_mpis[@]/%/-4}" hpcc-2; fi
+	if [[ -n $conda ]]; then
+		tier rxe-new libraries "${everywhere[@]}" opcodes-{msg,rdm} "${new_mpis[@]/%/-2}"
+		if [[ -n $full ]]; then tier rxe-new verbs "${new_mpis[@]/%/-4}"; fi
+	fi
 }
 
 # build_tests TREE [COMPILER_FLAGS]
@@ -36,12 +44,16 @@ build_tests() {
 
 # prepare TIER/TEST...: installs and builds all that the tests need.
 prepare() {
-	local all=" $* " groups=(build tests)
+	local all=" $* " groups=(build tests) mpi
 	if [[ $all == *" rxe"* ]]; then groups+=(lab); fi
+	if [[ $all =~ /(openmpi4|hpcc) ]]; then groups+=(mpi hpcc); fi
 	need_packages "${groups[@]}"
 	if [[ $all == *-new/* ]]; then need_conda new; fi
 	if [[ $all == *" rxe"* ]]; then "$root/contrib/guest/make-image" >/dev/null; fi
 
+	for mpi in openmpi4 openmpi5 mpich; do
+		if [[ $all == */$mpi-* ]]; then build_mpi_suite "$mpi"; fi
+	done
 	build_tests check
 	if [[ $all == *" asan/"* ]]; then
 		build_tests asan '-O1 -fsanitize=address,undefined -fno-sanitize-recover=all'

@@ -8,70 +8,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/lsan_interface.h>
-
-/* libfabric 1.17's own verbs provider leaks an address when the library starts. */
-static __attribute__((constructor)) void start_libfabric_unwatched(void)
-{
-	struct fi_param *parameters;
-	int count;
-
-	__lsan_disable();
-	FT_TRY(fi_getparams(&parameters, &count));
-	__lsan_enable();
-	fi_freeparams(parameters);
-}
-#endif
-
-#define API_VERSION FI_VERSION(1, 17)
+#include "common/discover.h"
 
 enum { CONNECT_PATIENCE_MS = 60000 };
 
-static struct fi_info *make_hints(const struct ft_options *options, uint64_t caps)
-{
-	struct fi_info *hints = fi_allocinfo();
-
-	if (!hints)
-		ft_fail("cannot allocate hints");
-	hints->caps = FI_MSG | caps;
-	hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
-	hints->ep_attr->type = options->type;
-	hints->tx_attr->msg_order = FI_ORDER_SAS | (caps & (FI_RMA | FI_ATOMIC) ? FI_ORDER_SAW : 0);
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
-	hints->domain_attr->mr_mode =
-		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-	hints->domain_attr->name = options->domain ? strdup(options->domain) : NULL;
-	hints->fabric_attr->prov_name = strdup(options->provider);
-	return hints;
-}
-
-/* A layered provider such as "ibx;ofi_rxm" also answers to "ibx", so the name is compared again. */
-static struct fi_info *find(const struct fi_info *hints, const char *node, const char *service,
-			    uint64_t flags)
-{
-	const char *provider = hints->fabric_attr->prov_name;
-	struct fi_info *list = NULL, *found = NULL;
-	int ret = fi_getinfo(API_VERSION, node, service, flags, hints, &list);
-
-	if (ret != -FI_ENODATA)
-		ft_check_result(ret, "fi_getinfo");
-	for (struct fi_info *entry = list; entry && !found; entry = entry->next)
-		if (!strcasecmp(entry->fabric_attr->prov_name, provider))
-			found = fi_dupinfo(entry);
-	fi_freeinfo(list);
-	if (!found)
-		ft_fail("%s offers no such endpoint for %s; FI_LOG_LEVEL=warn shows why", provider,
-			node ? node : "any address");
-	return found;
-}
-
 static struct fi_info *discover(const struct ft_options *options, uint64_t caps)
 {
-	struct fi_info *hints = make_hints(options, caps), *info = NULL;
+	struct fi_info *hints = ft_hints(options->provider, options->type, FI_MSG | caps);
+	struct fi_info *info = NULL;
 
+	hints->tx_attr->msg_order = FI_ORDER_SAS | (caps & (FI_RMA | FI_ATOMIC) ? FI_ORDER_SAW : 0);
+	hints->domain_attr->name = options->domain ? strdup(options->domain) : NULL;
 	if (options->source || options->source_port)
-		info = find(hints, options->source, options->source_port, FI_SOURCE);
+		info = ft_find(hints, options->source, options->source_port, FI_SOURCE);
 	if (options->server) {
 		if (info) {
 			hints->addr_format = info->addr_format;
@@ -80,7 +29,7 @@ static struct fi_info *discover(const struct ft_options *options, uint64_t caps)
 			info->src_addr = NULL;
 			fi_freeinfo(info);
 		}
-		info = find(hints, options->server, options->server_port, 0);
+		info = ft_find(hints, options->server, options->server_port, 0);
 	}
 	fi_freeinfo(hints);
 	return info;

@@ -64,6 +64,8 @@ struct ft_link {
 	/* Data always flows from one side's source to the other's target. */
 	struct ft_buffer source, target;
 	struct ft_window peer_source, peer_target;
+	/* Do not vary how a buffer is given: always in one piece, and with its descriptor. */
+	bool plain_buffers;
 
 	struct ft_buffer controls;
 	struct ft_control *said, *heard;

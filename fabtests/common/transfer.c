@@ -193,14 +193,15 @@ static long post(struct arguments *a, const struct ft_call *call)
 	}
 }
 
-/* Where descriptors are optional, they are given in about half of the transfers. */
+/* Where descriptors are optional, every other transfer has none. */
 static void describe(struct arguments *a, const struct ft_link *link,
 		     const struct ft_buffer *buffer, size_t size)
 {
 	uint64_t step = link->said->step;
-	bool described = link->info->domain_attr->mr_mode & FI_MR_LOCAL || step & 2;
+	bool described =
+		link->plain_buffers || link->info->domain_attr->mr_mode & FI_MR_LOCAL || step & 2;
 	void *desc = described ? fi_mr_desc(buffer->mr) : NULL;
-	bool halved = size > 1 && link->info->tx_attr->iov_limit > 1 &&
+	bool halved = !link->plain_buffers && size > 1 && link->info->tx_attr->iov_limit > 1 &&
 		      link->info->rx_attr->iov_limit > 1;
 	size_t first = halved ? size / 2 : size;
 

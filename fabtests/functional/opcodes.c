@@ -114,7 +114,7 @@ static void try_call(const struct ft_call *call, size_t mtu)
 	add(&several, shape.middle, mtu);
 	add(&several, shape.last, header + large - 2 * mtu);
 	ft_transfer(&link, call, large);
-	expect_packets("", &several);
+	expect_packets(call->name, &several);
 }
 
 static void try_atomic(enum ft_atomic_form form)
@@ -149,6 +149,8 @@ int main(int argc, char **argv)
 	if (!link.options.all_sizes)
 		ft_exit(FT_BAD_USAGE, "-S does not apply: the sizes follow from the MTU");
 	connected = link.options.type == FI_EP_MSG;
+	/* RDM makes a request for each piece of a long vector, and of unregistered memory. */
+	link.plain_buffers = !connected;
 	ft_open(&link, FI_RMA | (connected ? FI_ATOMIC : FI_TAGGED));
 	if (!link.info->nic || !link.info->nic->link_attr)
 		ft_fail("the provider does not tell its MTU");
