@@ -164,12 +164,11 @@ IBX_INLINE struct ibx_receive *take_plain(struct ibx_matcher *matcher, struct ib
 {
 	struct ibx_receive *receive;
 
-	if (unlikely(!ibx_list_is_empty(&matcher->wildcards)))
-		return NULL;
-	if (matcher->undirected.count)
-		return likely(!matcher->directed.count) ?
-			       take_from(matcher, &matcher->undirected, NULL, tag, size) :
-			       NULL;
+	if (matcher->wildcard_count | matcher->undirected.count) {
+		if (matcher->wildcard_count | matcher->directed.count)
+			return NULL;
+		return take_from(matcher, &matcher->undirected, NULL, tag, size);
+	}
 	receive = take_from(matcher, &matcher->directed, peer, tag, size);
 	if (likely(receive))
 		peer->directed--;

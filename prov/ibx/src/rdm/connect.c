@@ -61,7 +61,7 @@ static const char *objection(const struct ibx_hello *hello)
 
 static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
 {
-	link->window = ibx_min(link->ep->window, hello->window);
+	link->credits = link->window = ibx_min(link->ep->window, hello->window);
 	link->sq.flush_key = hello->flush_key;
 	link->peer_incarnation = hello->incarnation;
 	link->peer_serial = hello->serial;

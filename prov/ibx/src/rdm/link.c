@@ -150,7 +150,7 @@ void ibx_link_put(struct ibx_link *link)
 void ibx_link_make_ready(struct ibx_link *link)
 {
 	link->state = IBX_LINK_READY;
-	link->send_limit = link->window;
+	
 	link->patience = link->window / 2;
 	/* With a place in the vector, its removal will close the link even if we never send. */
 	ibx_peer_index(link->ep, link->peer);
@@ -256,7 +256,7 @@ void ibx_link_end(struct ibx_link *link, int error)
 	ibx_sq_close(&link->sq);
 	ibx_slab_destroy(link->inbox);
 	ep->sender.credits += inbox_size(ep);
-	ep->packets_sent += link->sent;
+	ep->packets_sent += ibx_link_sent(link);
 	ep->packets_received += link->our_ack / IBX_ACK_STEP;
 	ibx_hash_remove(&ep->links, &link->by_qp);
 	ep->link_cache[link->by_qp.key % IBX_LINK_CACHE] = NULL;

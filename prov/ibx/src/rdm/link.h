@@ -33,8 +33,8 @@ struct ibx_link {
 	struct ibx_rdm *ep;
 	struct ibx_send_queue sq;
 
-	/* Counted packets: those sent, those acknowledged, and how many may have been sent. */
-	uint64_t sent, acked, send_limit;
+	/* Counted packets: how many more may be sent, and how many have been acknowledged. */
+	uint64_t credits, acked;
 	/* A fence is waiting, for this many packets and slots. It outlasts a call that is refused.
 	 */
 	bool fencing;
@@ -126,6 +126,11 @@ int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now);
 static inline struct ibx_link *ibx_link_of(struct ibx_send_queue *sq)
 {
 	return ibx_container(sq, struct ibx_link, sq);
+}
+
+static inline uint64_t ibx_link_sent(const struct ibx_link *link)
+{
+	return link->acked + link->window - link->credits;
 }
 
 static inline void ibx_link_schedule(struct ibx_link *link)

@@ -81,7 +81,8 @@ void ibx_matcher_expect(struct ibx_matcher *matcher, size_t receives)
 void ibx_matcher_add_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
 {
 	if (pattern->ignore & matcher->mask) {
-		pattern->order = matcher->next_order++;
+		pattern->order = ++matcher->next_order;
+		matcher->wildcard_count++;
 		ibx_list_append(&matcher->wildcards, &pattern->node.list);
 	} else {
 		ibx_matcher_place_receive(matcher, pattern, pattern->peer);
@@ -113,11 +114,13 @@ struct ibx_pattern *ibx_matcher_find_receive(const struct ibx_matcher *matcher, 
 
 void ibx_matcher_remove_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
 {
-	if (pattern->ignore & matcher->mask)
+	if (pattern->ignore & matcher->mask) {
 		ibx_list_remove(&pattern->node.list);
-	else
+		matcher->wildcard_count--;
+	} else {
 		ibx_hash_remove(pattern->peer ? &matcher->directed : &matcher->undirected,
 				&pattern->node);
+	}
 }
 
 void ibx_matcher_visit_receives(struct ibx_matcher *matcher,

@@ -36,6 +36,7 @@ struct ibx_matcher {
 	/* Receives. */
 	struct ibx_hash directed, undirected;
 	struct ibx_list wildcards;
+	size_t wildcard_count;
 	/* Messages. */
 	struct ibx_hash by_tag, by_sender;
 	struct ibx_list in_order;
@@ -75,7 +76,8 @@ IBX_INLINE uint64_t ibx_matcher_key(const struct ibx_matcher *matcher, uint64_t 
 
 IBX_INLINE bool ibx_tag_matches(const struct ibx_pattern *pattern, uint64_t tag)
 {
-	return !((pattern->tag ^ tag) & ~pattern->ignore);
+	/* The same tag is by far the commonest case, and the cheapest to tell. */
+	return likely(pattern->tag == tag) || !((pattern->tag ^ tag) & ~pattern->ignore);
 }
 
 /* The pattern must ignore no bit that is hashed. */
@@ -85,7 +87,7 @@ IBX_INLINE void ibx_matcher_place_receive(struct ibx_matcher *matcher, struct ib
 	uint64_t key = ibx_matcher_key(matcher, pattern->tag, peer);
 
 	pattern->peer = peer;
-	pattern->order = matcher->next_order++;
+	pattern->order = ++matcher->next_order;
 	ibx_hash_place(peer ? &matcher->directed : &matcher->undirected, &pattern->node, key);
 }
 

@@ -25,7 +25,7 @@ int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets,
 
 	if (sq->stopped)
 		return -FI_EAGAIN;
-	if (link->sent + packets > link->send_limit || ibx_sq_used(sq) + requests > sq->capacity) {
+	if (packets > link->credits || ibx_sq_used(sq) + requests > sq->capacity) {
 		link->stalled = true;
 		return -FI_EAGAIN;
 	}
@@ -110,7 +110,8 @@ int ibx_link_send(struct ibx_link *link, struct ibx_op *op, struct ibx_segments 
 
 	if (ret)
 		return ret;
-	op->packet_mark = ++link->sent;
+	link->credits--;
+	op->packet_mark = ibx_link_sent(link);
 	if (last && op->header.flags & IBX_PACKET_ACK_NOW)
 		ibx_op_wait(op, &link->unacked);
 	send_packet(link, op, payload, size, last);
@@ -119,12 +120,23 @@ int ibx_link_send(struct ibx_link *link, struct ibx_op *op, struct ibx_segments 
 
 int ibx_link_send_uncounted(struct ibx_link *link, enum ibx_packet_type type)
 {
-	int ret = ibx_link_reserve(link, 1, 0, !ibx_rdm_is_inline(link->ep, 0));
+	struct ibx_rdm *ep = link->ep;
 	struct ibx_op *op;
+	int ret;
 
+	if (type == IBX_PACKET_ACK && ibx_sq_is_open(&link->sq) && ibx_rdm_is_inline(ep, 0)) {
+		ep->scratch.header = (struct ibx_header){ type, .ack = ibx_link_announce(link) };
+		ep->small_sge->length = sizeof(struct ibx_header);
+		ep->small_request.num_sge = 1;
+		ep->small_request.send_flags = IBV_SEND_INLINE;
+		ibx_sq_post(&link->sq, &ep->sender, &ep->small_request, (struct ibx_work){ 0 });
+		link->ack_due = false;
+		return 0;
+	}
+	ret = ibx_link_reserve(link, 1, 0, !ibx_rdm_is_inline(ep, 0));
 	if (ret)
 		return ret;
-	op = ibx_op_create(link->ep, NULL, NULL, 0);
+	op = ibx_op_create(ep, NULL, NULL, 0);
 	if (!op)
 		return starve(link);
 	op->header.type = type;
@@ -172,13 +184,13 @@ void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack)
 	uint16_t count = ibx_ack_distance(link->their_ack, ack);
 	struct ibx_op *op;
 
-	if (count > link->sent - link->acked) {
+	if (count > link->window - link->credits) {
 		ibx_link_disbelieve(link, "an acknowledgement of more than we sent");
 		return;
 	}
 	link->their_ack = ack;
 	link->acked += count;
-	link->send_limit += count;
+	link->credits += count;
 	if (ack & IBX_ACK_HOLD)
 		ibx_sq_close_window(&link->sq);
 	while ((op = ibx_op_first_waiting(&link->unacked)) && op->packet_mark <= link->acked)

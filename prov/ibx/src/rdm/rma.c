@@ -91,7 +91,7 @@ static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcod
 		request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 		request.imm_data = htobe32(op->header.data);
 		op->header.type = 0;
-		link->sent++;
+		link->credits--;
 	}
 	ep->rma_requests++;
 	ibx_link_post(link, op, &request, buffer,

@@ -60,8 +60,8 @@ static bool passes_fence(struct ibx_link *link)
 	if (!link->fencing) {
 		link->fencing = true;
 		link->fence_slots = sq->head;
-		link->fence_packets = link->sent;
-		if (link->acked < link->sent)
+		link->fence_packets = ibx_link_sent(link);
+		if (link->acked < ibx_link_sent(link))
 			ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_ACK_NOW);
 	}
 	if (sq->tail < link->fence_slots && ibx_sq_has_quiet_tail(sq) &&
@@ -130,7 +130,8 @@ void ibx_link_pump(struct ibx_link *link)
 	pump_requests(link);
 	if (link->ack_due && ibx_ack_distance(link->announced, link->our_ack))
 		ibx_link_send_uncounted(link, IBX_PACKET_ACK);
-	ibx_sq_service(&link->sq);
+	if (!ibx_sq_is_open(&link->sq))
+		ibx_sq_service(&link->sq);
 	if (link->ep->chained == link)
 		ibx_rdm_unchain(link->ep);
 	guard_fast_path(link);
