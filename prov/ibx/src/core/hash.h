@@ -66,9 +66,11 @@ static inline void ibx_list_leave(struct ibx_list *member)
 }
 
 /* The loop's body may remove the member that it is at. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `at` is a name to declare. */
 #define IBX_LIST_FOREACH(at, head) \
 	for (struct ibx_list *at = (head)->next, *at##_next; at##_next = at->next, at != (head); \
 	     at = at##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Starts with 2 to the power of bits buckets. */
 int ibx_hash_open(struct ibx_hash *hash, unsigned int bits);
