@@ -278,8 +278,8 @@ TEST(connection, requests_queue_up_and_calls_never_wait_for_the_peer)
 
 	open_pair((struct options){ .tx_size = 1, .rx_size = 1 });
 	name = start_listening(&far);
-	for (uint8_t i = 0; i < DIALLERS; i++)
-		dial(&near, name, &i, 1);
+	for (int i = 0; i < DIALLERS; i++)
+		dial(&near, name, &(uint8_t){ i }, 1);
 	expect_no_event(&near);
 	for (unsigned int seen = 0; seen != (1 << DIALLERS) - 1;) {
 		struct event request = next_request();

@@ -166,13 +166,18 @@ TEST(failure, the_queues_other_endpoints_go_on)
 	theirs = far.ep;
 	post(&far, RECV, SIZE, .id = 1);
 	join(&near, &far);
-	post(&near, READ, SIZE, .remote = MEMORY_SIZE, .id = 2);
+	must(try_post(&near, READ, SIZE, .remote = MEMORY_SIZE, .id = 2));
+	sleep_ms(10 * QUIET_MS);
+	must(fi_send(ours, NULL, 0, NULL, 0, (void *)3));
+	sleep_ms(QUIET_MS);
+	/* The success is in the same batch as the error, and must not overtake it. */
 	expect_error(near.tx, 2, FI_EACCES);
+	expect_done(near.tx, 3);
+	expect_done(far.rx, 1);
 	expect_the_end();
 	near.ep = ours;
 	far.ep = theirs;
-	post(&near, INJECT, SIZE);
-	expect_done(far.rx, 1);
+	expect_traffic(&near);
 }
 
 /* An application that only injects may never read its transmit queue. */
@@ -248,6 +253,19 @@ TEST(shutdown, does_not_fail_silent_work_that_succeeded)
 	expect_done(near.rx, 3);
 	sleep_ms(QUIET_MS);
 	must(fi_shutdown(near.ep, 0));
+	expect_the_end();
+}
+
+TEST(shutdown, does_not_claim_a_delivery_that_was_never_confirmed)
+{
+	connect_pair((struct options){ 0 });
+	fill(near.memory->bytes, SIZE, 1);
+	must(try_post(&near, WRITEMSG, SIZE, .flags = FI_DELIVERY_COMPLETE, .id = 1));
+	UNTIL(peek(far.memory->bytes))
+		;
+	sleep_ms(QUIET_MS);
+	must(fi_shutdown(near.ep, 0));
+	expect_error(near.tx, 1, FI_ECANCELED);
 	expect_the_end();
 }
 

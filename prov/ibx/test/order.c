@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "harness/operation.h"
+#include "spy.h"
 
 enum { SIZE = 8, LARGE = 60000 };
 
@@ -39,6 +40,42 @@ TEST(more, a_chain_goes_out_with_its_last_call_whatever_that_is)
 		settle(&near);
 		expect_filled(far.memory->bytes, CHAIN * SIZE, 1);
 	}
+}
+
+static void expect_posts(void (*body)(void), const char *expected)
+{
+	const char *posts = record_posts(body);
+
+	check_that(!strcmp(posts, expected), "the device was given \"%s\"", posts);
+}
+
+static void post_a_chain(void)
+{
+	must(try_post(&near, WRITEMSG, SIZE, .flags = FI_MORE));
+	must(try_post(&near, READMSG, SIZE, .flags = FI_MORE));
+	must(try_post(&near, WRITEMSG, SIZE, .flags = FI_COMPLETION));
+	expect_done(near.tx, 0);
+}
+
+TEST(more, a_chain_is_one_post_and_signals_only_what_is_owed)
+{
+	connect_pair((struct options){ .selective = true });
+	expect_posts(post_a_chain, "wrW ");
+}
+
+static void deliver_three_writes(void)
+{
+	for (uintptr_t id = 0; id < 3; id++)
+		must(try_post(&near, WRITEMSG, SIZE, .flags = FI_DELIVERY_COMPLETE, .id = id));
+	for (uintptr_t id = 0; id < 3; id++)
+		expect_done(near.tx, id);
+}
+
+/* A NIC may acknowledge any number of writes early. Only a read proves that they have landed. */
+TEST(delivery, a_run_of_writes_is_confirmed_by_one_read)
+{
+	connect_pair((struct options){ 0 });
+	expect_posts(deliver_three_writes, "w w w R ");
 }
 
 TEST_EACH_TYPE(more, a_chain_longer_than_the_queue_completes)

@@ -6,11 +6,12 @@
 #include <limits.h>
 #include <link.h>
 #include <pthread.h>
+#include <rdma/rdma_cma.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "harness/check.h"
+#include "harness/pair.h"
 
 struct spied spied;
 
@@ -62,4 +63,45 @@ int pthread_mutex_lock(pthread_mutex_t *mutex)
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	FORWARD(queue_pairs, ibv_create_qp, pd, attr);
+}
+
+static int (*real_post_send)(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad);
+static char posts[256];
+
+static void record(char letter)
+{
+	check(strlen(posts) + 1 < sizeof(posts));
+	posts[strlen(posts)] = letter;
+}
+
+static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad)
+{
+	for (const struct ibv_send_wr *request = list; request; request = request->next) {
+		const char *letters = request->opcode == IBV_WR_RDMA_WRITE ? "wW" :
+				      request->opcode == IBV_WR_RDMA_READ  ? "rR" :
+									     "??";
+
+		record(letters[!!(request->send_flags & IBV_SEND_SIGNALED)]);
+	}
+	record(' ');
+	return real_post_send(qp, list, bad);
+}
+
+/* ibv_post_send() is an inline call through a table, in a context that librdmacm shares out. */
+const char *record_posts(void (*body)(void))
+{
+	struct ibv_context **contexts = rdma_get_devices(NULL), **context = contexts;
+
+	check(contexts);
+	while (*context &&
+	       strcmp(ibv_get_device_name((*context)->device), near.info->domain_attr->name) != 0)
+		context++;
+	check(*context);
+	memset(posts, 0, sizeof(posts));
+	real_post_send = (*context)->ops.post_send;
+	(*context)->ops.post_send = post_send;
+	body();
+	(*context)->ops.post_send = real_post_send;
+	rdma_free_devices(contexts);
+	return posts;
 }

@@ -15,3 +15,9 @@ const char *plugin_path(void);
 
 /* Loads the plug-in, if libfabric has not, and starts counting. Returns its handle. */
 void *start_spying(void);
+
+/*
+ * Runs body, and returns what it gave to ibv_post_send(): a letter for each request's opcode (w, r
+ * or ?), a capital if it is signaled, and a space after each call.
+ */
+const char *record_posts(void (*body)(void));

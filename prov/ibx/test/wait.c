@@ -116,7 +116,8 @@ TEST(wait, a_sleeper_sees_fenced_and_delivered_work_through)
 					  FI_FENCE | FI_DELIVERY_COMPLETE };
 	struct sleeper sleeper;
 
-	connect_pair(sleepy);
+	/* With a counter an inject would be signaled, and wake the sleeper by itself. */
+	connect_pair((struct options){ .wait = FI_WAIT_FD });
 	FOR_EACH(flag, flags) {
 		situation("flags %#lx", *flag);
 		must(try_post(&near, INJECT_WRITE, SIZE));
@@ -241,6 +242,23 @@ TEST(trywait, the_descriptor_is_readable_only_when_there_is_news)
 		must(try_post(&near, INJECT, SIZE));
 		check(is_readable(fid, PATIENCE_MS));
 		check_eq(try_wait(&far, fid), -FI_EAGAIN);
+		expect_done(far.rx, 1);
+	}
+}
+
+TEST(trywait, news_that_another_wait_took_from_the_device_still_makes_it_readable)
+{
+	connect_pair(sleepy);
+	struct fid *fids[] = { &far.rx->fid, &far.counters[RECEIVES]->fid };
+
+	for (int sleeper = 0; sleeper < 2; sleeper++) {
+		post(&far, RECV, SIZE, .id = 1);
+		UNTIL(!try_wait(&far, fids[sleeper]))
+			;
+		must(try_post(&near, INJECT, SIZE));
+		check(is_readable(fids[sleeper], PATIENCE_MS));
+		check_eq(try_wait(&far, fids[!sleeper]), -FI_EAGAIN);
+		check(is_readable(fids[sleeper], 0));
 		expect_done(far.rx, 1);
 	}
 }
