@@ -13,7 +13,7 @@ check_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh contrib/check contrib/checks contrib/guest contrib/lab contrib/lib \
+EXTRA_DIST = LICENSE autogen.sh docs contrib/check contrib/checks contrib/guest contrib/lab contrib/lib \
 	contrib/measure contrib/quickstart
 
 # Builds the tests without running them: they need a device, which contrib/check provides.

@@ -19,7 +19,7 @@
 
 enum {
 	COMPLETION_QUEUE_SIZE = 32767,
-	/* 2 MiB, so that a process can have three endpoints within 8 MiB of locked memory. */
+	/* 2 MiB: Open MPI opens two endpoints, and an ordinary user may lock 8 MiB. */
 	SHARED_BUFFERS = 255,
 	FEWEST_SHARED_BUFFERS = 3,
 	/* Without a shared queue each link has twice as many buffers as this. */
