@@ -13,8 +13,13 @@ struct device_use device_use;
 
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
-	int ret = NEXT(rdma_create_qp)(id, pd, attr);
+	int ret;
 
+	if (device_use.failing_queue_pair && !--device_use.failing_queue_pair) {
+		errno = ENOMEM;
+		return -1;
+	}
+	ret = NEXT(rdma_create_qp)(id, pd, attr);
 	device_use.queue_pairs += !ret;
 	device_use.queue_pairs_made += !ret;
 	return ret;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Stands between the plug-in and any device, to count what it holds and to refuse it memory. */
+/* Stands between the plug-in and any device, to count what it holds and to refuse it more. */
 #pragma once
 
 #include <stdatomic.h>
@@ -11,6 +11,8 @@ struct device_use {
 	/* While refusing is set every registration fails, and is counted here. */
 	atomic_bool refusing;
 	atomic_int refused;
+	/* If not 0, the attempt to make a queue pair that counts this down to 0 fails. */
+	atomic_int failing_queue_pair;
 };
 
 extern struct device_use device_use;

@@ -2,7 +2,7 @@
 /* Which receive takes which message: tags, masks, sources and order. */
 #include <string.h>
 
-#include "request.h"
+#include "model.h"
 
 #define ANY_TAG UINT64_MAX
 
@@ -204,4 +204,11 @@ RDM_TEST(rdm_source, an_unknown_one_is_an_error_that_brings_the_message_and_the_
 	check_eq(insert_name(bob, alice, receive->error_data), 0);
 	check_eq(source_of_message(alice, SMALL), 0);
 	exchange(bob, alice, SMALL);
+}
+
+RDM_TEST(rdm_model, random_traffic_matches_as_a_plain_matcher_says)
+{
+	run_model(0, 500);
+	for (uint64_t seed = 1; seed < scaled(20, 3); seed++)
+		run_model(seed, 500);
 }

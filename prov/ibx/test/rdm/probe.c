@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Peeking at messages, claiming and discarding them, and cancelling receives. */
+#include "device.h"
 #include "request.h"
 
 #define DATA UINT64_C(0x1122334455667788)
@@ -94,29 +95,36 @@ RDM_TEST(rdm_discard, drops_the_message_and_completes_its_send)
 	}
 }
 
-/*
- * Leaves the receiver with the start of a pushed message, and its sender paused with the rest.
- * Messages of seven packets cannot fill any window exactly, whichever of two places they start at.
- */
-static struct request *send_half_a_message(void)
+/* Pauses the receiver once it has acknowledged everything. */
+static void restore_credit(void)
 {
-	enum { SIZE = 7 * EAGER_SIZE, MOST = 24 };
-	struct request *sends[MOST], *half = NULL;
-
-	connect_group(2);
-	linger();
+	resume_node(bob);
+	expect_sent(start_send(alice, 0, .flags = FI_DELIVERY_COMPLETE));
 	pause_node(bob);
-	start_send(alice, SMALL, TAG - 1, .form = INJECTED);
-	for (int i = 0; i < MOST; i++)
-		sends[i] = start_send(alice, SIZE, TAG + i);
-	linger();
+}
+
+static uint64_t measure_credit(void)
+{
+	uint64_t credit = 0, more;
+
+	restore_credit();
+	for (; (more = inject_until_refused(alice, bob)); linger())
+		credit += more;
+	return credit;
+}
+
+/* Leaves the receiver with two packets of a pushed message, and its sender paused with the rest. */
+static struct request *send_half_a_message(uint64_t credit)
+{
+	struct request *half;
+
+	restore_credit();
+	while (credit-- > 2)
+		start_send(alice, 0, .form = INJECTED);
+	expect_pending(half = send_with_data(PUSH_SIZE));
 	pause_node(alice);
 	resume_node(bob);
-	linger();
-	FOR_EACH(send, sends)
-		if (!await(start_receive(bob, 0, (*send)->tag, .flags = FI_PEEK))->entry.err)
-			half = *send;
-	check(half && !half->ended);
+	expect_peeked(peek_until_found(bob, (struct request){ 0, TAG }), half);
 	return half;
 }
 
@@ -125,13 +133,16 @@ static void finish_sending(struct request *half)
 	resume_node(alice);
 	expect_sent(half);
 	exchange(alice, bob, PUSHED);
-	linger();
 }
 
 RDM_TEST(rdm_half_arrived, a_message_can_be_received_claimed_cut_short_or_discarded)
 {
+	uint64_t credit;
+
+	open_group(2);
+	credit = measure_credit();
 	for (int way = 0; way < 4; way++) {
-		struct request *half = send_half_a_message();
+		struct request *half = send_half_a_message(credit);
 		uint64_t flags = way == 3 ? FI_DISCARD : FI_CLAIM;
 		struct request *taker = NULL;
 
@@ -149,6 +160,23 @@ RDM_TEST(rdm_half_arrived, a_message_can_be_received_claimed_cut_short_or_discar
 		if (way < 3)
 			expect_received(taker, half);
 		expect_failure(start_receive(bob, 0, half->tag, .flags = FI_PEEK), FI_ENOMSG);
+	}
+}
+
+RDM_TEST(rdm_half_arrived, a_message_whose_sender_closes_fails_its_receive_or_is_forgotten)
+{
+	for (int matched = 0; matched < 2; matched++) {
+		struct request *receive = NULL;
+
+		open_group(2);
+		send_half_a_message(measure_credit());
+		if (matched)
+			receive = start_receive(bob, PUSH_SIZE, TAG);
+		close_endpoint(alice);
+		expect_connections(0);
+		if (matched)
+			expect_lost(receive);
+		expect_failure(start_receive(bob, 0, TAG, .flags = FI_PEEK), FI_ENOMSG);
 	}
 }
 

@@ -327,6 +327,18 @@ void exchange(struct side *sender, struct side *receiver, size_t size)
 		     start_send(sender, size, OWN_TAG, .peer = receiver, .flags = FI_COMPLETION));
 }
 
+uint64_t inject_until_refused(struct side *sender, const struct side *receiver)
+{
+	uint64_t count = 0;
+	ssize_t ret;
+
+	while (!(ret = fi_tinject(sender->ep, &count, sizeof(count), address_of(sender, receiver),
+				  0)))
+		check_that(++count < 10000, "nothing holds the sender back");
+	check_eq(ret, -FI_EAGAIN);
+	return count;
+}
+
 struct request *await(struct request *request)
 {
 	UNTIL(request->ended)
@@ -347,6 +359,19 @@ void expect_pending(const struct request *request)
 {
 	linger();
 	check_that(!request->ended, "it has ended, in \"%s\"", fi_strerror(request->entry.err));
+}
+
+bool is_loss(int error)
+{
+	return error == FI_ECONNRESET || error == FI_ETIMEDOUT || error == FI_ECONNABORTED;
+}
+
+void expect_lost(struct request *request)
+{
+	int error = await(request)->entry.err;
+
+	check_that(is_loss(error), "it ended in \"%s\"", fi_strerror(error));
+	expect_failure(request, error);
 }
 
 void expect_sent(struct request *send)
@@ -389,6 +414,35 @@ void expect_peeked(struct request *peeked, const struct request *send)
 	expect_failure(peeked, 0);
 	expect_envelope(&peeked->entry, send);
 	check_eq(peeked->entry.len, send->size);
+}
+
+/* An operand has to stay as it is until its operation ends. */
+static uint64_t *lasting(uint64_t value)
+{
+	static uint64_t ring[LOOSE_LIMIT];
+	static size_t used;
+	uint64_t *place = &ring[used++ % COUNT(ring)];
+
+	*place = value;
+	return place;
+}
+
+void start_atomic(struct side *side, struct word_atomic atomic)
+{
+	const struct region *region = atomic.region ? atomic.region : side->other->memory;
+	struct fi_ioc operand = { lasting(atomic.operand), 1 }, result = { atomic.result, 1 };
+	struct fi_rma_ioc target = { region->address + atomic.offset, 1, region->key };
+	struct fi_msg_atomic msg = {
+		&operand, NULL,	     1,		side->peer,	   &target,
+		1,	  FI_UINT64, atomic.op, (void *)atomic.id, atomic.data
+	};
+	ssize_t ret;
+
+	UNTIL((ret = atomic.result ?
+			     fi_fetch_atomicmsg(side->ep, &msg, &result, NULL, 1, atomic.flags) :
+			     fi_atomicmsg(side->ep, &msg, atomic.flags)) != -FI_EAGAIN)
+		collect();
+	must(ret);
 }
 
 static bool take_loose(struct fid_cq *cq, struct fi_cq_err_entry *entry)

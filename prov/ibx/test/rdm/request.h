@@ -70,6 +70,10 @@ struct request *await(struct request *request);
 void expect_failure(struct request *request, int error);
 void expect_pending(const struct request *request);
 
+/* Waits for an entry that says that the request's connection was lost. */
+void expect_lost(struct request *request);
+bool is_loss(int error);
+
 /* Waits for the send's entry, unless its form has none. */
 void expect_sent(struct request *send);
 
@@ -85,8 +89,26 @@ void expect_peeked(struct request *peeked, const struct request *send);
 /* One checked message, after which the receiver has seen all that the sender sent before. */
 void exchange(struct side *sender, struct side *receiver, size_t size);
 
+/* Injects the numbers from 0, with tag 0, and returns how many went before the first refusal. */
+uint64_t inject_until_refused(struct side *sender, const struct side *receiver);
+
 /* The bytes of a send. */
 const uint8_t *contents(const struct request *send);
+
+/* An atomic on one uint64_t, by default in the memory of the side's `other`. */
+struct word_atomic {
+	enum fi_op op;
+	uint64_t operand;
+	/* With one, the call is a fetch. */
+	uint64_t *result;
+	size_t offset;
+	const struct region *region;
+	uint64_t flags, data;
+	uintptr_t id;
+};
+
+#define post_atomic(side, ...) start_atomic(side, (struct word_atomic){ .op = __VA_ARGS__ })
+void start_atomic(struct side *side, struct word_atomic atomic);
 
 /* The next of the entries whose context is no request, but NULL or a harness's id. */
 struct fi_cq_err_entry next_entry(struct fid_cq *cq);

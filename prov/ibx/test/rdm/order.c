@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Order between messages, RMA and atomics. The target is paused while operations are posted, so
+ * that what its device does can overtake what its processor does, unless something prevents it.
+ */
+#include <string.h>
+
+#include "request.h"
+
+enum way { BY_RMA, BY_LARGE_RMA, BY_ATOMIC, WAYS };
+
+/* The word in question is the last of a large transfer. */
+enum { BULK = 5 * EAGER_SIZE, WORD = BULK - 8 };
+
+#define FOR_WAYS(first, second) \
+	for (enum way first = 0; (first) < WAYS; (first)++) \
+		for (enum way second = 0; (second) < WAYS; (second)++)
+
+static uint64_t *word_of(struct side *side, int slot)
+{
+	return (uint64_t *)(side->memory->bytes + slot * BULK + WORD);
+}
+
+static void transfer_word(enum call call, enum way way, int slot, uint64_t flags)
+{
+	size_t skipped = way == BY_RMA ? WORD : 0;
+
+	post(alice, call + (flags ? 2 : 0), BULK - skipped, slot * BULK + skipped, skipped,
+	     way == BY_RMA ? NULL : &(struct region){ alice->memory->bytes }, .flags = flags);
+}
+
+static void write_word(enum way way, int slot, uint64_t value, uint64_t flags)
+{
+	*word_of(alice, slot) = value;
+	if (way == BY_ATOMIC)
+		post_atomic(alice, FI_ATOMIC_WRITE, value, .offset = WORD, .flags = flags);
+	else
+		transfer_word(WRITE, way, slot, flags);
+}
+
+static void read_word(enum way way, int slot, uint64_t flags)
+{
+	if (way == BY_ATOMIC)
+		post_atomic(alice, FI_ATOMIC_READ, 0, word_of(alice, slot), WORD, .flags = flags);
+	else
+		transfer_word(READ, way, slot, flags);
+}
+
+static void begin(enum way first, enum way second)
+{
+	situation("ways %d and %d", first, second);
+	*word_of(alice, 0) = *word_of(alice, 1) = *word_of(bob, 0) = 0;
+	pause_node(bob);
+}
+
+static void finish(int operations)
+{
+	linger();
+	resume_node(bob);
+	while (operations--)
+		expect_entry(alice->tx, 0, 0);
+	settle(alice);
+}
+
+RDM_TEST(rdm_order, every_bit_that_is_advertised_has_a_test_here)
+{
+	uint64_t tested = FI_ORDER_SAS | FI_ORDER_SAW | FI_ORDER_WAW | FI_ORDER_RAW | FI_ORDER_RAR |
+			  FI_ORDER_RMA_WAW | FI_ORDER_RMA_RAW | FI_ORDER_RMA_RAR |
+			  FI_ORDER_ATOMIC_WAW | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_RAR |
+			  FI_ORDER_ATOMIC_WAR;
+
+	open_group(1);
+	check_eq(alice->info->tx_attr->msg_order, tested);
+	check_eq(alice->info->rx_attr->msg_order, tested);
+}
+
+RDM_TEST(rdm_order, a_write_follows_a_write)
+{
+	connect_group(2);
+	FOR_WAYS(first, second) {
+		begin(first, second);
+		write_word(first, 0, 1, 0);
+		write_word(second, 1, 2, 0);
+		finish(2);
+		check_eq(*word_of(bob, 0), 2);
+	}
+}
+
+RDM_TEST(rdm_order, a_read_follows_a_write)
+{
+	connect_group(2);
+	FOR_WAYS(first, second) {
+		begin(first, second);
+		write_word(first, 0, 1, 0);
+		read_word(second, 1, 0);
+		finish(2);
+		check_eq(*word_of(alice, 1), 1);
+	}
+}
+
+RDM_TEST(rdm_order, a_read_follows_an_atomic_read)
+{
+	connect_group(2);
+	for (enum way second = 0; second < WAYS; second++) {
+		begin(BY_ATOMIC, second);
+		read_word(BY_ATOMIC, 0, 0);
+		read_word(second, 1, 0);
+		linger();
+		*word_of(bob, 0) = 1;
+		finish(2);
+		check(*word_of(alice, 1) >= *word_of(alice, 0));
+	}
+}
+
+RDM_TEST(rdm_order, a_send_follows_a_write)
+{
+	connect_group(2);
+	for (enum way first = 0; first < WAYS; first++) {
+		FOR_EACH(size, protocol_sizes) {
+			struct request *receive = start_receive(bob, *size), *send;
+
+			*word_of(bob, 0) = 0;
+			write_word(first, 0, 1, 0);
+			send = start_send(alice, *size);
+			expect_received(receive, send);
+			check_eq(*word_of(bob, 0), 1);
+			expect_sent(send);
+			expect_entry(alice->tx, 0, 0);
+		}
+	}
+}
+
+RDM_TEST(rdm_order, hundreds_of_atomics_each_see_all_before_them_and_none_after)
+{
+	static uint64_t results[300];
+
+	open_group(2);
+	for (size_t i = 0; i < COUNT(results); i++)
+		post_atomic(alice, i % 2 ? FI_ATOMIC_WRITE : FI_ATOMIC_READ, i, &results[i],
+			    .id = i);
+	for (size_t i = 0; i < COUNT(results); i++) {
+		expect_entry(alice->tx, i, 0);
+		check_eq(results[i], i < 2 ? 0 : i / 2 * 2 - 1);
+	}
+}
+
+RDM_TEST(rdm_fence, a_write_waits_for_a_read)
+{
+	connect_group(2);
+	FOR_WAYS(first, second) {
+		begin(first, second);
+		*word_of(bob, 0) = 1;
+		read_word(first, 0, 0);
+		write_word(second, 1, 2, FI_FENCE);
+		finish(2);
+		check(*word_of(alice, 0) == 1 && *word_of(bob, 0) == 2);
+	}
+}
+
+RDM_TEST(rdm_fence, a_send_carries_what_an_earlier_read_fetched)
+{
+	connect_group(2);
+	for (enum way first = 0; first < WAYS; first++) {
+		begin(first, 0);
+		*word_of(bob, 0) = 1 + first;
+		post(bob, RECV, 8, BULK + WORD);
+		read_word(first, 0, 0);
+		post(alice, SENDMSG, 8, WORD, .flags = FI_FENCE);
+		finish(2);
+		expect_entry(bob->rx, 0, 0);
+		check_eq(*word_of(bob, 1), 1 + first);
+	}
+}
+
+RDM_TEST(rdm_fence, a_read_and_all_after_it_wait_until_a_message_is_in_its_buffer)
+{
+	connect_group(2);
+	FOR_EACH(size, protocol_sizes) {
+		uint8_t *ours = alice->memory->bytes, *theirs = bob->memory->bytes;
+
+		situation("%zu bytes", *size);
+		memset(theirs, 0, MEMORY_SIZE);
+		fill(ours, *size, *size);
+		post(bob, RECV, *size);
+		pause_node(bob);
+		post(alice, SEND, *size);
+		post(alice, READMSG, *size, LARGE, .flags = FI_FENCE);
+		post(alice, WRITE, 1, 0, 2 * LARGE);
+		linger();
+		check(!theirs[2 * LARGE]);
+		finish(3);
+		expect_entry(bob->rx, 0, 0);
+		expect_filled(ours + LARGE, *size, *size);
+	}
+}
+
+RDM_TEST(rdm_fence, holds_back_nothing_for_another_peer)
+{
+	struct request *offered, *fenced;
+
+	open_group(3);
+	offered = start_send(alice, LARGE);
+	fenced = start_send(alice, SMALL, .flags = FI_FENCE);
+	expect_match(start_receive(carol, SMALL),
+		     start_send(alice, SMALL, .peer = carol, .flags = FI_FENCE));
+	expect_pending(fenced);
+	expect_match(start_receive(bob, LARGE), offered);
+	expect_match(start_receive(bob, SMALL), fenced);
+}
+
+RDM_TEST(rdm_fence, an_inject_passes_though_it_is_retried_faster_than_the_peer_answers)
+{
+	struct request *first, *fenced;
+	ssize_t ret;
+
+	connect_group(2);
+	first = start_send(alice, SMALL, .form = INJECTED);
+	fenced = make_send(alice, (struct request){ SMALL, .flags = FI_INJECT | FI_FENCE });
+	UNTIL((ret = try_request(fenced)) != -FI_EAGAIN)
+		if (patience.turns % 8 == 0)
+			collect_from(bob);
+	must(ret);
+	expect_match(start_receive(bob, SMALL), first);
+	expect_match(start_receive(bob, SMALL), fenced);
+}
+
+static void end_chain(int way)
+{
+	static const struct request fields[] = {
+		{ SMALL, 1, .peer = bob, .form = INJECTED },
+		{ SMALL, 1, .peer = carol, .form = INJECTED },
+		{ MEDIUM, 1, .peer = carol, .form = INJECTED },
+		{ LARGE, 1, .peer = carol, .form = INJECTED },
+	};
+
+	if (way < (int)COUNT(fields))
+		check_eq(try_request(make_send(alice, fields[way])), way < 3 ? 0 : -FI_EMSGSIZE);
+	else
+		must(try_post(alice, INJECT_WRITE, SMALL));
+}
+
+RDM_TEST(rdm_more, a_chain_across_peers_goes_out_with_the_next_call_whatever_that_is)
+{
+	connect_group(3);
+	for (int way = 0; way < 5; way++) {
+		struct request *sends[4];
+
+		situation("way %d", way);
+		linger();
+		pause_node(alice);
+		for (size_t i = 0; i < COUNT(sends); i++)
+			sends[i] = start_send(alice, i ? SMALL : MEDIUM,
+					      .peer = i % 3 ? carol : bob, .flags = FI_MORE);
+		end_chain(way);
+		FOR_EACH(send, sends)
+			expect_received(start_receive(&nodes[(*send)->peer - nodes], MEDIUM),
+					*send);
+		resume_node(alice);
+		FOR_EACH(send, sends)
+			expect_sent(*send);
+	}
+}
