@@ -117,7 +117,6 @@ static void offer_rdm(struct ibx_offer *offer)
 	offer->tx.iov_limit = offer->rx.iov_limit = DEFAULT_IOV_LIMIT;
 	offer->tx.inject_size = IBX_RDM_EAGER_SIZE;
 	offer->tx.msg_order = offer->rx.msg_order = RDM_ORDER;
-	offer->domain.av_type = FI_AV_TABLE;
 	offer->domain.cq_data_size = sizeof(uint64_t);
 }
 
