@@ -22,6 +22,12 @@ int ibx_check_size(const char *limit_name, uint64_t size, uint64_t limit)
 			size, limit);
 }
 
+int ibx_check_transmit_size(const struct ibx_endpoint *ep, uint64_t size, uint64_t flags)
+{
+	return flags & FI_INJECT ? ibx_check_size("inject_size", size, ep->inject_size) :
+				   ibx_check_size("max_msg_size", size, ep->max_msg_size);
+}
+
 int ibx_local_segments(struct ibx_segments *segments, const struct iovec *iov, void **desc,
 		       size_t count, size_t iov_limit, bool *registered)
 {

@@ -2,10 +2,12 @@
 /* Checks the arguments of a data call against an endpoint's limits, and logs what is wrong. */
 #pragma once
 
+#include "core/endpoint.h"
 #include "verbs/rma_map.h"
 
 int ibx_check_flags(uint64_t flags, uint64_t valid);
 int ibx_check_size(const char *limit_name, uint64_t size, uint64_t limit);
+int ibx_check_transmit_size(const struct ibx_endpoint *ep, uint64_t size, uint64_t flags);
 
 /* A segment's key is its descriptor's; *registered says whether every one has a descriptor. */
 int ibx_local_segments(struct ibx_segments *segments, const struct iovec *iov, void **desc,

@@ -94,9 +94,7 @@ static int check_transmit(const struct ibx_msg_endpoint *ep, const struct fi_msg
 						  IBX_MSG_TX_FLAGS | FI_REMOTE_CQ_DATA)) ||
 	    (ret = ibx_local_segments(local, msg->msg_iov, msg->desc, msg->iov_count,
 				      base->tx.iov_limit, &registered)) ||
-	    (ret = flags & FI_INJECT ?
-			   ibx_check_size("inject_size", local->size, base->inject_size) :
-			   ibx_check_size("max_msg_size", local->size, base->max_msg_size)) ||
+	    (ret = ibx_check_transmit_size(base, local->size, flags)) ||
 	    (flags & FI_REMOTE_CQ_DATA && (ret = check_data(ep, msg->data))))
 		return ret;
 	*send_flags = 0;

@@ -78,7 +78,7 @@ static int create_queues(struct ibx_link *link)
 		.srq = ep->srq,
 		.cap = { .max_send_wr = capacity + IBX_SQ_SPARE,
 			 .max_recv_wr = inbox_size(ep),
-			 .max_send_sge = ibx_min(domain->device->max_sge, 2),
+			 .max_send_sge = ibx_min(domain->device->max_sge, IBX_LINK_SGE_LIMIT),
 			 .max_recv_sge = !ep->srq,
 			 .max_inline_data = domain->device->max_inline },
 	};
@@ -150,7 +150,7 @@ void ibx_link_put(struct ibx_link *link)
 void ibx_link_make_ready(struct ibx_link *link)
 {
 	link->state = IBX_LINK_READY;
-	
+
 	link->patience = link->window / 2;
 	/* With a place in the vector, its removal will close the link even if we never send. */
 	ibx_peer_index(link->ep, link->peer);

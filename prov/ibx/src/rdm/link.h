@@ -25,7 +25,11 @@ enum {
 	IBX_WORK_BUFFER,
 };
 
-enum { IBX_NOTHING_PLAIN = 1 << 16 };
+enum {
+	/* With inline data at its limit, this many cost the driver's queue nothing more. */
+	IBX_LINK_SGE_LIMIT = 4,
+	IBX_NOTHING_PLAIN = 1 << 16,
+};
 
 struct ibx_link {
 	struct ibx_hash_node by_qp;

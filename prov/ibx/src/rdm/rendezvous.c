@@ -144,11 +144,6 @@ static bool finish_fetch(struct ibx_op *op)
 	return false;
 }
 
-static int step_read(struct ibx_link *link, struct ibx_op *op)
-{
-	return ibx_link_transfer(link, op, IBV_WR_RDMA_READ);
-}
-
 static int step_pull(struct ibx_link *link, struct ibx_op *op)
 {
 	int ret = ibx_step_packet(link, op);
@@ -165,7 +160,7 @@ void ibx_offer_accept(struct ibx_link *link, struct ibx_op *op, uint32_t id, con
 	op->link = link;
 	op->finish = finish_fetch;
 	op->header = (struct ibx_header){ IBX_PACKET_PULL, .id = id, .tag = op->local.size };
-	op->step = op->remote.count ? step_read : step_pull;
+	op->step = op->remote.count ? ibx_step_read : step_pull;
 	if (op->local.size)
 		ibx_link_reply(link, op);
 	else

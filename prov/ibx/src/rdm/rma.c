@@ -70,22 +70,24 @@ static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcod
 		op->local.size ? ibx_min(op->local.size, op->remote.at[op->remote.first].size) : 0;
 	bool small = opcode == IBV_WR_RDMA_READ ? !size : size <= ep->base.max_inline;
 	bool immediate = fits_immediate(op), buffered = !small && !op->registered;
+	/* A device takes no more for a read than for anything else. */
+	uint32_t max_sge = ibx_min(ep->base.domain->device->max_read_sge, IBX_LINK_SGE_LIMIT);
 	struct ibx_buffer *buffer = NULL;
 	struct ibv_send_wr request;
-	struct ibv_sge sge;
+	struct ibv_sge sge[IBX_LINK_SGE_LIMIT];
 	int ret = ibx_link_reserve(link, 1, immediate, buffered);
 
 	if (ret)
 		return ret;
 	request.opcode = opcode;
 	request.send_flags = 0;
-	request.sg_list = &sge;
+	request.sg_list = sge;
 	if (buffered)
 		buffer = ibx_pool_take(&ep->pool);
 	if (small || buffered)
 		map_copy(op, &request, buffer, ibx_min(size, IBX_RDM_EAGER_SIZE));
 	else
-		ibx_rma_map_next(&op->local, &op->remote, &request, 1,
+		ibx_rma_map_next(&op->local, &op->remote, &request, max_sge,
 				 ibx_min(ep->base.max_request, LARGEST_REQUEST));
 	if (immediate) {
 		request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
@@ -99,7 +101,7 @@ static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcod
 	return 0;
 }
 
-int ibx_link_transfer(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcode opcode)
+static int move_all(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcode opcode)
 {
 	int ret;
 
@@ -111,14 +113,14 @@ int ibx_link_transfer(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opco
 	return ret;
 }
 
-static int step_read(struct ibx_link *link, struct ibx_op *op)
+int ibx_step_read(struct ibx_link *link, struct ibx_op *op)
 {
-	return ibx_link_transfer(link, op, IBV_WR_RDMA_READ);
+	return move_all(link, op, IBV_WR_RDMA_READ);
 }
 
 static int step_write(struct ibx_link *link, struct ibx_op *op)
 {
-	int ret = ibx_link_transfer(link, op, IBV_WR_RDMA_WRITE);
+	int ret = move_all(link, op, IBV_WR_RDMA_WRITE);
 
 	if (ret || op->header.type != IBX_PACKET_WRITTEN)
 		return ret;
@@ -158,7 +160,7 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	return transfer(fid, msg, flags, step_read, FI_READ);
+	return transfer(fid, msg, flags, ibx_step_read, FI_READ);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)

@@ -209,12 +209,6 @@ static ssize_t turn_away(struct ibx_rdm *ep, struct ibx_peer *peer, struct ibx_o
 	return end_call(ep, -FI_EAGAIN);
 }
 
-int ibx_check_transmit_size(const struct ibx_endpoint *ep, uint64_t size, uint64_t flags)
-{
-	return flags & FI_INJECT ? ibx_check_size("inject_size", size, ep->inject_size) :
-				   ibx_check_size("max_msg_size", size, ep->max_msg_size);
-}
-
 int ibx_rdm_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, void *context,
 		  uint64_t flags, uint32_t kind)
 {

@@ -39,8 +39,8 @@ int ibx_link_send(struct ibx_link *link, struct ibx_op *op, struct ibx_segments 
 /* Steps: one packet with the operation's own bytes, and all of its local segments in packets. */
 ibx_step ibx_step_packet, ibx_step_stream;
 
-/* The step that reads or writes between the local and the remote segments. In rma.c. */
-int ibx_link_transfer(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcode opcode);
+/* The step that reads the remote segments into the local ones. In rma.c. */
+ibx_step ibx_step_read;
 
 /* Queues a reply, passing on the caller's reference. */
 void ibx_link_reply(struct ibx_link *link, struct ibx_op *op);
@@ -49,7 +49,6 @@ void ibx_link_reply_bare(struct ibx_link *link, enum ibx_packet_type type, uint8
 /* Checks a transmit call of the given kind and direction, and makes its operation. */
 int ibx_rdm_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, void *context,
 		  uint64_t flags, uint32_t kind);
-int ibx_check_transmit_size(const struct ibx_endpoint *ep, uint64_t size, uint64_t flags);
 
 /*
  * Starts or queues that operation, or discards it if preparing it gave an error. One whose buffers
