@@ -81,8 +81,7 @@ static void describe(struct arguments *to, const struct side *side, const struct
 				       to->remote, remote->count, (void *)from->id, from->data };
 }
 
-ssize_t call_message(struct fid_ep *ep, enum call call, const struct fi_msg *msg,
-			    uint64_t flags)
+ssize_t call_message(struct fid_ep *ep, enum call call, const struct fi_msg *msg, uint64_t flags)
 {
 	void *buf = msg->msg_iov->iov_base, *desc = *msg->desc, *context = msg->context;
 	size_t size = msg->msg_iov->iov_len;

@@ -180,12 +180,18 @@ static void open_queues(struct side *side)
 
 void open_side(struct side *side, struct options options)
 {
+	const char *address = options.address ? options.address : test_address();
+
+	open_side_from(side, discover(make_hints(options), address), options);
+}
+
+void open_side_from(struct side *side, struct fi_info *info, struct options options)
+{
 	close_side(side);
 	if (!options.format)
 		options.format = FI_CQ_FORMAT_TAGGED;
 	side->options = options;
-	side->info =
-		discover(make_hints(options), options.address ? options.address : test_address());
+	side->info = info;
 	must(fi_fabric(side->info->fabric_attr, &side->fabric, side));
 	own(side, &side->fabric->fid);
 	must(fi_domain(side->fabric, side->info, &side->domain, side));

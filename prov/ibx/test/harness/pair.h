@@ -102,6 +102,9 @@ bool device_is_iwarp(void);
 /* Opens all but the endpoint, after closing whatever the side had. */
 void open_side(struct side *side, struct options options);
 
+/* The same, from an entry that the side takes over. */
+void open_side_from(struct side *side, struct fi_info *info, struct options options);
+
 /* The same, in the fabric and domain of another side, which has to outlive it. */
 void open_side_within(struct side *side, const struct side *host);
 

@@ -11,15 +11,41 @@ struct device_use device_use;
 
 #define NEXT(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
 
+static bool fails(atomic_int *countdown)
+{
+	if (!*countdown || --*countdown)
+		return false;
+	errno = ENOMEM;
+	return true;
+}
+
+#define STEP(function, ...) (fails(&device_use.failing_step) ? -1 : NEXT(function)(__VA_ARGS__))
+
+int rdma_resolve_route(struct rdma_cm_id *id, int timeout)
+{
+	return STEP(rdma_resolve_route, id, timeout);
+}
+
+int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct sockaddr *to,
+		      int timeout)
+{
+	return STEP(rdma_resolve_addr, id, from, to, timeout);
+}
+
+int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
+{
+	return STEP(rdma_connect, id, parameters);
+}
+
+int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
+{
+	return STEP(rdma_accept, id, parameters);
+}
+
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
-	int ret;
+	int ret = fails(&device_use.failing_queue_pair) ? -1 : NEXT(rdma_create_qp)(id, pd, attr);
 
-	if (device_use.failing_queue_pair && !--device_use.failing_queue_pair) {
-		errno = ENOMEM;
-		return -1;
-	}
-	ret = NEXT(rdma_create_qp)(id, pd, attr);
 	device_use.queue_pairs += !ret;
 	device_use.queue_pairs_made += !ret;
 	return ret;

@@ -13,6 +13,8 @@ struct device_use {
 	atomic_int refused;
 	/* If not 0, the attempt to make a queue pair that counts this down to 0 fails. */
 	atomic_int failing_queue_pair;
+	/* The same for the other calls that make a connection. */
+	atomic_int failing_step;
 };
 
 extern struct device_use device_use;

@@ -88,6 +88,23 @@ RDM_TEST(rdm_absent, a_lack_of_our_own_queue_pairs_fails_one_send_and_not_the_ne
 	exchange(alice, bob, SMALL);
 }
 
+RDM_TEST(rdm_absent, a_step_of_connecting_that_fails_ends_the_send_once_and_the_next_works)
+{
+	open_group(2);
+	for (int step = 1; step <= 4; step++) {
+		struct request *receive = start_receive(bob, SMALL, 1), *send;
+
+		situation("step %d", step);
+		device_use.failing_step = step;
+		send = await(start_send(alice, SMALL, 1));
+		check(!device_use.failing_step);
+		expect_match(receive, send->entry.err ? start_send(alice, SMALL, 1) : send);
+		expect_connections(1);
+		reopen_endpoint(alice, close_endpoint(alice));
+		expect_connections(0);
+	}
+}
+
 RDM_TEST(rdm_leaving, fails_what_waited_for_the_peer_and_leaves_directed_receives_posted)
 {
 	struct request *directed, *offered, *delivered, *queued;

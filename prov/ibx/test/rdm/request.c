@@ -339,6 +339,23 @@ uint64_t inject_until_refused(struct side *sender, const struct side *receiver)
 	return count;
 }
 
+struct request *send_until_held(size_t limit)
+{
+	enum { MOST_OVERHEAD = 256 };
+
+	for (size_t count = 0;; count++) {
+		struct request *send = start_send(alice, EAGER_SIZE, .flags = FI_DELIVERY_COMPLETE);
+
+		if (count * (EAGER_SIZE + MOST_OVERHEAD) <= limit)
+			expect_sent(send);
+		else
+			linger();
+		if (!send->ended)
+			return send;
+		check_that(count * EAGER_SIZE <= limit, "message %zu was let in", count);
+	}
+}
+
 struct request *await(struct request *request)
 {
 	UNTIL(request->ended)

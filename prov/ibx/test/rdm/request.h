@@ -92,6 +92,12 @@ void exchange(struct side *sender, struct side *receiver, size_t size);
 /* Injects the numbers from 0, with tag 0, and returns how many went before the first refusal. */
 uint64_t inject_until_refused(struct side *sender, const struct side *receiver);
 
+/*
+ * Sends unexpected messages of EAGER_SIZE from `alice` to `bob`, and checks that she is held back
+ * once they take this much and no sooner. Returns the send that waits.
+ */
+struct request *send_until_held(size_t limit);
+
 /* The bytes of a send. */
 const uint8_t *contents(const struct request *send);
 

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Credits and the limit on unexpected messages hold a sender back, and always let it go again. */
+#include <stdlib.h>
+
+#include "request.h"
+
+static void expect_number(struct side *side, const struct side *sender, uint64_t number)
+{
+	uint64_t value = ~number;
+
+	must(fi_trecv(side->ep, &value, sizeof(value), NULL, address_of(side, sender), 0, 0, NULL));
+	expect_entry(side->rx, 0, 0);
+	check_eq(value, number);
+}
+
+RDM_TEST(rdm_credit, senders_stop_at_a_paused_receiver_and_nothing_is_lost)
+{
+	uint64_t counts[GROUP_LIMIT];
+
+	connect_group(4);
+	for (int round = 0; round < 2; round++) {
+		linger();
+		pause_node(alice);
+		for (int i = 1; i < 4; i++)
+			check((counts[i] = inject_until_refused(&nodes[i], alice)));
+		linger();
+		resume_node(alice);
+		for (int i = 1; i < 4; i++)
+			for (uint64_t number = 0; number < counts[i]; number++)
+				expect_number(alice, &nodes[i], number);
+	}
+}
+
+RDM_TEST(rdm_credit, a_stopped_sender_still_reaches_its_other_peers)
+{
+	struct request *queued;
+
+	connect_group(3);
+	pause_node(bob);
+	while (inject_until_refused(alice, bob))
+		linger();
+	queued = start_send(alice, PUSHED, 1);
+	exchange(alice, carol, PUSHED);
+	check(!queued->ended);
+	resume_node(bob);
+	expect_match(start_receive(bob, PUSHED, 1), queued);
+}
+
+RDM_TEST(rdm_credit, a_full_queue_refuses_and_takes_more_once_it_has_drained)
+{
+	struct request *sends[5];
+
+	open_group(2, .tx_size = COUNT(sends) - 1);
+	FOR_EACH(send, sends) {
+		*send = make_send(alice, (struct request){ SMALL });
+		check_eq(try_request(*send), send + 1 < sends + COUNT(sends) ? 0 : -FI_EAGAIN);
+	}
+	start(sends[COUNT(sends) - 1]);
+	FOR_EACH(send, sends)
+		expect_match(start_receive(bob, SMALL), *send);
+}
+
+/* Replies compete for credit with requests here: results, and the ends of rendezvous. */
+RDM_TEST(rdm_credit, floods_in_both_directions_do_not_deadlock)
+{
+	enum { MESSAGES = 160 };
+	struct request *sends[2][MESSAGES], *receives[2][MESSAGES];
+
+	for (size_t tx_size = 0; tx_size < 2; tx_size++) {
+		open_group(2, .tx_size = tx_size, .cq_size = 2);
+		for (int i = 0; i < 2 * MESSAGES; i++)
+			receives[i % 2][i / 2] =
+				start_receive(&nodes[!(i % 2)], protocol_sizes[i / 2 % 4]);
+		for (int i = 0; i < 2 * MESSAGES; i++) {
+			sends[i % 2][i / 2] = start_send(&nodes[i % 2], protocol_sizes[i / 2 % 4]);
+			post_atomic(&nodes[i % 2], FI_SUM, 1);
+		}
+		for (int i = 0; i < 2 * MESSAGES; i++) {
+			expect_match(receives[i % 2][i / 2], sends[i % 2][i / 2]);
+			expect_entry(nodes[i % 2].tx, 0, 0);
+		}
+		FOR_NODES(side)
+			check_eq(side->memory->bytes[0], MESSAGES);
+	}
+}
+
+RDM_TEST(rdm_credit, injects_go_out_though_their_sender_never_reads_a_queue)
+{
+	enum { MESSAGES = 3000 };
+
+	open_group(2);
+	pause_node(alice);
+	for (uint64_t number = 0; number < MESSAGES; number++) {
+		ssize_t ret;
+
+		UNTIL((ret = fi_tinject(alice->ep, &number, sizeof(number), alice->peer, 0)) !=
+		      -FI_EAGAIN)
+			collect();
+		must(ret);
+	}
+	for (uint64_t number = 0; number < MESSAGES; number++)
+		expect_number(bob, alice, number);
+}
+
+RDM_TEST(rdm_credit, writes_with_data_use_it_up_and_get_it_back)
+{
+	enum { WRITES_IN_ALL = 400 };
+
+	open_group(2);
+	for (uint64_t data = 0; data < WRITES_IN_ALL; data++)
+		post(alice, INJECT_WRITEDATA, SMALL, .data = data);
+	for (uint64_t data = 0; data < WRITES_IN_ALL; data++)
+		check_eq(expect_entry(bob->rx, 0, 0).data, data);
+}
+
+static void open_with_limit(void)
+{
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "64k", true));
+	open_group(3);
+}
+
+RDM_TEST(rdm_unexpected_limit, holds_one_sender_back_while_another_is_heard)
+{
+	struct request *held;
+
+	open_with_limit();
+	held = send_until_held(64 << 10);
+	FOR_EACH(size, protocol_sizes)
+		exchange(carol, bob, *size);
+	check_eq(try_request(make_send(alice, (struct request){ SMALL, .form = INJECTED })),
+		 -FI_EAGAIN);
+	expect_pending(held);
+	for (int i = 0; i < 2; i++)
+		expect_failure(start_receive(bob, EAGER_SIZE), 0);
+	expect_sent(held);
+}
+
+RDM_TEST(rdm_unexpected_limit, a_held_sender_still_answers_and_receives)
+{
+	struct request *offered;
+
+	open_with_limit();
+	offered = start_send(alice, LARGE, 1);
+	send_until_held(64 << 10);
+	expect_match(start_receive(bob, LARGE, 1), offered);
+	FOR_EACH(size, protocol_sizes)
+		exchange(bob, alice, *size);
+	post_atomic(bob, FI_SUM, 1);
+	expect_entry(bob->tx, 0, 0);
+}
+
+RDM_TEST(rdm_unexpected_limit, a_flood_beyond_it_arrives_whole_and_in_order)
+{
+	enum { EACH = 150 };
+	struct request *sends[2][EACH];
+	int taken[2] = { 0 };
+
+	open_with_limit();
+	for (int i = 0; i < EACH; i++) {
+		sends[0][i] = start_send(alice, protocol_sizes[i % 4], 0);
+		sends[1][i] = start_send(carol, protocol_sizes[i % 3], 1, .peer = bob);
+	}
+	linger();
+	for (int i = 0; i < 2 * EACH; i++) {
+		struct request *receive = await(start_receive(bob, LARGE, 0, 1));
+		uint64_t from = receive->entry.tag;
+
+		check(from < 2 && taken[from] < EACH);
+		expect_match(receive, sends[from][taken[from]++]);
+	}
+}
