@@ -47,18 +47,27 @@ TEST(plugin, exports_its_entry_point_alone)
 }
 
 /* librdmacm keeps a descriptor for each device that it has seen. */
-TEST(plugin, loading_touches_no_device_and_only_the_first_query_probes_one)
+static void load_by_hand(int unused)
 {
 	int descriptors = count_entries("/proc/self/fd");
 	struct fi_provider *(*entry)(void) = dlsym(start_spying(), "fi_prov_ini");
-	int probes;
+	const struct fi_provider *provider;
 
 	check(entry);
-	check(!strcmp(entry()->name, "ibx"));
-	check_eq(entry()->fi_version, fi_version());
+	provider = entry();
+	check(!strcmp(provider->name, "ibx"));
+	check_eq(provider->fi_version, fi_version());
 	check_eq(count_entries("/proc/self/fd"), descriptors);
 	check_eq(spied.queue_pairs, 0);
+}
 
+TEST(plugin, loading_touches_no_device_and_only_the_first_query_probes_one)
+{
+	int probes;
+
+	/* Apart, as libfabric would forget the settings that were defined before its own start. */
+	must(reap(start_child(load_by_hand, 0)));
+	start_spying();
 	fi_freeinfo(discover(NULL, NULL));
 	probes = spied.queue_pairs;
 	check(probes > 0);

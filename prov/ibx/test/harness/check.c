@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <rdma/fi_errno.h>
 #include <sched.h>
 #include <signal.h>
@@ -172,6 +173,19 @@ bool keep_waiting(struct patience *patience, const char *file, int line, const c
 	return true;
 }
 
+/* ThreadSanitizer takes a thread on the stack of one that the fork left behind for a duplicate. */
+static void avoid_inherited_stacks(void)
+{
+	pthread_attr_t attr;
+	size_t size;
+
+	must(pthread_getattr_default_np(&attr));
+	must(pthread_attr_getstacksize(&attr, &size));
+	must(pthread_attr_setstacksize(&attr, 2 * size));
+	must(pthread_setattr_default_np(&attr));
+	must(pthread_attr_destroy(&attr));
+}
+
 pid_t start_child(void (*body)(int arg), int arg)
 {
 	pid_t child = fork();
@@ -180,6 +194,7 @@ pid_t start_child(void (*body)(int arg), int arg)
 	if (child)
 		return child;
 	must(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	avoid_inherited_stacks();
 	body(arg);
 	close_pair();
 	check_for_leaks();
