@@ -83,7 +83,7 @@ RDM_TEST(rdm_unregistered, every_rma_call_moves_every_size)
 
 RDM_TEST(rdm_unregistered, rma_goes_by_copies_when_registration_fails)
 {
-	open_group(2);
+	connect_group(2);
 	device_use.refusing = true;
 	transfer_in_every_way();
 	transfer_vectors();
@@ -114,7 +114,7 @@ RDM_TEST(rdm_unregistered, a_large_message_arrives_whichever_side_cannot_registe
 	static const size_t rooms[] = { LARGE, LARGE - 1, EAGER_SIZE, 0 };
 
 	for (int failing = 1; failing < 4; failing++) {
-		open_group(2);
+		connect_group(2);
 		FOR_EACH(room, rooms) {
 			struct request *sends[3], *receives[COUNT(sends)];
 
