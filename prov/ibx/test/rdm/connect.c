@@ -105,6 +105,51 @@ RDM_TEST(rdm_connect, all_to_all_at_once_leaves_one_connection_a_pair)
 	expect_connections(NODES * (NODES + 1) / 2);
 }
 
+/* The first two bytes of a handshake, which every version of the protocol keeps. */
+enum { MAGIC_BYTE, VERSION_BYTE };
+
+static void claim_later_version(uint8_t *hello)
+{
+	hello[VERSION_BYTE] = UINT8_MAX;
+}
+
+static void claim_no_version(uint8_t *hello)
+{
+	hello[VERSION_BYTE] = 0;
+}
+
+static void claim_other_protocol(uint8_t *hello)
+{
+	hello[MAGIC_BYTE] = 0;
+}
+
+RDM_TEST(rdm_version, a_peer_that_offers_a_later_one_is_met_at_ours)
+{
+	open_group(2);
+	device_use.alter_request = claim_later_version;
+	exchange(alice, bob, LARGE);
+}
+
+RDM_TEST(rdm_version, a_handshake_with_none_in_common_is_refused_by_either_side)
+{
+	static void (*const alterations[][2])(uint8_t * hello) = {
+		{ claim_no_version, NULL },
+		{ claim_other_protocol, NULL },
+		{ NULL, claim_later_version },
+		{ NULL, claim_other_protocol },
+	};
+
+	open_group(2);
+	FOR_EACH(alteration, alterations) {
+		device_use.alter_request = (*alteration)[0];
+		device_use.alter_accept = (*alteration)[1];
+		expect_failure(start_send(alice, SMALL), FI_ECONNREFUSED);
+		expect_connections(0);
+	}
+	device_use.alter_accept = NULL;
+	exchange(alice, bob, SMALL);
+}
+
 RDM_TEST(rdm_self, takes_messages_of_every_protocol_early_and_late)
 {
 	open_group(1);

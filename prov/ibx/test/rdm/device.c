@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <rdma/rdma_cma.h>
+#include <string.h>
 
 #include "request.h"
 
@@ -32,14 +33,31 @@ int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct socka
 	return STEP(rdma_resolve_addr, id, from, to, timeout);
 }
 
+static struct rdma_conn_param altered(struct rdma_conn_param parameters,
+				      void (*alter)(uint8_t *hello))
+{
+	static uint8_t copy[UINT8_MAX];
+
+	if (alter) {
+		parameters.private_data =
+			memcpy(copy, parameters.private_data, parameters.private_data_len);
+		alter(copy);
+	}
+	return parameters;
+}
+
 int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
 {
-	return STEP(rdma_connect, id, parameters);
+	struct rdma_conn_param sent = altered(*parameters, device_use.alter_request);
+
+	return STEP(rdma_connect, id, &sent);
 }
 
 int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
 {
-	return STEP(rdma_accept, id, parameters);
+	struct rdma_conn_param sent = altered(*parameters, device_use.alter_accept);
+
+	return STEP(rdma_accept, id, &sent);
 }
 
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdint.h>
 
 struct device_use {
 	/* Those that exist now, and that have ever been made. */
@@ -15,6 +16,8 @@ struct device_use {
 	atomic_int failing_queue_pair;
 	/* The same for the other calls that make a connection. */
 	atomic_int failing_step;
+	/* If set, changes the private data of each request or accept before it goes. */
+	void (*alter_request)(uint8_t *hello), (*alter_accept)(uint8_t *hello);
 };
 
 extern struct device_use device_use;

@@ -236,6 +236,7 @@ void run_model(uint64_t seed, int steps)
 	model.seed = seed;
 	open_group(NODES, .threading = seed % 2 ? FI_THREAD_DOMAIN : FI_THREAD_SAFE,
 		   .shared_cq = seed % 3, .tx_size = seed % 4 ? 0 : 2,
+		   .progress = seed % 6 == 2 ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL,
 		   .tx_op_flags = seed % 5 ? 0 : FI_DELIVERY_COMPLETE);
 	for (int step = 0; step < steps; step++) {
 		situation("seed %lu, step %d", seed, step);
