@@ -130,6 +130,7 @@ static void take_departure(struct sv_cq *cq, uint32_t head, struct sv_completion
 		sv_release(departure->retired, departure->send_index);
 	sv_release(&cq->departure_head, head + 1);
 	cq->departure_hold.decided = false;
+	cq->promised_departures -= cq->promised_departures > 0;
 }
 
 static inline int take(struct sv_cq *cq, struct sv_completion *completion)
@@ -145,7 +146,7 @@ static inline int take(struct sv_cq *cq, struct sv_completion *completion)
 	if (sv_acquire(&ring->overrun))
 		return EOVERFLOW;
 	if (sv_settings.faults[SV_HOLD_COMPLETIONS].enabled) {
-		if (departures && is_hidden(cq, &cq->departure_hold))
+		if (departures && !cq->promised_departures && is_hidden(cq, &cq->departure_hold))
 			departures = 0;
 		if (arrived && !cq->promised && is_hidden(cq, &cq->arrival_hold))
 			arrived = false;
@@ -289,7 +290,9 @@ void sv_cq_disown(struct sv_cq *cq, uint32_t qp_number)
 		purge_arrivals(ring, qp_number);
 		purge_departures(cq, qp_number);
 	}
+	cq->promised_departures = cq->departure_tail - cq->departure_head;
 	sv_unlock(&cq->ring->consumer);
+	sv_cq_reveal(cq);
 }
 
 bool sv_cq_find_message(struct sv_cq *cq, uint32_t qp_number, uint32_t *position)
