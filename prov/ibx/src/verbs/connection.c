@@ -115,7 +115,8 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 		rdma_reject(connection->id, NULL, 0);
 		return false;
 	case RDMA_CM_EVENT_ESTABLISHED:
-		set_rnr_timer(connection);
+		if (connection->dialled)
+			set_rnr_timer(connection);
 		event->type = IBX_CM_ESTABLISHED;
 		return true;
 	default:
@@ -239,6 +240,7 @@ int ibx_connection_dial(struct ibx_connection *connection, const union ibx_addre
 	if (ibx_address_is_link_local(&to) && ibx_address_is_link_local(&from))
 		to.in6.sin6_scope_id = from.in6.sin6_scope_id;
 	prepare(connection, hello, size);
+	connection->dialled = true;
 	if (rdma_resolve_addr(connection->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
 		return ibx_errno("rdma_resolve_addr");
 	return 0;

@@ -37,6 +37,7 @@ struct ibx_connection {
 	void (*handle)(struct ibx_connection *connection, const struct ibx_cm_event *event);
 	/* How many reads may be under way, in each direction. */
 	uint8_t reads_in, reads_out;
+	bool dialled;
 	uint8_t hello_size;
 	uint8_t hello[IBX_HELLO_LIMIT];
 };
