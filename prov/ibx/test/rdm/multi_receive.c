@@ -101,6 +101,16 @@ RDM_TEST(rdm_multi_receive, a_message_that_does_not_fit_the_rest_goes_whole_to_t
 	}
 }
 
+/* With one queue, the read that makes progress is the one that has to return the release. */
+RDM_TEST(rdm_multi_receive, a_release_can_be_the_first_entry_of_a_read)
+{
+	open_group(2, .shared_cq = true);
+	post_buffer(1, 0, MEDIUM);
+	expect_packed(1, send_one(SMALL), 0);
+	send_one(MEDIUM);
+	expect_release(1);
+}
+
 RDM_TEST(rdm_multi_receive, a_message_larger_than_a_whole_buffer_is_cut_short)
 {
 	open_group(2);
