@@ -11,26 +11,28 @@ tier() {
 # plan CONDA FULL: every test, in order. Each argument is empty or not.
 plan() {
 	local conda=$1 full=$2
-	local stock=(info pingpong-{msg,rdm}) programs=(unit {messages,rma}-{msg,rdm} atomics-rdm)
-	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg)
+	local stock=(info pingpong-{msg,rdm}) programs=({messages,rma}-{msg,rdm} atomics-rdm)
+	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg) lab_unit=unit-core
 	local old_mpis=(openmpi4-{mtl,btl}) new_mpis=(openmpi5-{mtl,btl} mpich-ofi)
 
+	if [[ -n $full ]]; then lab_unit=unit; fi
 	tier package install dependencies
-	tier soft softverbs verbs-programs options faults "${everywhere[@]}" \
+	tier soft softverbs verbs-programs options unit faults "${everywhere[@]}" \
 		"${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
-	tier no-srq faults "${everywhere[@]}" openmpi4-mtl-4
-	tier iwarp faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
-	tier asan softverbs faults "${programs[@]}" atomics-msg
-	tier tsan softverbs faults "${programs[@]}" atomics-msg
+	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
+	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
+	tier asan softverbs unit faults "${programs[@]}" atomics-msg
+	tier tsan softverbs unit faults "${programs[@]}" atomics-msg
 	if [[ -n $conda ]]; then
-		tier soft-new libraries "${everywhere[@]}" "${new_mpis[@]/%/-4}" \
+		tier soft-new libraries unit "${everywhere[@]}" "${new_mpis[@]/%/-4}" \
 			{openmpi5-mtl,mpich-ofi}-16
 	fi
-	if has_kernel_device; then tier device "${everywhere[@]}" "${old_mpis[@]/%/-2}"; fi
-	tier rxe verbs "${everywhere[@]}" opcodes-{msg,rdm} "${old_mpis[@]/%/-2}"
-	if [[ -n $full ]]; then tier rxe "${old_mpis[@]/%/-4}" hpcc-2; fi
+	if has_kernel_device; then tier device unit "${everywhere[@]}" "${old_mpis[@]/%/-2}"; fi
+	tier rxe "$lab_unit" "${everywhere[@]}" opcodes-{msg,rdm} "${old_mpis[@]/%/-2}"
+	if [[ -n $full ]]; then tier rxe verbs "${old_mpis[@]/%/-4}" hpcc-2; fi
 	if [[ -n $conda ]]; then
-		tier rxe-new libraries "${everywhere[@]}" opcodes-{msg,rdm} "${new_mpis[@]/%/-2}"
+		tier rxe-new libraries "$lab_unit" "${everywhere[@]}" opcodes-{msg,rdm} \
+			"${new_mpis[@]/%/-2}"
 		if [[ -n $full ]]; then tier rxe-new verbs "${new_mpis[@]/%/-4}"; fi
 	fi
 }

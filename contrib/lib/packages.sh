@@ -10,7 +10,7 @@ declare -A package_groups=(
 	[lab]="qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd"
 	[mpi]="openmpi-bin libopenmpi-dev"
 	[hpcc]="hpcc"
-	[bench]="valgrind"
+	[bench]="valgrind strace"
 	[lint]="git clang clang-format clang-tidy bear shellcheck valgrind"
 )
 

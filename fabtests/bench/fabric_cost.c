@@ -47,8 +47,8 @@ static const struct mpi mpich = {
 	.av_type = FI_AV_TABLE,
 	.caps = FI_MSG | FI_MULTI_RECV | FI_RMA | FI_ATOMIC,
 	.tx_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE,
-	.communicator = 4ULL << 31,
-	.ignore = 7ULL << 53,
+	.communicator = 0xf8ULL << 32,
+	.ignore = 3ULL << 54,
 	.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT,
 };
 

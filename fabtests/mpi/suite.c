@@ -19,11 +19,13 @@ static const struct group {
 	{ "window", window_tests },	{ "thread", thread_tests },
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are declared here. */
 #define FOR_EACH_TEST(each_group, each_test) \
 	for (const struct group *each_group = groups; (each_group) < groups + COUNT(groups); \
 	     (each_group)++) \
 		for (const struct test *each_test = (each_group)->tests; (each_test)->name; \
 		     (each_test)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static const char usage[] =
 	"Usage: suite [--threads] [NAME | ^NAME]...   on two ranks or more\n"
