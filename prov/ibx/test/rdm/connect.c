@@ -70,7 +70,7 @@ static void cross(uint64_t *seed)
 
 RDM_TEST(rdm_connect, crossed_attempts_deliver_each_message_once_and_leave_one_connection)
 {
-	int crossed = 0;
+	int crossed = 0, repeated = 0;
 
 	open_group(2);
 	for (uint64_t round = 0; round < scaled(1000, 25); round++) {
@@ -80,12 +80,15 @@ RDM_TEST(rdm_connect, crossed_attempts_deliver_each_message_once_and_leave_one_c
 		cross(&(uint64_t){ round });
 		expect_connections(1);
 		crossed += device_use.queue_pairs_made - before > 2;
+		repeated += device_use.queue_pairs_made - before > 3;
 		FOR_NODES(side)
 			reopen_endpoint(side, close_endpoint(side));
 		/* One of them may have dropped its end only just now. */
 		expect_connections(0);
 	}
-	check(crossed);
+	/* One of the two attempts wins. Only a long delay makes the loser dial again. */
+	check_that(repeated * scaled(10, 1) <= (uint64_t)crossed && crossed,
+		   "%d of %d crossings took more attempts", repeated, crossed);
 }
 
 RDM_TEST(rdm_connect, all_to_all_at_once_leaves_one_connection_a_pair)
