@@ -69,7 +69,7 @@ static struct ibx_completion *append(struct ibx_cq *cq)
 	return add_newest(cq);
 }
 
-void ibx_cq_store(struct ibx_cq *cq, const struct ibx_completion *completion)
+void ibx_cq_store_error(struct ibx_cq *cq, const struct ibx_completion *completion)
 {
 	struct ibx_completion *stored = append(cq);
 

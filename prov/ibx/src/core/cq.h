@@ -46,8 +46,9 @@ int ibx_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_c
 		void *context);
 int ibx_cq_trywait(struct ibx_cq *cq);
 
-/* Adds to the backlog. */
-void ibx_cq_store(struct ibx_cq *cq, const struct ibx_completion *completion);
+void ibx_cq_store_error(struct ibx_cq *cq, const struct ibx_completion *completion);
+
+/* Only for ibx_cq_write(), which knows that the reader's array has no room. */
 void ibx_cq_store_success(struct ibx_cq *cq, const struct fi_cq_tagged_entry *entry,
 			  fi_addr_t source);
 

@@ -296,7 +296,7 @@ void ibx_endpoint_fail(struct ibx_endpoint *ep, struct ibx_completion *failed)
 {
 	bool transmit = failed->entry.flags & (FI_SEND | FI_READ | FI_WRITE);
 
-	ibx_cq_store(transmit ? ep->tx.cq : ep->rx.cq, failed);
+	ibx_cq_store_error(transmit ? ep->tx.cq : ep->rx.cq, failed);
 	ibx_endpoint_count(ep, failed->entry.flags, true);
 }
 

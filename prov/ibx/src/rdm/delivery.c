@@ -13,8 +13,8 @@ void ibx_rdm_report_from(struct ibx_rdm *ep, struct ibx_peer *peer,
 	fi_addr_t source = ep->base.caps & FI_SOURCE ? ibx_peer_index(ep, peer) : FI_ADDR_NOTAVAIL;
 
 	if (source == FI_ADDR_NOTAVAIL && ep->base.caps & FI_SOURCE_ERR)
-		ibx_cq_store(cq, &(struct ibx_completion){ *entry, .error = FI_EADDRNOTAVAIL,
-							   .address = peer->address });
+		ibx_cq_store_error(cq, &(struct ibx_completion){ *entry, .error = FI_EADDRNOTAVAIL,
+								 .address = peer->address });
 	else
 		ibx_cq_write(cq, *entry, source);
 }
@@ -56,16 +56,17 @@ static void free_receive(struct ibx_rdm *ep, struct ibx_receive *receive)
 /* The buffer is handed back in an entry of its own, after those of all the messages in it. */
 static void release_multiple(struct ibx_rdm *ep, struct ibx_receive *receive)
 {
-	struct ibx_completion end = { { .op_context = receive->context, .flags = FI_MULTI_RECV },
-				      FI_ADDR_NOTAVAIL,
-				      .error = receive->error };
+	struct fi_cq_tagged_entry end = { .op_context = receive->context, .flags = FI_MULTI_RECV };
 
 	if (--receive->references)
 		return;
-	if (end.error)
-		end.entry.flags |= FI_MSG | FI_RECV;
-	if (!ep->closing)
-		ibx_cq_store(ep->base.rx.cq, &end);
+	if (receive->error && !ep->closing) {
+		end.flags |= FI_MSG | FI_RECV;
+		ibx_cq_store_error(ep->base.rx.cq,
+				   &(struct ibx_completion){ end, .error = receive->error });
+	} else if (!ep->closing) {
+		ibx_cq_write(ep->base.rx.cq, end, FI_ADDR_NOTAVAIL);
+	}
 	free_receive(ep, receive);
 }
 

@@ -88,7 +88,8 @@ static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags
 	} else {
 		entry = (struct fi_cq_tagged_entry){ receive->context, FI_TAGGED | FI_RECV,
 						     .tag = receive->pattern.tag };
-		ibx_cq_store(ep->base.rx.cq, &(struct ibx_completion){ entry, .error = FI_ENOMSG });
+		ibx_cq_store_error(ep->base.rx.cq,
+				   &(struct ibx_completion){ entry, .error = FI_ENOMSG });
 	}
 	ibx_receive_recycle(ep, receive);
 }

@@ -54,9 +54,9 @@ void ibx_message_keep(const struct ibx_arrival *arrival)
 		/* Both sides hear of it: we through this entry, and the sender through its link. */
 		ibx_warn(EP_DATA, "out of memory for an unexpected message of %zu bytes",
 			 arrival->size);
-		ibx_cq_store(ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq,
-			     &(struct ibx_completion){ ibx_arrival_entry(arrival, NULL),
-						       .error = FI_ENOMEM });
+		ibx_cq_store_error(ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq,
+				   &(struct ibx_completion){ ibx_arrival_entry(arrival, NULL),
+							     .error = FI_ENOMEM });
 		ibx_link_abandon(link, FI_ECONNABORTED);
 		return;
 	}
