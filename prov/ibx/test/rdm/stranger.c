@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "stranger.h"
+
+#include <fcntl.h>
+#include <rdma/rdma_cma.h>
+#include <string.h>
+
+enum { RECEIVES_POSTED = 16, OUR_WINDOW = 6, PORT = 0x0102, ACK = 1, PING = 13 };
+
+static struct {
+	struct rdma_event_channel *channel;
+	struct rdma_cm_id *id;
+	struct ibv_pd *pd;
+	struct ibv_cq *sent, *received;
+	struct ibv_mr *mr;
+	union name name;
+	struct {
+		struct packet out, in[RECEIVES_POSTED];
+	} memory;
+} stranger;
+
+static void expect_cm_event(enum rdma_cm_event_type type)
+{
+	struct rdma_cm_event *event;
+
+	UNTIL(!rdma_get_cm_event(stranger.channel, &event))
+		collect();
+	check_eq(event->event, type);
+	if (type == RDMA_CM_EVENT_ESTABLISHED) {
+		static const uint8_t start[] = { 0xb2, 1, 0, 0, 0, 0, 0, 0 };
+
+		expect_same(event->param.conn.private_data, start, sizeof(start));
+	}
+	must(rdma_ack_cm_event(event));
+}
+
+static void post_receive(uint64_t index)
+{
+	struct ibv_sge sge = { (uintptr_t)&stranger.memory.in[index], HEADER_SIZE + EAGER_SIZE,
+			       stranger.mr->lkey };
+	struct ibv_recv_wr *refused, request = { index, NULL, &sge, 1 };
+
+	must(ibv_post_recv(stranger.id->qp, &request, &refused));
+}
+
+static void create_queues(void)
+{
+	struct ibv_context *context = stranger.id->verbs;
+	struct ibv_qp_init_attr attr = { .cap = { 4, RECEIVES_POSTED, 1, 1 },
+					 .qp_type = IBV_QPT_RC };
+
+	check((stranger.pd = ibv_alloc_pd(context)));
+	check((stranger.mr = ibv_reg_mr(stranger.pd, &stranger.memory, sizeof(stranger.memory),
+					IBV_ACCESS_LOCAL_WRITE)));
+	check((attr.send_cq = stranger.sent = ibv_create_cq(context, 4, NULL, NULL, 0)));
+	check((attr.recv_cq = stranger.received =
+		       ibv_create_cq(context, RECEIVES_POSTED, NULL, NULL, 0)));
+	must(rdma_create_qp(stranger.id, stranger.pd, &attr));
+	for (int i = 0; i < RECEIVES_POSTED; i++)
+		post_receive(i);
+}
+
+void stranger_connect(const struct side *to)
+{
+	static uint8_t incarnation;
+	uint8_t hello[40] = {
+		[0] = 0xb2,	   [1] = 1,	      [8] = ++incarnation, [16] = 1,
+		[29] = 8192 / 256, [32] = OUR_WINDOW, [34] = PORT % 256,   [35] = PORT / 256
+	};
+	struct rdma_conn_param terms = { hello, sizeof(hello),	  1,
+					 1,	.retry_count = 6, .rnr_retry_count = 7 };
+	union name name = name_of(&to->ep->fid);
+
+	check((stranger.channel = rdma_create_event_channel()));
+	must(fcntl(stranger.channel->fd, F_SETFL, O_NONBLOCK));
+	must(rdma_create_id(stranger.channel, &stranger.id, NULL, RDMA_PS_TCP));
+	stranger.name = name;
+	stranger.name.in.sin_port = 0;
+	must(rdma_resolve_addr(stranger.id, &stranger.name.any, &name.any, PATIENCE_MS));
+	stranger.name.in.sin_port = htons(PORT);
+	expect_cm_event(RDMA_CM_EVENT_ADDR_RESOLVED);
+	must(rdma_resolve_route(stranger.id, PATIENCE_MS));
+	expect_cm_event(RDMA_CM_EVENT_ROUTE_RESOLVED);
+	create_queues();
+	must(rdma_connect(stranger.id, &terms));
+	expect_cm_event(RDMA_CM_EVENT_ESTABLISHED);
+	stranger_send(&(struct packet){ PING });
+}
+
+void stranger_close(void)
+{
+	rdma_destroy_qp(stranger.id);
+	must(ibv_destroy_cq(stranger.sent));
+	must(ibv_destroy_cq(stranger.received));
+	must(ibv_dereg_mr(stranger.mr));
+	must(ibv_dealloc_pd(stranger.pd));
+	must(rdma_destroy_id(stranger.id));
+	rdma_destroy_event_channel(stranger.channel);
+}
+
+void stranger_send(const struct packet *packet)
+{
+	struct ibv_sge sge = { (uintptr_t)&stranger.memory.out, HEADER_SIZE + packet->size,
+			       stranger.mr->lkey };
+	struct ibv_send_wr *refused, request = { .sg_list = &sge,
+						 .num_sge = 1,
+						 .opcode = IBV_WR_SEND,
+						 .send_flags = IBV_SEND_SIGNALED };
+	struct ibv_wc completion;
+
+	stranger.memory.out = *packet;
+	must(ibv_post_send(stranger.id->qp, &request, &refused));
+	UNTIL(ibv_poll_cq(stranger.sent, 1, &completion) == 1)
+		collect();
+}
+
+struct packet stranger_receive(uint8_t type)
+{
+	struct ibv_wc completion;
+	struct packet packet;
+
+	do {
+		UNTIL(ibv_poll_cq(stranger.received, 1, &completion) == 1)
+			collect();
+		check_eq(completion.status, IBV_WC_SUCCESS);
+		packet = stranger.memory.in[completion.wr_id];
+		packet.size = completion.byte_len - HEADER_SIZE;
+		post_receive(completion.wr_id);
+	} while (packet.type == ACK && type != ACK);
+	check_eq(packet.type, type);
+	return packet;
+}
+
+void stranger_expect_hang_up(void)
+{
+	expect_cm_event(RDMA_CM_EVENT_DISCONNECTED);
+}
+
+union name stranger_name(void)
+{
+	return stranger.name;
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* A peer in plain verbs that knows only docs/protocol.md, and none of the provider's headers. */
+#pragma once
+
+#include "request.h"
+
+struct packet {
+	uint8_t type, flags;
+	uint16_t ack;
+	uint32_t id;
+	uint64_t tag, data;
+	/* Room for more than a packet may have. */
+	uint8_t payload[EAGER_SIZE + 1];
+	/* Of the payload. Negative for a packet that ends inside its header. */
+	int size;
+};
+
+enum { HEADER_SIZE = 24 };
+
+/* There is one stranger at a time. It has sent its opening PING when this returns. */
+void stranger_connect(const struct side *to);
+void stranger_close(void);
+
+void stranger_send(const struct packet *packet);
+
+/* The next packet of this type. Only acknowledgements may come before it. */
+struct packet stranger_receive(uint8_t type);
+
+void stranger_expect_hang_up(void);
+
+/* The name under which the endpoint knows it. */
+union name stranger_name(void);

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Version 1 of the wire protocol, by its numbers: what every later release has to speak. */
+#include <string.h>
+
+#include "stranger.h"
+
+enum {
+	ACK = 1,
+	LEAVE,
+	MESSAGE,
+	PUSH,
+	PUSHED_PART,
+	OFFER,
+	PULL,
+	PULLED,
+	DONE,
+	WRITTEN,
+	ATOMIC,
+	RESULT
+};
+enum { TAGGED = 1, HAS_DATA = 2, ACK_NOW = 4 };
+enum { TAG = 77, DATA = 0x0badcafe };
+
+static void expect_text(struct request *receive, const char *text)
+{
+	await(receive);
+	check_eq(receive->entry.err, 0);
+	check_eq(receive->entry.tag, TAG);
+	check_eq(receive->entry.len, strlen(text));
+	expect_same(receive->received, (const uint8_t *)text, strlen(text));
+}
+
+RDM_TEST(rdm_wire, each_kind_of_message_is_understood)
+{
+	struct request *receive;
+	struct packet packet;
+
+	open_group(1);
+	stranger_connect(alice);
+
+	receive = start_receive(alice, SMALL, TAG);
+	stranger_send(&(struct packet){ MESSAGE, TAGGED | HAS_DATA | ACK_NOW, 0, 0, TAG, DATA,
+					"whole", 5 });
+	expect_text(receive, "whole");
+	check_eq(receive->entry.data, DATA);
+	check_eq(stranger_receive(ACK).ack, 2 * 2);
+
+	receive = start_receive(alice, SMALL, TAG);
+	stranger_send(&(struct packet){ PUSH, TAGGED, 0, 6, TAG, 0, "pus", 3 });
+	stranger_send(&(struct packet){ PUSHED_PART, .payload = "hed", 3 });
+	expect_text(receive, "pushed");
+
+	receive = start_receive(alice, SMALL, TAG);
+	stranger_send(&(struct packet){ OFFER, TAGGED, 0, 9, TAG, 0, { 6 }, 8 });
+	packet = stranger_receive(PULL);
+	check(packet.id == 9 && packet.tag == 6);
+	stranger_send(&(struct packet){ PULLED, .ack = 2, .payload = "pulled", 6 });
+	expect_text(receive, "pulled");
+	check_eq(stranger_receive(DONE).id, 9);
+	stranger_close();
+}
+
+RDM_TEST(rdm_wire, a_message_and_a_close_are_sent_as_specified)
+{
+	struct packet packet;
+	fi_addr_t address;
+	union name name;
+	ssize_t ret;
+
+	open_group(1);
+	stranger_connect(alice);
+	name = stranger_name();
+	check_eq(fi_av_insert(alice->av, &name, 1, &address, 0, NULL), 1);
+	UNTIL((ret = fi_tinjectdata(alice->ep, "reply", 5, DATA, address, TAG)) != -FI_EAGAIN)
+		collect();
+	must(ret);
+	packet = stranger_receive(MESSAGE);
+	check(packet.flags == (TAGGED | HAS_DATA) && packet.ack == 2 && packet.id == 0);
+	check(packet.tag == TAG && packet.data == DATA && packet.size == 5);
+	expect_same(packet.payload, (const uint8_t *)"reply", 5);
+	close_endpoint(alice);
+	check_eq(stranger_receive(LEAVE).size, 0);
+	stranger_close();
+}
+
+/* A fetching sum of one uint64_t. */
+static struct packet make_atomic(uint64_t address, uint64_t key, uint64_t operand)
+{
+	const uint64_t words[] = { 1 | 7 << 8 | 2 << 16 | 1 << 24 | UINT64_C(8) << 32, address, 8,
+				   key, operand };
+	struct packet packet = { ATOMIC, .size = sizeof(words) };
+
+	memcpy(packet.payload, words, sizeof(words));
+	return packet;
+}
+
+RDM_TEST(rdm_wire, an_atomic_reaches_only_registered_memory)
+{
+	uint64_t unregistered = 1;
+	struct packet packet;
+
+	open_group(1);
+	stranger_connect(alice);
+	alice->memory->bytes[0] = 5;
+	packet = make_atomic(alice->memory->address, alice->memory->key, 2);
+	stranger_send(&packet);
+	packet = stranger_receive(RESULT);
+	check(packet.id == 0 && packet.size == 8 && packet.payload[0] == 5);
+	check_eq(alice->memory->bytes[0], 7);
+
+	packet = make_atomic((uintptr_t)&unregistered, alice->memory->key, 2);
+	stranger_send(&packet);
+	packet = stranger_receive(RESULT);
+	check(packet.id == 1 && packet.size == 0);
+	check_eq(unregistered, 1);
+	stranger_close();
+}
+
+RDM_TEST(rdm_wire, a_malformed_packet_ends_only_its_connection)
+{
+	static const struct {
+		const char *what;
+		struct packet packet;
+	} cases[] = {
+		{ "half a header", { MESSAGE, .size = -12 } },
+		{ "no type", { 0 } },
+		{ "an unknown type", { 200 } },
+		{ "an acknowledgement of nothing", { MESSAGE, TAGGED, .ack = 40, .tag = TAG } },
+		{ "more than a packet holds",
+		  { MESSAGE, TAGGED, .tag = TAG, .size = EAGER_SIZE + 1 } },
+		{ "a push shorter than its start", { PUSH, TAGGED, 0, 1, TAG, .size = 2 } },
+		{ "a push beyond the limit", { PUSH, TAGGED, 0, (1 << 20) + 1, TAG } },
+		{ "a part of no push", { PUSHED_PART, .size = 1 } },
+		{ "an offer without a size", { OFFER, TAGGED, .tag = TAG, .size = 4 } },
+		{ "an offer whose segments fall short",
+		  { OFFER, TAGGED, 0, 0, TAG, 0, { 9, [16] = 8 }, 32 } },
+		{ "a pull of no offer", { PULL, .tag = 1 } },
+		{ "bytes that nobody pulled", { PULLED, .size = 1 } },
+		{ "the end of no offer", { DONE } },
+		{ "a result of no atomic", { RESULT } },
+		{ "an empty atomic", { ATOMIC } },
+		{ "an atomic of an unknown type", { ATOMIC, .payload = { 0, 99, 2 }, 8 } },
+		{ "an atomic without its operand",
+		  { ATOMIC, .payload = { 0, 7, 2, 1, 8, [16] = 8 }, 32 } },
+	};
+	struct request *receive;
+
+	connect_group(2);
+	receive = start_receive(alice, SMALL, TAG);
+	FOR_EACH(each, cases) {
+		situation("%s", each->what);
+		stranger_connect(alice);
+		stranger_send(&each->packet);
+		stranger_expect_hang_up();
+		stranger_close();
+		expect_pending(receive);
+	}
+	expect_match(receive, start_send(bob, SMALL, TAG));
+}
