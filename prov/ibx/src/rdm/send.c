@@ -119,8 +119,9 @@ IBX_INLINE bool send_small(struct fid_ep *fid, bool inject, struct small small)
 	struct ibx_link *link = ibx_link_at(ep, small.to);
 	struct ibx_header *header = &ep->scratch.header;
 
-	if (unlikely(!link) || unlikely(small.len >= form->too_long) || unlikely(!small.buf && small.len) ||
-	    !ibx_sq_is_open(&link->sq) || unlikely(!link->credits))
+	if (unlikely(!link) || unlikely(small.len >= form->too_long) ||
+	    unlikely(!small.buf && small.len) || !ibx_sq_is_open(&link->sq) ||
+	    unlikely(!link->credits))
 		return false;
 	link->credits--;
 	*header = (struct ibx_header){
