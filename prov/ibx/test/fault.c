@@ -192,6 +192,7 @@ static bool has_event(struct side *side)
 /* A fault between the calls of a handshake can only be an error event. */
 static bool try_to_connect(union name name)
 {
+	int near_error;
 	struct fi_info *info;
 
 	open_endpoint_with_retries(&near, near.info);
@@ -207,7 +208,8 @@ static bool try_to_connect(union name name)
 		close_early(&far, &far.ep->fid);
 		return !next_event(&near).error;
 	}
-	return !next_event(&near).error & !next_event(&far).error;
+	near_error = next_event(&near).error;
+	return !next_event(&far).error && !near_error;
 }
 
 static const char *failing;
