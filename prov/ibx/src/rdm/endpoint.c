@@ -43,9 +43,8 @@ static int open_inbox(struct ibx_rdm *ep)
 {
 	struct ibx_domain *domain = ep->base.domain;
 	const struct ibv_device_attr *limits = &domain->device->attr;
-	struct ibv_srq_init_attr attr = { .attr = { ibx_min(SHARED_BUFFERS, limits->max_srq_wr),
-						    1 } };
-	uint32_t count = attr.attr.max_wr;
+	uint32_t count = ibx_min(SHARED_BUFFERS, limits->max_srq_wr);
+	struct ibv_srq_init_attr attr = { .attr = { .max_wr = count, .max_sge = 1 } };
 	int ret;
 
 	ep->window = PRIVATE_WINDOW;
