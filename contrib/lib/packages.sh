@@ -4,7 +4,7 @@
 : "${root:?source common.sh first}"
 
 declare -A package_groups=(
-	[build]="gcc libc6-dev make autoconf automake libtool pkg-config uthash-dev libfabric-dev
+	[build]="gcc libc6-dev make autoconf automake libtool pkg-config libfabric-dev
 		libfabric-bin libibverbs-dev librdmacm-dev ibverbs-providers"
 	[tests]="libcriterion-dev binutils iproute2 ibverbs-utils rdmacm-utils perftest"
 	[lab]="qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd"
