@@ -21,7 +21,13 @@ test-programs: $(check_PROGRAMS)
 .PHONY: test-programs
 
 include prov/ibx/Makefile.include
+include prov/ibx/src/cache/Makefile.include
 include prov/ibx/test/Makefile.include
 include prov/ibx/test/rdm/Makefile.include
+include prov/ibx/test/cache/Makefile.include
+include prov/ibx/test/fuzz/Makefile.include
+include prov/ibx/test/model/Makefile.include
+include prov/ibx/test/stress/Makefile.include
+include prov/ibx/test/survival/Makefile.include
 include contrib/softverbs/Makefile.include
 include fabtests/Makefile.include
