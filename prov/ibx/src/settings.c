@@ -1,55 +1,41 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "settings.h"
 
-#include <ctype.h>
-#include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "compiler.h"
 #include "log.h"
+#include "quantity.h"
+
+#define SECONDS(count) (UINT64_C(1000) * (count))
+#define DAYS(count) SECONDS(86400 * (count))
 
 struct ibx_settings ibx_settings;
 
 static const struct setting {
-	const char *name, *fallback, *help;
-	size_t *value;
+	const char *name, *fallback;
+	uint64_t *value;
+	bool (*parse)(const char *text, uint64_t *value);
+	uint64_t least, most;
+	/* What a wrong value is not. */
+	const char *expected;
+	const char *help;
 } settings[] = {
-	{ "unexpected_limit", "1G",
-	  "Memory in which an RDM endpoint keeps messages that no receive has matched. Beyond it their senders are held back",
-	  &ibx_settings.unexpected_limit },
+	{ "peer_timeout", "10s", &ibx_settings.peer_timeout, ibx_parse_duration, SECONDS(1),
+	  DAYS(1), "a time from 1s to 24h",
+	  "Time within which operations fail once their peer's device has stopped answering" },
+	{ "connect_timeout", "10min", &ibx_settings.connect_timeout, ibx_parse_duration, SECONDS(1),
+	  DAYS(30), "a time from 1s to 720h",
+	  "Time for which a peer may leave a connection request unanswered" },
+	{ "unexpected_limit", "1G", &ibx_settings.unexpected_limit, ibx_parse_size, 0, UINT64_MAX,
+	  "a size such as 64k",
+	  "Memory in which an RDM endpoint keeps messages that no receive has matched. Beyond it their senders are held back" },
 };
 
-static const char *skip_spaces(const char *text)
+static bool take(const struct setting *setting, const char *text)
 {
-	while (isspace((unsigned char)*text))
-		text++;
-	return text;
-}
-
-/* Takes 65536, 64k, 64 KB and 64KiB, in any letter case. Each unit is 1024 of the one before. */
-static bool parse_size(const char *text, size_t *size)
-{
-	static const char units[] = "kmgt";
-	const char *unit;
-	size_t number;
-	char *end;
-	int shift = 0;
-
-	text = skip_spaces(text);
-	errno = 0;
-	number = strtoull(text, &end, 10);
-	if (!isdigit((unsigned char)*text) || errno)
-		return false;
-	text = skip_spaces(end);
-	unit = *text ? strchr(units, tolower((unsigned char)*text)) : NULL;
-	if (unit) {
-		shift = 10 * (unit - units + 1);
-		text += strncasecmp(text + 1, "ib", 2) ? 1 : 2;
-	}
-	text += tolower((unsigned char)*text) == 'b';
-	return !*skip_spaces(text) && !__builtin_mul_overflow(number, (size_t)1 << shift, size);
+	return setting->parse(text, setting->value) && *setting->value >= setting->least &&
+	       *setting->value <= setting->most;
 }
 
 void ibx_settings_read(void)
@@ -60,13 +46,12 @@ void ibx_settings_read(void)
 		fi_param_define(&ibx_provider, at->name, FI_PARAM_STRING, "%s (default: %s)",
 				at->help, at->fallback);
 		fi_param_get(&ibx_provider, at->name, &text);
-		if (text && parse_size(text, at->value))
+		if (text && take(at, text))
 			continue;
 		/* Not through the log, which is silent unless it is asked for. */
 		if (text)
-			fprintf(stderr,
-				"ibx: setting %s: \"%s\" is not a size such as 64k; using %s\n",
-				at->name, text, at->fallback);
-		parse_size(at->fallback, at->value);
+			fprintf(stderr, "ibx: setting %s: \"%s\" is not %s; using %s\n", at->name,
+				text, at->expected, at->fallback);
+		take(at, at->fallback);
 	}
 }

@@ -2,10 +2,12 @@
 /* The FI_IBX_* settings. One table in settings.c defines them all. */
 #pragma once
 
-#include <stddef.h>
+#include <stdint.h>
 
+/* Times are in milliseconds, and sizes in bytes. */
 struct ibx_settings {
-	size_t unexpected_limit;
+	uint64_t peer_timeout, connect_timeout;
+	uint64_t unexpected_limit;
 };
 
 /* Constant once the provider is loaded. */

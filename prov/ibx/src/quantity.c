@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "quantity.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SPELLINGS = 6 };
+
+struct unit {
+	uint64_t factor;
+	const char *spellings[SPELLINGS];
+};
+
+static const char *skip_spaces(const char *text)
+{
+	while (isspace((unsigned char)*text))
+		text++;
+	return text;
+}
+
+static bool is_spelt(const struct unit *unit, const char *text)
+{
+	for (int i = 0; i < SPELLINGS && unit->spellings[i]; i++) {
+		size_t length = strlen(unit->spellings[i]);
+
+		if (!strncasecmp(text, unit->spellings[i], length) && !*skip_spaces(text + length))
+			return true;
+	}
+	return false;
+}
+
+/* The units end with one whose factor is 0. */
+static bool parse(const char *text, const struct unit *unit, uint64_t *value)
+{
+	uint64_t number;
+	char *end;
+
+	text = skip_spaces(text);
+	errno = 0;
+	number = strtoull(text, &end, 10);
+	if (!isdigit((unsigned char)*text) || errno)
+		return false;
+	while (unit->factor && !is_spelt(unit, skip_spaces(end)))
+		unit++;
+	return unit->factor && !__builtin_mul_overflow(number, unit->factor, value);
+}
+
+bool ibx_parse_size(const char *text, uint64_t *bytes)
+{
+	static const struct unit units[] = {
+		{ 1, { "", "b" } },
+		{ UINT64_C(1) << 10, { "k", "kb", "kib" } },
+		{ UINT64_C(1) << 20, { "m", "mb", "mib" } },
+		{ UINT64_C(1) << 30, { "g", "gb", "gib" } },
+		{ UINT64_C(1) << 40, { "t", "tb", "tib" } },
+		{ 0 },
+	};
+
+	return parse(text, units, bytes);
+}
+
+bool ibx_parse_duration(const char *text, uint64_t *milliseconds)
+{
+	static const struct unit units[] = {
+		{ 1, { "ms", "msec" } },
+		{ 1000, { "", "s", "sec", "secs", "second", "seconds" } },
+		{ 60000, { "m", "min", "mins", "minute", "minutes" } },
+		{ 3600000, { "h", "hr", "hour", "hours" } },
+		{ 0 },
+	};
+
+	return parse(text, units, milliseconds);
+}
