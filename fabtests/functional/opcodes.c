@@ -34,15 +34,14 @@ static void add(struct packets *packets, enum ft_opcode opcode, size_t payload)
 	packets->at[packets->count++] = (struct ft_packet){ opcode, payload };
 }
 
-/* The steps' control messages; on RDM also the provider's credits, and its empty writes. */
+/* The steps' control messages, the provider's empty writes, and on RDM its credits. */
 static bool is_bystander(const struct ft_packet *packet)
 {
+	if (packet->opcode != SEND_ONLY)
+		return packet->opcode == WRITE_ONLY && !packet->payload;
 	if (link.options.type == FI_EP_MSG)
-		return packet->opcode == SEND_ONLY && packet->payload == sizeof(struct ft_control);
-	if (packet->opcode == SEND_ONLY)
-		return packet->payload == RDM_HEADER + sizeof(struct ft_control) ||
-		       packet->payload < SMALL;
-	return packet->opcode == WRITE_ONLY && !packet->payload;
+		return packet->payload == sizeof(struct ft_control);
+	return packet->payload == RDM_HEADER + sizeof(struct ft_control) || packet->payload < SMALL;
 }
 
 static void print_packets(const struct packets *packets)

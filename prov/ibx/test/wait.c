@@ -238,7 +238,9 @@ TEST(trywait, the_descriptor_is_readable_only_when_there_is_news)
 		post(&far, RECV, SIZE, .id = 1);
 		/* A counter may answer once for a change that the caller has already seen. */
 		check(!try_wait(&far, fid) || (round % 2 && !try_wait(&far, fid)));
-		check(!is_readable(fid, QUIET_MS));
+		/* The sweep is news too, once a second. */
+		if (is_readable(fid, QUIET_MS))
+			check(!try_wait(&far, fid) && !is_readable(fid, 0));
 		must(try_post(&near, INJECT, SIZE));
 		check(is_readable(fid, PATIENCE_MS));
 		check_eq(try_wait(&far, fid), -FI_EAGAIN);

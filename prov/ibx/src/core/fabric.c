@@ -9,7 +9,6 @@
 #include "core/eq.h"
 #include "core/unsupported.h"
 #include "log.h"
-#include "verbs/connection.h"
 
 int ibx_check_unused(int users, const char *what)
 {
@@ -23,7 +22,9 @@ static void progress_connections(struct ibx_source *source)
 	struct ibx_fabric *fabric = ibx_container(source, struct ibx_fabric, connections);
 
 	ibx_lock(&fabric->lock);
-	ibx_channel_progress(fabric->channel);
+	if (fabric->alarm.time != IBX_NEVER)
+		ibx_alarm_take(&fabric->alarm, ibx_now());
+	ibx_alarm_set(&fabric->alarm, ibx_channel_progress(&fabric->channel));
 	ibx_unlock(&fabric->lock);
 }
 
@@ -65,7 +66,8 @@ static int fabric_close(struct fid *fid)
 		return ret;
 	while (!LIST_EMPTY(&fabric->handles))
 		fi_close(LIST_FIRST(&fabric->handles)->fid);
-	rdma_destroy_event_channel(fabric->channel);
+	ibx_alarm_close(&fabric->alarm);
+	ibx_channel_close(&fabric->channel);
 	pthread_mutex_destroy(&fabric->lock);
 	free(fabric);
 	return 0;
@@ -87,8 +89,8 @@ int ibx_fabric_open(const struct ibx_transports *transports, struct fid_fabric *
 
 	if (!fabric)
 		return -FI_ENOMEM;
-	ret = ibx_channel_open(&fabric->channel);
-	if (ret) {
+	if ((ret = ibx_channel_open(&fabric->channel)) || (ret = ibx_alarm_open(&fabric->alarm))) {
+		ibx_channel_close(&fabric->channel);
 		free(fabric);
 		return ret;
 	}
@@ -106,7 +108,10 @@ int ibx_fabric_open(const struct ibx_transports *transports, struct fid_fabric *
 	fabric->transports = transports;
 	fabric->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	fabric->connections =
-		(struct ibx_source){ progress_connections, arm_connections, fabric->channel->fd };
+		(struct ibx_source){ progress_connections,
+				     arm_connections,
+				     2,
+				     { fabric->channel.events->fd, fabric->alarm.fd } };
 	*opened = &fabric->fid;
 	return 0;
 }

@@ -6,10 +6,11 @@
 #pragma once
 
 #include <rdma/fi_atomic.h>
-#include <rdma/rdma_cma.h>
 #include <sys/queue.h>
 
+#include "alarm.h"
 #include "core/wait.h"
+#include "verbs/connection.h"
 
 /* The endpoint types, which build on the core and so are handed to it. */
 struct ibx_transports {
@@ -33,7 +34,8 @@ struct ibx_fabric {
 	const struct ibx_transports *transports;
 	/* Recursive: an event queue drives the source below while it holds the lock. */
 	pthread_mutex_t lock;
-	struct rdma_event_channel *channel;
+	struct ibx_channel channel;
+	struct ibx_alarm alarm;
 	struct ibx_source connections;
 	LIST_HEAD(, ibx_handle) handles;
 	atomic_int users;

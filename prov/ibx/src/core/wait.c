@@ -19,6 +19,25 @@ static int watch(struct ibx_wait *wait, int fd)
 	return epoll_ctl(wait->fd, EPOLL_CTL_ADD, fd, &event) ? ibx_errno("epoll_ctl") : 0;
 }
 
+static void unwatch_source(struct ibx_wait *wait, const struct ibx_source *source, int fd_count)
+{
+	while (wait->fd >= 0 && fd_count--)
+		epoll_ctl(wait->fd, EPOLL_CTL_DEL, source->fds[fd_count], NULL);
+}
+
+static int watch_source(struct ibx_wait *wait, const struct ibx_source *source)
+{
+	for (int i = 0; wait->fd >= 0 && i < source->fd_count; i++) {
+		int ret = watch(wait, source->fds[i]);
+
+		if (ret) {
+			unwatch_source(wait, source, i);
+			return ret;
+		}
+	}
+	return 0;
+}
+
 static void progress_all(struct ibx_source *all)
 {
 	struct ibx_wait *wait = ibx_container(all, struct ibx_wait, all);
@@ -87,7 +106,7 @@ int ibx_wait_add(struct ibx_wait *wait, struct ibx_source *source)
 		return -FI_ENOMEM;
 	wait->sources = use;
 	wait->sources_end = use + count;
-	ret = wait->fd < 0 ? 0 : watch(wait, source->fd);
+	ret = watch_source(wait, source);
 	if (ret)
 		return ret;
 	*wait->sources_end++ = (struct ibx_source_use){ source, 1 };
@@ -105,8 +124,7 @@ void ibx_wait_remove(struct ibx_wait *wait, struct ibx_source *source)
 		return;
 	*use = *--wait->sources_end;
 	choose_driver(wait);
-	if (wait->fd >= 0)
-		epoll_ctl(wait->fd, EPOLL_CTL_DEL, source->fd, NULL);
+	unwatch_source(wait, source, source->fd_count);
 }
 
 int ibx_wait_control(struct ibx_wait *wait, int command, void *arg)

@@ -14,15 +14,19 @@
 
 #include "core/lock.h"
 
+enum { IBX_SOURCE_FDS = 3 };
+
 struct ibx_source {
 	/* Does a bounded amount of work. */
 	void (*progress)(struct ibx_source *source);
 	/*
-	 * Makes fd readable at the next event, and then does the work for those that came earlier.
-	 * Returns 0 if it is safe to sleep, and -FI_EAGAIN if work remains.
+	 * Makes one of fds readable at the next event, and then does the work for those that came
+	 * earlier. Returns 0 if it is safe to sleep, and -FI_EAGAIN if work remains.
 	 */
 	int (*arm)(struct ibx_source *source);
-	int fd;
+	/* Not an epoll set of its own: the kernel limits how many paths lead through nested ones.
+	 */
+	int fd_count, fds[IBX_SOURCE_FDS];
 };
 
 struct ibx_source_use {
@@ -38,7 +42,7 @@ struct ibx_wait {
 	/* Somebody may be asleep, and has not been woken since. */
 	bool armed;
 	enum fi_wait_obj type;
-	/* An epoll set of the bell and of each source's fd, or -1 for FI_WAIT_NONE. */
+	/* An epoll set of the bell and of each source's fds, or -1 for FI_WAIT_NONE. */
 	int fd;
 	int bell;
 	atomic_bool rung;

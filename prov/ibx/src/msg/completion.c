@@ -9,7 +9,12 @@
 #include "log.h"
 #include "msg/endpoint.h"
 
-enum { SMALLEST_POLLER = 2047 };
+enum {
+	SMALLEST_POLLER = 2047,
+	MOST_POLLS_BETWEEN_LOOKS = 256,
+
+	SLOW_LOOKS_MS = 50,
+};
 
 struct ibx_msg_poller {
 	struct ibx_source source;
@@ -17,6 +22,9 @@ struct ibx_msg_poller {
 	/* The one whose endpoints it takes. Others may drive it. */
 	const struct ibx_cq *cq;
 	int reserved;
+	struct ibx_list members;
+	int polls_between_looks;
+	int64_t looked_at;
 };
 
 static struct ibx_msg_endpoint *sender_of(struct ibx_send_queue *sq)
@@ -37,13 +45,9 @@ static void transmitted_late(struct ibx_send_queue *sq, const struct ibx_work *w
 static void fail(struct ibx_msg_endpoint *ep, void *context, uint64_t flags,
 		 enum ibv_wc_status status)
 {
-	if (ep->closing)
-		return;
-	if (status != IBV_WC_WR_FLUSH_ERR)
-		ibx_warn(EP_DATA, "the connection to %s ends: %s", ibx_address_text(&ep->peer),
-			 ibv_wc_status_str(status));
-	ibx_endpoint_fail_work(&ep->base, context, flags, ibx_status_code(status, flags & FI_RECV),
-			       status);
+	if (!ep->closing)
+		ibx_endpoint_fail_work(&ep->base, context, flags,
+				       ibx_status_code(status, flags & FI_RECV), status);
 }
 
 static void transmit_failed(struct ibx_send_queue *sq, const struct ibx_work *work,
@@ -118,6 +122,9 @@ static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *com
 		ep = sender_of(slot->queue);
 		ibx_sq_fail(slot, completion->status, transmitted_late, transmit_failed);
 	}
+	if (completion->status != IBV_WC_WR_FLUSH_ERR && !ep->closing)
+		ibx_warn(EP_DATA, "the connection to %s ends: %s", ibx_address_text(&ep->peer),
+			 ibv_wc_status_str(completion->status));
 	/* The task moves to this poller: the application may never read the other. */
 	ibx_poller_defer(&poller->device, &ep->sq.task);
 }
@@ -150,13 +157,37 @@ void ibx_msg_poller_drain(struct ibx_msg_poller *poller)
 		left -= IBX_POLL_BATCH;
 }
 
+static void sweep_if_due(struct ibx_msg_poller *poller, int64_t now)
+{
+	if (!ibx_alarm_take(&poller->device.alarm, now) ||
+	    !ibx_poller_is_sweep_due(&poller->device, now))
+		return;
+	IBX_LIST_FOREACH(at, &poller->members)
+		ibx_msg_sweep(((struct ibx_msg_membership *)at)->ep, now);
+}
+
+/* The faster the polls come, the more of them go by without a look at the clock. */
+static IBX_NOINLINE void look_around(struct ibx_msg_poller *poller)
+{
+	int64_t now = ibx_now();
+
+	sweep_if_due(poller, now);
+	ibx_poller_run_tasks(&poller->device);
+	poller->polls_between_looks =
+		now - poller->looked_at > SLOW_LOOKS_MS ?
+			1 :
+			ibx_min(2 * poller->polls_between_looks + 1, MOST_POLLS_BETWEEN_LOOKS);
+	poller->device.polls_left = poller->polls_between_looks;
+	poller->looked_at = now;
+}
+
 static void progress(struct ibx_source *source)
 {
 	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)source;
 
 	poll_batch(poller);
-	if (unlikely(ibx_poller_has_tasks(&poller->device)))
-		ibx_poller_run_tasks(&poller->device);
+	if (unlikely(!--poller->device.polls_left))
+		look_around(poller);
 }
 
 void ibx_msg_poller_progress(struct ibx_msg_poller *poller)
@@ -170,7 +201,7 @@ static int arm(struct ibx_source *source)
 	int ret = ibx_poller_arm(&poller->device);
 	bool more = poll_batch(poller);
 
-	ibx_poller_run_tasks(&poller->device);
+	look_around(poller);
 	return ret || !more ? ret : -FI_EAGAIN;
 }
 
@@ -192,7 +223,10 @@ static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size
 		free(poller);
 		return ret;
 	}
-	poller->source = (struct ibx_source){ progress, arm, poller->device.channel->fd };
+	poller->source = (struct ibx_source){
+		progress, arm, 2, { poller->device.channel->fd, poller->device.alarm.fd }
+	};
+	ibx_list_init(&poller->members);
 	poller->cq = cq;
 	*created = poller;
 	return 0;
@@ -229,9 +263,15 @@ static uint64_t served_by(const struct ibx_endpoint *ep, uint64_t direction)
 	return direction;
 }
 
+static struct ibx_msg_membership *membership_of(struct ibx_msg_endpoint *ep, uint64_t direction)
+{
+	return direction == FI_RECV ? &ep->rx_membership : &ep->tx_membership;
+}
+
 int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
 			struct ibx_msg_poller **joined)
 {
+	struct ibx_msg_membership *membership = membership_of(ep, direction);
 	struct ibx_msg_poller *poller;
 	int ret;
 
@@ -245,6 +285,8 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 		return ret;
 	}
 	poller->reserved += entries;
+	membership->ep = ep;
+	ibx_list_append(&poller->members, &membership->list);
 	*joined = poller;
 	return 0;
 }
@@ -267,6 +309,7 @@ void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int e
 			  struct ibx_msg_poller *poller)
 {
 	ibx_endpoint_detach(&ep->base, &poller->source, served_by(&ep->base, direction));
+	ibx_list_remove(&membership_of(ep, direction)->list);
 	poller->reserved -= entries;
 	destroy_if_unused(poller);
 }

@@ -81,7 +81,7 @@ static int bind_address(struct ibx_msg_endpoint *ep, const void *address, size_t
 	int ret;
 
 	if ((ret = ibx_endpoint_source(ep->base.domain, address, size, &source)) ||
-	    (ret = ibx_connection_rebind(&ep->connection, ep->base.domain->fabric->channel,
+	    (ret = ibx_connection_rebind(&ep->connection, &ep->base.domain->fabric->channel,
 					 &source)))
 		return ret;
 	ep->name = ibx_connection_name(&ep->connection);

@@ -9,6 +9,7 @@
 #include "log.h"
 #include "msg/hello.h"
 #include "msg/msg.h"
+#include "verbs/liveness.h"
 
 static uint32_t send_capacity(const struct ibx_msg_endpoint *ep)
 {
@@ -40,10 +41,16 @@ static void destroy_qp(struct ibx_msg_endpoint *ep)
 	drain(ep);
 }
 
+static bool is_broken(struct ibx_msg_endpoint *ep)
+{
+	return ibx_msg_poller_device(ep->tx_poller)->watch.broken ||
+	       ibx_msg_poller_device(ep->rx_poller)->watch.broken;
+}
+
 void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 {
 	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
-	int64_t deadline = ibx_deadline(IBX_FLUSH_TIMEOUT_MS);
+	int64_t deadline = ibx_deadline(is_broken(ep) ? 0 : IBX_FLUSH_TIMEOUT_MS);
 
 	if (!ep->sq.qp)
 		return;
@@ -58,6 +65,33 @@ void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 		sched_yield();
 	destroy_qp(ep);
 	ibx_msg_cancel_all(ep);
+}
+
+/* On iWARP the side that dialled has to send first. */
+static bool may_probe(const struct ibx_msg_endpoint *ep)
+{
+	return ep->state == IBX_MSG_CONNECTED && !ep->sq.stopped &&
+	       (!ep->base.domain->device->iwarp || ep->connection.dialled || ep->rq.tail);
+}
+
+void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now)
+{
+	struct ibx_send_queue *sq = &ep->sq;
+	bool silent = ep->swept_count == (uint32_t)sq->tail + ep->rq.tail;
+
+	if (is_broken(ep))
+		ibx_msg_terminate(ep);
+	/* Both of its pollers may be driven, and each sweeps it. */
+	if (now - ep->swept_at < ibx_sweep_interval() || !may_probe(ep))
+		return;
+	ep->swept_at = now;
+	ep->swept_count = sq->tail + ep->rq.tail;
+	if (ibx_sq_used(sq))
+		ibx_msg_poller_drain(ep->tx_poller);
+	if (sq->stopped)
+		ibx_msg_terminate(ep);
+	else if (silent && (!ibx_sq_used(sq) || ibx_sq_has_quiet_tail(sq)))
+		ibx_sq_probe(sq);
 }
 
 static void service(struct ibx_task *task)

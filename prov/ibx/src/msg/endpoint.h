@@ -9,6 +9,7 @@
 #pragma once
 
 #include "core/endpoint.h"
+#include "core/hash.h"
 #include "verbs/connection.h"
 #include "verbs/recv_queue.h"
 #include "verbs/send_queue.h"
@@ -37,6 +38,14 @@ struct ibx_msg_endpoint {
 	bool fences;
 	/* The completions of receives are dropped. */
 	bool closing;
+	/* Among the endpoints of tx_poller and of rx_poller, which sweep them. */
+	struct ibx_msg_membership {
+		struct ibx_list list;
+		struct ibx_msg_endpoint *ep;
+	} tx_membership, rx_membership;
+	/* The last sweep, and the count of finished work at that time. */
+	int64_t swept_at;
+	uint32_t swept_count;
 
 	struct ibx_connection connection;
 	_Atomic enum ibx_msg_state state;
@@ -50,6 +59,9 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep);
 
 /* Ends the connection, and every operation. Not from within a completion handler. */
 void ibx_msg_terminate(struct ibx_msg_endpoint *ep);
+
+/* Probes the connection if it has been silent since the last call. */
+void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now);
 
 /* connect.c */
 extern struct fi_ops_cm ibx_msg_cm_ops;

@@ -185,7 +185,7 @@ static int bind_address(struct passive *passive, const void *name, size_t size)
 		return ibx_fail(FI_EINVAL, EP_CTRL, "the name is not an IP address");
 	if (passive->connection.id && overlaps(ibx_connection_name(&passive->connection), &address))
 		ibx_connection_close(&passive->connection);
-	return ibx_connection_rebind(&passive->connection, passive->fabric->channel, &address);
+	return ibx_connection_rebind(&passive->connection, &passive->fabric->channel, &address);
 }
 
 static int passive_setname(struct fid *fid, void *name, size_t size)

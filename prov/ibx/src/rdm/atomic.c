@@ -195,14 +195,14 @@ void ibx_atomic_hear_result(struct ibx_link *link, const struct ibx_header *head
 {
 	struct ibx_op *op = ibx_op_first_waiting(&link->atomics);
 
-	if (!op || size != (header->id ? 0 : op->local.size)) {
+	if (!op || size != (header->tag ? 0 : op->local.size)) {
 		ibx_link_disbelieve(link, "a result that fits no atomic of ours");
 		return;
 	}
 	ibx_segments_write(&op->local, payload, size);
 	link->atomics_out--;
 	ibx_link_unstall(link);
-	ibx_op_end_wait(op, header->id ? FI_EACCES : 0);
+	ibx_op_end_wait(op, header->tag ? FI_EACCES : 0);
 }
 
 /* The target */
@@ -268,7 +268,7 @@ static int step_result(struct ibx_link *link, struct ibx_op *op)
 	return ret;
 }
 
-void ibx_atomic_hear_request(struct ibx_link *link, const struct ibx_header *header,
+bool ibx_atomic_hear_request(struct ibx_link *link, const struct ibx_header *header,
 			     const char *payload, size_t size)
 {
 	struct ibx_domain *domain = link->ep->base.domain;
@@ -278,21 +278,20 @@ void ibx_atomic_hear_request(struct ibx_link *link, const struct ibx_header *hea
 
 	if (!unpack(&request, payload, size) || link->atomics_in == IBX_ATOMIC_LIMIT) {
 		ibx_link_disbelieve(link, "a malformed atomic, or too many");
-		return;
+		return true;
 	}
 	op = ibx_op_create(link->ep, step_result, NULL, 0);
 	if (!op || !(op->bytes = malloc(request.atomic.size + 1))) {
 		if (op)
 			ibx_op_discard(op);
-		ibx_link_abandon(link, FI_ENOMEM);
-		return;
+		return false;
 	}
 	ibx_lock(domain->regions_lock);
 	done = execute(domain, &request, op->bytes);
 	ibx_unlock(domain->regions_lock);
 
 	op->header.type = IBX_PACKET_RESULT;
-	op->header.id = done ? IBX_STATUS_DONE : IBX_STATUS_NO_ACCESS;
+	op->header.tag = done ? IBX_STATUS_DONE : IBX_STATUS_NO_ACCESS;
 	op->size = done && request.atomic.form != IBX_ATOMIC_PLAIN ? request.atomic.size : 0;
 	link->atomics_in++;
 	ibx_link_reply(link, op);
@@ -303,4 +302,5 @@ void ibx_atomic_hear_request(struct ibx_link *link, const struct ibx_header *hea
 									   FI_REMOTE_CQ_DATA,
 								  .len = request.atomic.size,
 								  .data = header->data });
+	return true;
 }

@@ -7,7 +7,8 @@
 
 #include "rdm/link.h"
 
-void ibx_atomic_hear_request(struct ibx_link *link, const struct ibx_header *header,
+/* Returns false, having done nothing, if memory is short. */
+bool ibx_atomic_hear_request(struct ibx_link *link, const struct ibx_header *header,
 			     const char *payload, size_t size);
 void ibx_atomic_hear_result(struct ibx_link *link, const struct ibx_header *header,
 			    const char *payload, size_t size);

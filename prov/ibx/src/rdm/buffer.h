@@ -14,12 +14,25 @@ struct ibx_buffer {
 	/* While it is being sent or read into: the operation, and where a read's bytes belong. */
 	struct ibx_op *op;
 	void *destination;
+	/* Of that read, or of the payload of a packet that is parked. */
 	size_t size;
 	_Alignas(32) struct ibx_header header;
-	char payload[IBX_RDM_EAGER_SIZE];
+	char payload[sizeof(struct ibx_wire_push) + IBX_RDM_EAGER_SIZE];
 };
 
-enum { IBX_PACKET_SIZE = sizeof(struct ibx_header) + IBX_RDM_EAGER_SIZE };
+enum {
+	IBX_PACKET_SIZE =
+		sizeof(struct ibx_header) + sizeof(struct ibx_wire_push) + IBX_RDM_EAGER_SIZE
+};
+
+/* The device may be writing another link's packet into it. */
+__attribute__((no_sanitize("thread"))) static inline bool
+ibx_buffer_has_stamp(const volatile struct ibx_buffer *buffer, uint32_t stamp)
+{
+	uint8_t type = buffer->header.type;
+
+	return buffer->header.id == stamp && ibx_is_stamped(type);
+}
 
 /* Buffers with one registration. */
 struct ibx_slab {

@@ -8,24 +8,28 @@
 #include "rdm/transmit.h"
 #include "verbs/status.h"
 
-static void hear_start(struct ibx_link *link, const struct ibx_buffer *buffer, size_t size)
+static bool hear_start(struct ibx_link *link, const struct ibx_buffer *buffer, size_t size)
 {
 	struct ibx_arrival arrival = { link, buffer->header, size, buffer->payload, size };
 	bool valid = !link->arriving && !link->arriving_early;
 
-	if (arrival.header.type == IBX_PACKET_PUSH) {
-		arrival.size = arrival.header.id;
-		valid &= arrival.size >= size && arrival.size <= IBX_PUSH_LIMIT;
-	} else if (arrival.header.type == IBX_PACKET_OFFER) {
+	if (arrival.header.type != IBX_PACKET_MESSAGE)
 		memcpy(&arrival.size, buffer->payload, sizeof(arrival.size));
+	if (arrival.header.type == IBX_PACKET_PUSH) {
+		arrival.bytes = buffer->payload + sizeof(struct ibx_wire_push);
+		arrival.stored = size - sizeof(struct ibx_wire_push);
+		valid &= arrival.size >= arrival.stored && arrival.size <= IBX_PUSH_LIMIT;
+	} else if (arrival.header.type == IBX_PACKET_OFFER) {
 		valid &= ibx_offer_is_valid(buffer->payload, size);
+	} else {
+		valid &= size <= IBX_RDM_EAGER_SIZE;
 	}
 	if (!(arrival.header.flags & IBX_PACKET_TAGGED))
 		valid &= !arrival.header.tag;
 	if (valid)
-		ibx_receive_hear_message(&arrival);
-	else
-		ibx_link_disbelieve(link, "a malformed message");
+		return ibx_receive_hear_message(&arrival);
+	ibx_link_disbelieve(link, "a malformed message");
+	return true;
 }
 
 static void hear_written(struct ibx_link *link, uint64_t size, uint64_t data)
@@ -37,7 +41,8 @@ static void hear_written(struct ibx_link *link, uint64_t size, uint64_t data)
 					      .data = data });
 }
 
-static void dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, size_t size)
+/* Returns false, having taken nothing of the packet, if memory is short. */
+static bool dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, size_t size)
 {
 	const struct ibx_header *header = &buffer->header;
 
@@ -45,8 +50,7 @@ static void dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, siz
 	case IBX_PACKET_MESSAGE:
 	case IBX_PACKET_PUSH:
 	case IBX_PACKET_OFFER:
-		hear_start(link, buffer, size);
-		break;
+		return hear_start(link, buffer, size);
 	case IBX_PACKET_PUSHED:
 		ibx_receive_hear_pushed(link, buffer->payload, size);
 		break;
@@ -63,8 +67,7 @@ static void dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, siz
 		hear_written(link, header->tag, header->data);
 		break;
 	case IBX_PACKET_ATOMIC:
-		ibx_atomic_hear_request(link, header, buffer->payload, size);
-		break;
+		return ibx_atomic_hear_request(link, header, buffer->payload, size);
 	case IBX_PACKET_RESULT:
 		ibx_atomic_hear_result(link, header, buffer->payload, size);
 		break;
@@ -72,11 +75,16 @@ static void dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, siz
 	case IBX_PACKET_STAY:
 		ibx_link_hear_bye(link, header->type == IBX_PACKET_BYE);
 		break;
+	case IBX_PACKET_LEAVE:
+		link->peer_left = true;
+		ibx_link_abandon(link, FI_ECONNRESET);
+		break;
 	case IBX_PACKET_PING:
 		break;
 	default:
 		ibx_link_disbelieve(link, "a packet of unknown type");
 	}
+	return true;
 }
 
 /* Acknowledges unasked at half the window, unless a packet of ours has done so already. */
@@ -100,20 +108,43 @@ IBX_INLINE void count_packet(struct ibx_link *link, bool ack_now)
 		consider_ack(link, ack_now);
 }
 
-static void finish_packet(struct ibx_link *link, bool ack_now)
+/* Returns false if the packet has to wait for memory. */
+static bool take_packet(struct ibx_link *link, const struct ibx_buffer *buffer)
 {
+	if (link->deaf || (link->ep->closing && buffer->header.type != IBX_PACKET_LEAVE))
+		return true;
+	if (!dispatch(link, buffer, buffer->size))
+		return false;
 	if (link->deaf)
-		return;
-	count_packet(link, ack_now);
+		return true;
+	count_packet(link, buffer->header.flags & IBX_PACKET_ACK_NOW);
 	/* Only the slow path can tell that a message breaks into a pushed one. */
 	link->plain =
 		link->arriving || link->arriving_early ? IBX_NOTHING_PLAIN : IBX_PACKET_MESSAGE;
+	return true;
 }
 
-static IBX_NOINLINE void hear_packet(struct ibx_link *link, const struct ibx_buffer *buffer,
+/* The device has acknowledged the packet, so to drop it would leave a hole that nobody knows of. */
+static void park(struct ibx_link *link, struct ibx_buffer *buffer)
+{
+	buffer->request.next = NULL;
+	if (link->first_parked) {
+		link->last_parked->request.next = &buffer->request;
+	} else {
+		ibx_warn(EP_DATA, "out of memory: the packets from %s have to wait",
+			 ibx_address_text(&link->peer->address));
+		link->first_parked = buffer;
+		ibx_link_schedule(link);
+	}
+	link->last_parked = buffer;
+	link->plain = IBX_NOTHING_PLAIN;
+}
+
+/* Returns whether the buffer is free again. */
+static IBX_NOINLINE bool hear_packet(struct ibx_link *link, struct ibx_buffer *buffer,
 				     struct ibv_cq_ex *completion)
 {
-	const struct ibx_header *header = &buffer->header;
+	struct ibx_header *header = &buffer->header;
 	size_t size = ibv_wc_read_byte_len(completion);
 
 	/* The first packet can come before the event that says that our request was accepted. */
@@ -122,27 +153,24 @@ static IBX_NOINLINE void hear_packet(struct ibx_link *link, const struct ibx_buf
 	if (link->state != IBX_LINK_READY && !link->deaf)
 		ibx_link_disbelieve(link, "a packet before its handshake");
 	if (link->deaf)
-		return;
+		return true;
 	if (ibv_wc_read_opcode(completion) == IBV_WC_RECV_RDMA_WITH_IMM) {
-		if (!link->ep->closing) {
-			hear_written(link, size, be32toh(ibv_wc_read_imm_data(completion)));
-			finish_packet(link, false);
-		}
-		return;
+		*header = (struct ibx_header){ IBX_PACKET_WRITTEN, .ack = link->their_ack,
+					       .tag = size,
+					       .data = be32toh(ibv_wc_read_imm_data(completion)) };
+		size = sizeof(*header);
 	}
 	if (size < sizeof(*header)) {
 		ibx_link_disbelieve(link, "a packet without a header");
-		return;
+		return true;
 	}
 	if (header->ack != link->their_ack)
 		ibx_link_hear_ack(link, header->ack);
-	if (header->type == IBX_PACKET_LEAVE) {
-		link->peer_left = true;
-		ibx_link_abandon(link, FI_ECONNRESET);
-	} else if (header->type != IBX_PACKET_ACK && !link->ep->closing && !link->deaf) {
-		dispatch(link, buffer, size - sizeof(*header));
-		finish_packet(link, header->flags & IBX_PACKET_ACK_NOW);
-	}
+	buffer->size = size - sizeof(*header);
+	if (header->type == IBX_PACKET_ACK || (!link->first_parked && take_packet(link, buffer)))
+		return true;
+	park(link, buffer);
+	return false;
 }
 
 IBX_INLINE struct ibx_receive *take_from(struct ibx_matcher *matcher, struct ibx_hash *hash,
@@ -226,14 +254,16 @@ static IBX_NOINLINE void repost_own(struct ibx_link *link, struct ibx_buffer *bu
 	buffer->request.next = NULL;
 	if (link && !link->sq.stopped &&
 	    ibx_result("ibv_post_recv", ibv_post_recv(link->sq.qp, &buffer->request, &refused)))
-		ibx_link_break(link, FI_ECONNABORTED);
+		ibx_link_break(link, FI_ECONNRESET);
 }
 
 IBX_INLINE void repost(struct ibx_rdm *ep, struct ibx_link *link, struct ibx_buffer *buffer)
 {
-	/* A write with immediate data takes a buffer and leaves it alone: it must look like no
-	 * message. */
-	buffer->header.type = 0;
+	/*
+	 * A write with immediate data takes a buffer and leaves it alone, so it must look like no
+	 * message. Nor may it keep a stamp.
+	 */
+	memset(&buffer->header, 0, offsetof(struct ibx_header, tag));
 	if (unlikely(!ep->srq)) {
 		repost_own(link, buffer);
 		return;
@@ -274,13 +304,14 @@ static IBX_COLD void failed(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
 		if (status != IBV_WC_WR_FLUSH_ERR)
 			ibx_warn(EP_DATA, "the connection to %s ends: %s",
 				 ibx_address_text(&link->peer->address), ibv_wc_status_str(status));
-		ibx_link_break(link,
-			       status == IBV_WC_RETRY_EXC_ERR ? FI_ETIMEDOUT : FI_ECONNABORTED);
+		ibx_link_break(link, status == IBV_WC_RETRY_EXC_ERR ? FI_ETIMEDOUT : FI_ECONNRESET);
 	}
-	if (receive)
+	if (receive) {
 		repost(ep, link, buffer_of(completion));
-	else
-		ibx_sq_fail(slot, status, ibx_link_work_done, ibx_link_work_failed);
+		return;
+	}
+	ibx_sq_fail(slot, status, ibx_link_work_done, ibx_link_work_failed);
+	link->refused |= status == IBV_WC_REM_ACCESS_ERR;
 }
 
 IBX_INLINE void received(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
@@ -290,9 +321,9 @@ IBX_INLINE void received(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
 	/* Wraps around for a packet without a header. */
 	size_t size = ibv_wc_read_byte_len(completion) - sizeof(struct ibx_header);
 
-	if (likely(link) && !hear_plain(ep, link, buffer, size))
-		hear_packet(link, buffer, completion);
-	repost(ep, link, buffer);
+	if (unlikely(!link) || hear_plain(ep, link, buffer, size) ||
+	    hear_packet(link, buffer, completion))
+		repost(ep, link, buffer);
 }
 
 IBX_INLINE void sent(struct ibx_rdm *ep, struct ibx_send_slot *slot)
@@ -323,10 +354,48 @@ void ibx_rdm_replenish(struct ibx_rdm *ep)
 	if (!ep->spent)
 		return;
 	/* What the device refuses is tried again after the next batch, or the next sweep. */
-	if (unlikely(ibx_result("ibv_post_srq_recv",
-				ibv_post_srq_recv(ep->srq, ep->spent, &refused))))
-		ibx_rdm_need_sweep(ep);
+	ibx_result("ibv_post_srq_recv", ibv_post_srq_recv(ep->srq, ep->spent, &refused));
 	ep->spent = refused;
+}
+
+void ibx_link_unpark(struct ibx_link *link)
+{
+	struct ibx_buffer *buffer;
+
+	while ((buffer = link->first_parked) && take_packet(link, buffer)) {
+		link->first_parked = (struct ibx_buffer *)buffer->request.next;
+		repost(link->ep, link, buffer);
+	}
+	if (link->first_parked)
+		link->plain = IBX_NOTHING_PLAIN;
+	ibx_rdm_replenish(link->ep);
+}
+
+/* rxe (seen in Linux 6.12) never completes a receive that was half filled when its sender went. */
+static void recover_abandoned(struct ibx_link *link)
+{
+	struct ibx_slab *inbox = link->ep->inbox;
+
+	for (struct ibx_buffer *at = inbox->buffers; at != inbox->buffers + inbox->count; at++)
+		if (ibx_buffer_has_stamp(at, link->by_stamp.key))
+			repost(link->ep, link, at);
+}
+
+void ibx_link_return_buffers(struct ibx_link *link)
+{
+	struct ibx_rdm *ep = link->ep;
+
+	ibx_link_unpark(link);
+	if (link->first_parked) {
+		ibx_cq_store_error(
+			ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq,
+			&(struct ibx_completion){ .entry.flags = FI_RECV, .error = FI_ENOMEM });
+		link->deaf = true;
+		ibx_link_unpark(link);
+	}
+	if (ep->srq && link->state == IBX_LINK_READY)
+		recover_abandoned(link);
+	ibx_rdm_replenish(ep);
 }
 
 bool ibx_rdm_consume(struct ibx_rdm *ep)

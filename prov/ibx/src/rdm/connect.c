@@ -3,12 +3,11 @@
 
 #include "clock.h"
 #include "log.h"
-#include "rdm/link.h"
+#include "rdm/receive.h"
 #include "rdm/transmit.h"
 
 enum {
-	/* A peer may compute for minutes before it first reads its queues. */
-	CONNECT_TIMEOUT_MS = 600000,
+
 	/* For failures that are neither a refusal nor silence. */
 	ATTEMPT_LIMIT = 8,
 	LONGEST_BACK_OFF_MS = 512,
@@ -59,10 +58,19 @@ static const char *objection(const struct ibx_hello *hello)
 	return NULL;
 }
 
+static struct ibx_hello make_link_hello(struct ibx_link *link)
+{
+	struct ibx_hello hello = make_hello(link->ep, IBX_VERDICT_NONE);
+
+	hello.stamp = link->by_stamp.key;
+	return hello;
+}
+
 static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
 {
 	link->credits = link->window = ibx_min(link->ep->window, hello->window);
 	link->sq.flush_key = hello->flush_key;
+	link->their_stamp = hello->stamp;
 	link->peer_incarnation = hello->incarnation;
 	link->peer_serial = hello->serial;
 }
@@ -79,22 +87,23 @@ static void back_off(struct ibx_peer *peer)
 		ibx_now() + ibx_min(1U << ibx_min(peer->failures++, 16), LONGEST_BACK_OFF_MS);
 }
 
-static void give_up(struct ibx_peer *peer, int error)
+static void give_up(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
 {
 	ibx_warn(EP_CTRL, "cannot connect to %s: %s", ibx_address_text(&peer->address),
 		 fi_strerror(error));
 	peer->error = peer->request_count ? 0 : error;
-	peer->give_up_at = 0;
 	back_off(peer);
 	ibx_peer_fail_requests(peer, error);
+	if (!ibx_list_is_empty(&peer->lost))
+		ibx_receive_fail_posted(ep, peer, error);
 }
 
 static bool is_final(const struct ibx_peer *peer, const struct ibx_cm_event *event)
 {
 	struct ibx_hello hello = read_hello(event);
 
-	if (event->error == FI_ETIMEDOUT)
-		return peer->failures && ibx_now() >= peer->give_up_at;
+	if (event->status == -ETIMEDOUT)
+		return true;
 	if (event->error == FI_ECONNREFUSED && event->status != REJECT_STALE &&
 	    (hello.magic != IBX_RDM_MAGIC || hello.verdict != IBX_VERDICT_BUSY))
 		return true;
@@ -103,14 +112,14 @@ static bool is_final(const struct ibx_peer *peer, const struct ibx_cm_event *eve
 }
 
 /* Unless it gives up, the peer's requests dial again at the time that this sets. */
-static void dial_failed(struct ibx_peer *peer, const struct ibx_cm_event *event)
+static void dial_failed(struct ibx_rdm *ep, struct ibx_peer *peer, const struct ibx_cm_event *event)
 {
 	struct ibx_hello hello = read_hello(event);
 
 	if (hello.magic == IBX_RDM_MAGIC && hello.verdict == IBX_VERDICT_CROSSED)
 		peer->dial_at = ibx_now() + CROSSED_WAIT_MS;
 	else if (is_final(peer, event))
-		give_up(peer, event->error);
+		give_up(ep, peer, event->error);
 	else
 		back_off(peer);
 }
@@ -118,7 +127,7 @@ static void dial_failed(struct ibx_peer *peer, const struct ibx_cm_event *event)
 static void end_attempt(struct ibx_link *link, const struct ibx_cm_event *event)
 {
 	if (link->state == IBX_LINK_DIALLING)
-		dial_failed(link->peer, event);
+		dial_failed(link->ep, link->peer, event);
 	ibx_link_end(link, event->error);
 }
 
@@ -136,7 +145,7 @@ static void establish(struct ibx_link *link, const struct ibx_cm_event *event)
 	}
 	take_terms(link, &hello);
 	ibx_link_make_ready(link);
-	link->peer->give_up_at = 0;
+
 	ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_ACK_NOW);
 }
 
@@ -145,6 +154,7 @@ static void handle_link_event(struct ibx_connection *connection, const struct ib
 	struct ibx_link *link = ibx_container(connection, struct ibx_link, connection);
 
 	ibx_rdm_attend(link->ep);
+	link->established |= event->type == IBX_CM_ESTABLISHED;
 	if (event->type == IBX_CM_ENDED)
 		end_attempt(link, event);
 	else if (link->state == IBX_LINK_DIALLING)
@@ -154,17 +164,18 @@ static void handle_link_event(struct ibx_connection *connection, const struct ib
 static int dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 {
 	struct ibx_connection connection = { .handle = handle_link_event };
-	struct ibx_hello hello = make_hello(ep, IBX_VERDICT_NONE);
+	struct ibx_hello hello;
 	union ibx_address source = ep->name;
 	struct ibx_link *link;
 	int ret;
 
 	ibx_address_set_port(&source, 0);
-	if ((ret = ibx_connection_bind(&connection, ep->channel, &source)) ||
+	if ((ret = ibx_connection_bind(&connection, &ep->channel, &source)) ||
 	    (ret = ibx_link_create(&link, ep, peer, &connection))) {
 		ibx_connection_close(&connection);
 		return ret;
 	}
+	hello = make_link_hello(link);
 	ret = ibx_connection_dial(&link->connection, &peer->address, &hello, sizeof(hello));
 	if (ret) {
 		ibx_link_end(link, -ret);
@@ -179,7 +190,7 @@ void ibx_peer_dial_later(struct ibx_rdm *ep, struct ibx_peer *peer)
 {
 	ibx_list_leave(&peer->dialling_later);
 	ibx_list_append(&ep->dialling_later, &peer->dialling_later);
-	ibx_rdm_wake_at(ep, ibx_max(peer->dial_at, 1));
+	ibx_alarm_set(&ep->poller.alarm, peer->dial_at);
 }
 
 void ibx_peer_dial(struct ibx_rdm *ep, struct ibx_peer *peer)
@@ -193,13 +204,22 @@ void ibx_peer_dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 		ibx_peer_dial_later(ep, peer);
 		return;
 	}
-	if (!peer->give_up_at)
-		peer->give_up_at = now + CONNECT_TIMEOUT_MS;
+
 	peer->users++;
 	ret = dial(ep, peer);
 	if (ret)
-		give_up(peer, -ret);
+		give_up(ep, peer, -ret);
 	ibx_peer_put(ep, peer);
+}
+
+void ibx_rdm_dial_lost(struct ibx_rdm *ep)
+{
+	IBX_LIST_FOREACH(at, &ep->lost) {
+		struct ibx_peer *peer = ibx_container(at, struct ibx_peer, lost);
+
+		if (peer->directed && !peer->link)
+			ibx_peer_dial_later(ep, peer);
+	}
 }
 
 int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now)
@@ -222,7 +242,7 @@ int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now)
 		struct ibx_peer *peer = ibx_container(due.next, struct ibx_peer, dialling_later);
 
 		ibx_list_leave(&peer->dialling_later);
-		if (peer->request_count)
+		if (peer->request_count || (peer->directed && !ibx_list_is_empty(&peer->lost)))
 			ibx_peer_dial(ep, peer);
 	}
 	return next;
@@ -267,9 +287,9 @@ static enum ibx_verdict admit(struct ibx_rdm *ep, struct ibx_peer *peer,
 	take_terms(link, theirs);
 	if (!self)
 		peer->link = link;
-	ours = make_hello(ep, IBX_VERDICT_NONE);
+	ours = make_link_hello(link);
 	if (ibx_connection_accept(&link->connection, &ours, sizeof(ours)))
-		ibx_link_end(link, FI_ECONNABORTED);
+		ibx_link_end(link, FI_ECONNRESET);
 	return IBX_VERDICT_NONE;
 }
 
@@ -286,6 +306,7 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 	if (event->type != IBX_CM_REQUEST) {
 		ibx_warn(EP_CTRL, "the endpoint has stopped listening: %s",
 			 fi_strerror(event->error));
+		ep->poller.watch.broken |= event->error == FI_ENODEV;
 		return;
 	}
 	ibx_rdm_attend(ep);
@@ -309,7 +330,7 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *address)
 {
 	struct ibx_connection bound = { 0 };
-	int ret = ibx_connection_bind(&bound, ep->channel, address);
+	int ret = ibx_connection_bind(&bound, &ep->channel, address);
 
 	if (ret)
 		return ret;

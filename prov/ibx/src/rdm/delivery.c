@@ -176,6 +176,15 @@ static void deliver_now(struct ibx_receive *receive, const struct ibx_arrival *a
 	ibx_delivery_end(arrival->link->ep, &delivery, arrival->link->peer, error, 0);
 }
 
+bool ibx_deliver_prepare(struct ibx_rdm *ep)
+{
+	struct ibx_op *op = ep->unused_ops ? NULL : ibx_op_create(ep, NULL, NULL, 0);
+
+	if (op)
+		ibx_op_discard(op);
+	return ep->unused_ops;
+}
+
 void ibx_deliver(struct ibx_receive *receive, const struct ibx_arrival *arrival)
 {
 	bool offered = arrival->header.type == IBX_PACKET_OFFER;
@@ -186,12 +195,11 @@ void ibx_deliver(struct ibx_receive *receive, const struct ibx_arrival *arrival)
 		deliver_now(receive, arrival, 0);
 		return;
 	}
-	op = link->state == IBX_LINK_ENDED ? NULL : ibx_op_create(link->ep, NULL, NULL, 0);
-	if (!op) {
-		ibx_link_abandon(link, FI_ENOMEM);
+	if (link->state == IBX_LINK_ENDED) {
 		deliver_now(receive, arrival, link->error);
 		return;
 	}
+	op = ibx_op_create(link->ep, NULL, NULL, 0);
 	begin(receive, arrival, &op->delivery, &op->local, &op->registered);
 	if (offered) {
 		ibx_offer_accept(link, op, arrival->header.id, arrival->bytes, arrival->stored);
@@ -204,7 +212,7 @@ void ibx_deliver(struct ibx_receive *receive, const struct ibx_arrival *arrival)
 	link->arriving = op;
 }
 
-void ibx_receive_hear_message(const struct ibx_arrival *arrival)
+bool ibx_receive_hear_message(const struct ibx_arrival *arrival)
 {
 	struct ibx_rdm *ep = arrival->link->ep;
 	struct ibx_matcher *matcher =
@@ -217,13 +225,14 @@ void ibx_receive_hear_message(const struct ibx_arrival *arrival)
 		ibx_receive_withdraw(ep, receive);
 		ibx_receive_end(ep, receive, 0);
 	}
-	if (!receive) {
-		ibx_message_keep(arrival);
-		return;
-	}
+	if (!receive)
+		return ibx_message_keep(arrival);
+	if (!ibx_deliver_prepare(ep))
+		return false;
 	if (!ibx_receive_outlasts(ep, receive, arrival->size))
 		ibx_receive_withdraw(ep, receive);
 	ibx_deliver(receive, arrival);
+	return true;
 }
 
 void ibx_receive_hear_pushed(struct ibx_link *link, const void *payload, size_t size)

@@ -15,6 +15,7 @@
 #include "rdm/rdm.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
+#include "settings.h"
 #include "verbs/status.h"
 
 enum {
@@ -25,13 +26,15 @@ enum {
 	/* Without a shared queue each link has twice as many buffers as this. */
 	PRIVATE_WINDOW = 7,
 	DEFAULT_MIN_MULTI_RECV = 64,
-	CLOSE_TIMEOUT_MS = 10000,
+
 };
 
 int ibx_rdm_check_call(const struct ibx_rdm *ep, uint64_t direction)
 {
 	if (unlikely(!ep->base.enabled))
 		return ibx_fail(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled yet");
+	if (unlikely(ep->poller.watch.broken))
+		return ibx_fail(FI_EIO, EP_DATA, "the endpoint's device or queues have failed");
 	if (unlikely(!(ep->base.caps & direction)))
 		return ibx_fail(FI_EOPNOTSUPP, EP_DATA,
 				"the endpoint's caps rule out this direction");
@@ -57,6 +60,7 @@ static int open_inbox(struct ibx_rdm *ep)
 	ep->srq = ibv_create_srq(domain->pd, &attr);
 	if (!ep->srq)
 		return ibx_errno("ibv_create_srq");
+	ep->poller.watch.srq = ep->srq;
 	ep->window = (count + 1) / 2;
 	ep->sender.credits -= count;
 	ep->spent = &ep->inbox->buffers->request;
@@ -65,6 +69,7 @@ static int open_inbox(struct ibx_rdm *ep)
 
 static void close_queues(struct ibx_rdm *ep)
 {
+	ep->poller.watch.srq = NULL;
 	if (ep->srq)
 		ibx_result("ibv_destroy_srq", ibv_destroy_srq(ep->srq));
 	ibx_slab_destroy(ep->inbox);
@@ -73,7 +78,7 @@ static void close_queues(struct ibx_rdm *ep)
 	ep->spent = NULL;
 	ibx_pool_close(&ep->pool);
 	ibx_sender_release(&ep->sender);
-	ibx_rdm_close_source(ep);
+
 	ibx_poller_close(&ep->poller);
 }
 
@@ -89,11 +94,7 @@ static int enable(struct ibx_rdm *ep)
 	if ((ret = ibx_endpoint_check_queues(&ep->base)) ||
 	    (ret = ibx_poller_open(&ep->poller, domain->device, size)))
 		return ret;
-	ret = ibx_rdm_open_source(ep);
-	if (ret) {
-		ibx_poller_close(&ep->poller);
-		return ret;
-	}
+	ibx_rdm_init_source(ep);
 	/* One entry is kept for the marker of the link that is being ended. */
 	ibx_sender_init(&ep->sender, &ep->poller, size - 1, ibx_endpoint_owed(&ep->base),
 			ibx_domain_sink(domain));
@@ -151,9 +152,11 @@ static void leave(struct ibx_hash_node *node, void *unfinished)
 
 static void flush(struct ibx_rdm *ep)
 {
-	int64_t deadline = ibx_deadline(CLOSE_TIMEOUT_MS);
-	struct pollfd events = { .fd = ep->source.fd, .events = POLLIN };
+	int64_t deadline = ibx_deadline(ibx_settings.peer_timeout);
+	struct pollfd events[IBX_SOURCE_FDS];
 
+	for (int i = 0; i < ep->source.fd_count; i++)
+		events[i] = (struct pollfd){ .fd = ep->source.fds[i], .events = POLLIN };
 	ibx_hash_visit(&ep->known_peers, drop_requests, NULL);
 	ibx_hash_visit(&ep->links, keep_answers, NULL);
 	for (;;) {
@@ -171,7 +174,7 @@ static void flush(struct ibx_rdm *ep)
 		}
 		/* Other endpoints of the domain may be the peers, driven by other threads. */
 		ibx_unlock(ep->base.lock);
-		poll(&events, 1, may_sleep ? left : 0);
+		poll(events, ep->source.fd_count, may_sleep ? left : 0);
 		ibx_lock(ep->base.lock);
 	}
 }
@@ -208,14 +211,14 @@ static int endpoint_close(struct fid *fid)
 	if (ep->av)
 		ibx_av_unwatch(ep->av, &ep->view);
 	ibx_connection_close(&ep->listener);
-	if (ep->channel)
-		rdma_destroy_event_channel(ep->channel);
+	ibx_channel_close(&ep->channel);
 	ibx_peers_free(ep);
 	ibx_matcher_close(&ep->tagged);
 	ibx_matcher_close(&ep->untagged);
 	ibx_hash_close(&ep->claims);
 	ibx_hash_close(&ep->offers);
 	ibx_hash_close(&ep->links);
+	ibx_hash_close(&ep->stamps);
 	ibx_hash_close(&ep->known_peers);
 	ibx_endpoint_release(&ep->base);
 	free(ep);
@@ -250,6 +253,20 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 	ibx_rdm_derive_receive_flags(ep);
 	ibx_unlock(ep->base.lock);
 	return ret;
+}
+
+/* An operation that is matched or under way is not found, and ends as it would have. */
+static ssize_t endpoint_cancel(struct fid *fid, void *context)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+
+	if (!context)
+		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
+	ibx_lock(ep->base.lock);
+	if (!ibx_receive_cancel(ep, context))
+		ibx_request_cancel(ep, context);
+	ibx_unlock(ep->base.lock);
+	return 0;
 }
 
 static int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *size)
@@ -294,7 +311,7 @@ static int cm_getname(struct fid *fid, void *name, size_t *size)
 }
 
 static struct fi_ops fid_ops = IBX_FID_OPS(endpoint_close, endpoint_bind, endpoint_control);
-static struct fi_ops_ep ep_ops = IBX_EP_OPS(ibx_receive_cancel, endpoint_getopt, endpoint_setopt);
+static struct fi_ops_ep ep_ops = IBX_EP_OPS(endpoint_cancel, endpoint_getopt, endpoint_setopt);
 
 static struct fi_ops_cm cm_ops = {
 	.size = sizeof(cm_ops),
@@ -319,6 +336,7 @@ static int open_parts(struct ibx_rdm *ep, const struct fi_info *info)
 	    (ret = ibx_hash_open(&ep->claims, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->offers, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->links, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&ep->stamps, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->known_peers, IBX_HASH_SMALL)) ||
 	    (ret = ibx_channel_open(&ep->channel)))
 		return ret;
@@ -350,6 +368,7 @@ int ibx_rdm_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	ibx_list_init(&ep->starved);
 	ibx_list_init(&ep->held);
 	ibx_list_init(&ep->dialling_later);
+	ibx_list_init(&ep->lost);
 	ret = open_parts(ep, info);
 	if (ret) {
 		endpoint_close(&ep->base.fid.fid);

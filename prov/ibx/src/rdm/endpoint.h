@@ -70,28 +70,27 @@ struct ibx_rdm {
 	/* A chain of the buffers to post again after this batch. */
 	struct ibv_recv_wr *spent;
 	uint16_t window;
+	/* The last link to end waited in vain for word that it had finished with the shared queue.
+	 */
+	bool drains_unheard;
 
-	/* Links by queue pair number; those that wait for buffers or credits; those held back. */
-	struct ibx_hash links;
+	/* Links by queue pair and by stamp; those that lack buffers or credits; those held back. */
+	struct ibx_hash links, stamps;
 	struct ibx_link *link_cache[IBX_LINK_CACHE];
 	struct ibx_list starved, held;
 	struct ibx_hash known_peers;
 	size_t peer_room;
-	/* Peers that wait for their time to be dialled. */
-	struct ibx_list dialling_later;
+	/* Peers that wait for their time to be dialled, and those that have been lost. */
+	struct ibx_list dialling_later, lost;
 
 	struct ibx_av *av;
-	struct rdma_event_channel *channel;
+	struct ibx_channel channel;
 	struct ibx_connection listener;
 	union ibx_address name;
 	uint64_t incarnation, next_serial;
 
 	/* In ms: the last look at the channel, and until when every poll looks. */
 	int64_t looked_at, attentive_until;
-	int64_t next_sweep;
-	/* When the timer, which wakes a sleeping thread, is set to go off. */
-	int64_t alarm;
-	int timer;
 
 	/* Nothing is reported or delivered any more. */
 	bool closing;
@@ -99,18 +98,11 @@ struct ibx_rdm {
 };
 
 /* progress.c */
-int ibx_rdm_open_source(struct ibx_rdm *ep);
-void ibx_rdm_close_source(struct ibx_rdm *ep);
+void ibx_rdm_init_source(struct ibx_rdm *ep);
 void ibx_rdm_progress(struct ibx_rdm *ep);
 
 /* Handles all that the device's queue holds now, and runs no task. */
 void ibx_rdm_drain(struct ibx_rdm *ep);
-
-/* Makes sure that the timers are looked at by then, even if every thread sleeps. */
-void ibx_rdm_wake_at(struct ibx_rdm *ep, int64_t time);
-
-/* Has the links swept soon, for one of them has something outstanding. */
-void ibx_rdm_need_sweep(struct ibx_rdm *ep);
 
 /* A connection is being made: for a while, every poll looks for its events. */
 void ibx_rdm_attend(struct ibx_rdm *ep);

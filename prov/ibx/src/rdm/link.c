@@ -4,9 +4,11 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <sys/random.h>
 
 #include "clock.h"
 #include "log.h"
+#include "rdm/completion.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
 #include "verbs/status.h"
@@ -14,8 +16,9 @@
 enum {
 	/* With the spare requests, one less than a power of two, which drivers round up to. */
 	SEND_CAPACITY = 124,
-	/* An idle link holds this many of the endpoint's credits until the next sweep. */
+	/* The most of the endpoint's credits that an idle link holds. */
 	QUIET_LIMIT = 31,
+	DRAIN_TIMEOUT_MS = 200,
 };
 
 /*
@@ -47,6 +50,8 @@ static void run_task(struct ibx_task *task)
 {
 	struct ibx_link *link = ibx_container(task, struct ibx_link, sq.task);
 
+	if (link->first_parked)
+		ibx_link_unpark(link);
 	if (link->retiring && link->state == IBX_LINK_READY && is_idle(link)) {
 		link->retiring = false;
 		if (!link->bye_sent && !link->peer->places)
@@ -64,7 +69,27 @@ static void run_task(struct ibx_task *task)
 	}
 	link->stalled |= link->retiring;
 	if (link->sq.stopped)
-		ibx_link_end(link, FI_ECONNABORTED);
+		ibx_link_end(link, FI_ECONNRESET);
+}
+
+/* Idle links together must not hold the half of the credits from which windows are opened. */
+static void share_credits(struct ibx_link *link)
+{
+	const struct ibx_rdm *ep = link->ep;
+	size_t share = ep->sender.low_credits * 3 / 4 / (ep->links.count + 1);
+
+	link->sq.quiet_limit =
+		ibx_max(ibx_min(share, ibx_min(link->sq.capacity / 2, QUIET_LIMIT)), 1);
+}
+
+/* No two links have the same, and no peer can tell another's. */
+static int draw_stamp(const struct ibx_rdm *ep, uint32_t *stamp)
+{
+	do
+		if (getentropy(stamp, sizeof(*stamp)))
+			return ibx_errno("getentropy");
+	while (!*stamp || ibx_hash_find(&ep->stamps, *stamp));
+	return 0;
 }
 
 static int create_queues(struct ibx_link *link)
@@ -73,6 +98,7 @@ static int create_queues(struct ibx_link *link)
 	struct ibx_domain *domain = ep->base.domain;
 	uint32_t capacity = ibx_min(SEND_CAPACITY, domain->device->attr.max_qp_wr - IBX_SQ_SPARE);
 	struct ibv_qp_init_attr attr = {
+		.qp_context = &link->events,
 		.send_cq = ep->poller.cq,
 		.recv_cq = ep->poller.cq,
 		.srq = ep->srq,
@@ -85,6 +111,8 @@ static int create_queues(struct ibx_link *link)
 	struct ibv_recv_wr *refused;
 	int ret;
 
+	if (ep->poller.watch.broken)
+		return -FI_EIO;
 	if (!ep->srq && ep->sender.credits - inbox_size(ep) < ep->sender.low_credits / 2)
 		return ibx_fail(FI_ENOSPC, EP_CTRL,
 				"the completion queue has no room for another peer");
@@ -95,7 +123,7 @@ static int create_queues(struct ibx_link *link)
 	    (ret = ibx_sq_open(&link->sq, &ep->sender, link->connection.id->qp, capacity,
 			       run_task)))
 		return ret;
-	link->sq.quiet_limit = ibx_min(link->sq.quiet_limit, QUIET_LIMIT);
+	share_credits(link);
 	if (ep->srq)
 		return 0;
 	return ibx_result("ibv_post_recv",
@@ -105,9 +133,13 @@ static int create_queues(struct ibx_link *link)
 int ibx_link_create(struct ibx_link **created, struct ibx_rdm *ep, struct ibx_peer *peer,
 		    struct ibx_connection *connection)
 {
-	struct ibx_link *link = calloc(1, sizeof(*link));
-	int ret;
+	struct ibx_link *link;
+	uint32_t stamp;
+	int ret = draw_stamp(ep, &stamp);
 
+	if (ret)
+		return ret;
+	link = calloc(1, sizeof(*link));
 	if (!link)
 		return -FI_ENOMEM;
 	link->ep = ep;
@@ -135,6 +167,7 @@ int ibx_link_create(struct ibx_link **created, struct ibx_rdm *ep, struct ibx_pe
 	peer->users++;
 	ep->sender.credits -= inbox_size(ep);
 	ibx_hash_add(&ep->links, &link->by_qp, link->sq.qp->qp_num);
+	ibx_hash_add(&ep->stamps, &link->by_stamp, stamp);
 	*created = link;
 	return 0;
 }
@@ -157,6 +190,7 @@ void ibx_link_make_ready(struct ibx_link *link)
 
 	link->peer->failures = 0;
 	link->peer->error = 0;
+	ibx_list_leave(&link->peer->lost);
 	ibx_link_schedule(link);
 }
 
@@ -180,22 +214,37 @@ void ibx_link_disbelieve(struct ibx_link *link, const char *what)
 {
 	ibx_warn(EP_DATA, "closing the connection to %s: it sent %s",
 		 ibx_address_text(&link->peer->address), what);
-	ibx_link_abandon(link, FI_ECONNABORTED);
+	ibx_link_abandon(link, FI_ECONNRESET);
+}
+
+/* A device may complete a receive from the shared queue until it says otherwise. Some never say. */
+static void await_last_receive(struct ibx_link *link)
+{
+	struct ibx_rdm *ep = link->ep;
+	int64_t deadline = ibx_deadline(ep->drains_unheard ? 0 : DRAIN_TIMEOUT_MS);
+
+	for (ibx_events_read(link->sq.qp->context); !link->events.drained && ibx_now() < deadline;
+	     ibx_events_read(link->sq.qp->context))
+		sched_yield();
+	ep->drains_unheard = !link->events.drained;
 }
 
 /* Whatever had arrived is delivered, and the device says which of our requests got through. */
 static void settle_with_device(struct ibx_link *link)
 {
-	int64_t deadline = ibx_deadline(IBX_FLUSH_TIMEOUT_MS);
+	struct ibx_rdm *ep = link->ep;
+	int64_t deadline = ibx_deadline(ep->poller.watch.broken ? 0 : IBX_FLUSH_TIMEOUT_MS);
 
 	ibx_connection_hang_up(&link->connection);
 	ibx_sq_stop(&link->sq);
-	for (ibx_rdm_drain(link->ep); link->sq.draining && ibx_now() < deadline;
-	     ibx_rdm_drain(link->ep))
+	if (ep->srq && link->state != IBX_LINK_DIALLING)
+		await_last_receive(link);
+	for (ibx_rdm_drain(ep); link->sq.draining && ibx_now() < deadline; ibx_rdm_drain(ep))
 		sched_yield();
 	ibx_connection_close(&link->connection);
 	link->sq.qp = NULL;
-	ibx_rdm_drain(link->ep);
+	ibx_rdm_drain(ep);
+	ibx_link_return_buffers(link);
 }
 
 static void fail_waiting(struct ibx_list *list, int error)
@@ -235,12 +284,13 @@ static void leave_peer(struct ibx_link *link, bool was_ready)
 			ibx_peer_dial_later(link->ep, peer);
 		return;
 	}
-	ibx_peer_fail_requests(peer, link->error);
+	ibx_peer_fail_requests(peer, ibx_link_unsent_error(link));
 	if (link->peer_left)
 		return;
 	ibx_warn(EP_CTRL, "lost the connection to %s: %s", ibx_address_text(&peer->address),
 		 fi_strerror(link->error));
-	ibx_receive_fail_directed(link->ep, peer, link->error);
+	ibx_list_append(&link->ep->lost, &peer->lost);
+	ibx_receive_fail_posted(link->ep, peer, link->error);
 }
 
 void ibx_link_end(struct ibx_link *link, int error)
@@ -259,6 +309,7 @@ void ibx_link_end(struct ibx_link *link, int error)
 	ep->packets_sent += ibx_link_sent(link);
 	ep->packets_received += link->our_ack / IBX_ACK_STEP;
 	ibx_hash_remove(&ep->links, &link->by_qp);
+	ibx_hash_remove(&ep->stamps, &link->by_stamp);
 	ep->link_cache[link->by_qp.key % IBX_LINK_CACHE] = NULL;
 	ibx_list_leave(&link->starved);
 	ibx_list_leave(&link->held);
@@ -277,12 +328,16 @@ void ibx_link_retire(struct ibx_link *link)
 
 void ibx_link_hear_bye(struct ibx_link *link, bool agreed)
 {
-	if (!agreed) {
+	if (agreed ? link->bye_received || link->owes_stay :
+		     !link->bye_sent || link->bye_received) {
+		ibx_link_disbelieve(link, "a farewell out of turn");
+	} else if (!agreed) {
 		/* The peer is busy, and may be waiting for us. A later sweep asks again. */
 		link->bye_sent = false;
 		link->asks_again = true;
-		ibx_rdm_need_sweep(link->ep);
+
 	} else if (!link->bye_sent && !is_idle(link)) {
+		link->owes_stay = true;
 		ibx_link_reply_bare(link, IBX_PACKET_STAY, 0);
 	} else {
 		link->bye_received = true;
@@ -292,29 +347,46 @@ void ibx_link_hear_bye(struct ibx_link *link, bool agreed)
 	ibx_link_schedule(link);
 }
 
-/*
- * A peer is alive as long as its device acknowledges, so a link that something waits on has to
- * keep a request outstanding. The same empty write retires the unsignaled work of an idle one.
- */
-bool ibx_link_sweep(struct ibx_link *link)
+/* On iWARP the side that dialled has to send first. */
+static bool may_probe(const struct ibx_link *link)
+{
+	return link->state == IBX_LINK_READY ||
+	       (link->established && !link->ep->base.domain->device->iwarp);
+}
+
+static bool is_awaited(const struct ibx_link *link)
+{
+	return !is_idle(link) || link->stalled || link->bye_sent || link->arriving ||
+	       link->incomplete || link->peer->directed || !ibx_list_is_empty(&link->pulls) ||
+	       link->state == IBX_LINK_ACCEPTED;
+}
+
+/* The empty write that probes a silent link also retires the unsignaled work of an idle one. */
+void ibx_link_sweep(struct ibx_link *link)
 {
 	struct ibx_send_queue *sq = &link->sq;
 	bool silent = link->swept_tail == sq->tail && link->swept_ack == link->our_ack;
-	bool awaited = !is_idle(link) || link->stalled || link->bye_sent || link->arriving ||
-		       link->incomplete || link->peer->directed || !ibx_list_is_empty(&link->pulls);
 
-	if (link->state != IBX_LINK_READY || sq->stopped)
-		return false;
+	if (link->ep->poller.watch.broken)
+		ibx_link_break(link, FI_EIO);
+	if (sq->stopped || !may_probe(link))
+		return;
 	if (link->asks_again)
 		ibx_link_retire(link);
 	link->asks_again = false;
 	link->swept_tail = sq->tail;
 	link->swept_ack = link->our_ack;
-	if (ibx_sq_has_quiet_tail(sq) || (awaited && silent && !ibx_sq_used(sq))) {
+	share_credits(link);
+	if (ibx_sq_has_quiet_tail(sq) || (silent && !ibx_sq_used(sq) && is_awaited(link))) {
 		ibx_sq_probe(sq);
 		link->swept_tail = sq->head;
+		/* That has opened the window, and only the link's task knows whether it may be
+		 * open. */
+		ibx_sq_close_window(sq);
+		ibx_link_schedule(link);
 	}
-	/* The next request takes the slow path, and so asks for the sweeps to go on. */
-	ibx_sq_close_window(sq);
-	return awaited || link->retiring || ibx_sq_has_quiet_tail(sq);
+	if (link->first_parked)
+		ibx_link_schedule(link);
+	if (sq->charged - sq->head > sq->quiet_limit)
+		ibx_sq_close_window(sq);
 }

@@ -68,15 +68,23 @@ struct ibx_link {
 	struct ibx_message *arriving_early;
 	/* Unexpected messages of which some is still at the sender. */
 	size_t incomplete;
+	/* Messages that the peer has started since it was last told to hold back. */
+	unsigned int started_while_held;
+	/* Packets that wait for memory, chained in their buffers. */
+	struct ibx_buffer *first_parked, *last_parked;
 
 	/* Its peer has left the address vector; each side has said that it would close. */
-	bool retiring, asks_again, bye_sent, bye_received;
+	bool retiring, asks_again, bye_sent, bye_received, owes_stay;
 	/* The peer's endpoint has closed; ours has told it so. */
 	bool peer_left, left;
 	/* A packet could not be processed, so none after it may be. */
 	bool deaf;
-	/* Why it ended: what the work that was flushed with it reports. */
+	/* Why it ended. */
 	int error;
+	/* The peer's device refused a request, and so has executed none that came after it. */
+	bool refused;
+	/* rdma_cm has finished its handshake. */
+	bool established;
 	/* The counts at the last sweep, to tell whether anything has arrived since. */
 	uint64_t swept_tail, swept_ack;
 
@@ -84,6 +92,10 @@ struct ibx_link {
 	struct ibx_list starved, held;
 	/* Its receive buffers, where the endpoint has no shared queue. */
 	struct ibx_slab *inbox;
+	struct ibx_qp_events events;
+	/* Its key is the stamp that the peer puts on its packets. */
+	struct ibx_hash_node by_stamp;
+	uint32_t their_stamp;
 	struct ibx_connection connection;
 	uint64_t peer_incarnation, peer_serial;
 };
@@ -110,8 +122,8 @@ void ibx_link_end(struct ibx_link *link, int error);
 void ibx_link_retire(struct ibx_link *link);
 void ibx_link_hear_bye(struct ibx_link *link, bool agreed);
 
-/* Probes a quiet link that something depends on. Returns whether it needs another sweep. */
-bool ibx_link_sweep(struct ibx_link *link);
+/* Probes a quiet link that something depends on. */
+void ibx_link_sweep(struct ibx_link *link);
 
 /* connect.c */
 int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *address);
@@ -124,6 +136,9 @@ void ibx_peer_dial_later(struct ibx_rdm *ep, struct ibx_peer *peer);
 void ibx_peer_dial(struct ibx_rdm *ep, struct ibx_peer *peer);
 void ibx_peer_fail_requests(struct ibx_peer *peer, int error);
 
+/* Dials the peers that were lost and that receives name, to learn whether they are still gone. */
+void ibx_rdm_dial_lost(struct ibx_rdm *ep);
+
 /* Dials the peers whose time has come. Returns the next such time. */
 int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now);
 
@@ -135,6 +150,12 @@ static inline struct ibx_link *ibx_link_of(struct ibx_send_queue *sq)
 static inline uint64_t ibx_link_sent(const struct ibx_link *link)
 {
 	return link->acked + link->window - link->credits;
+}
+
+/* What ends the work that the device flushed, or was never given. */
+static inline int ibx_link_unsent_error(const struct ibx_link *link)
+{
+	return link->refused ? FI_ECONNABORTED : link->error;
 }
 
 static inline void ibx_link_schedule(struct ibx_link *link)

@@ -65,6 +65,8 @@ void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr 
 	 */
 	if (op->header.type == IBX_PACKET_BYE)
 		work.flags |= FI_FENCE;
+	if (op->header.type == IBX_PACKET_STAY)
+		link->owes_stay = false;
 	ibx_sq_submit(&link->sq, request, 1, work);
 }
 
@@ -83,6 +85,7 @@ static void send_packet(struct ibx_link *link, struct ibx_op *op, struct ibx_seg
 	struct ibx_header *header = buffer ? &buffer->header : &ep->scratch.header;
 	struct ibv_sge sge[2] = { { (uintptr_t)header, sizeof(*header),
 				    buffer ? buffer->sge.lkey : 0 } };
+	char *bytes = buffer ? buffer->payload : ep->scratch.payload;
 	struct ibv_send_wr request;
 
 	request.opcode = IBV_WR_SEND;
@@ -92,12 +95,19 @@ static void send_packet(struct ibx_link *link, struct ibx_op *op, struct ibx_seg
 	*header = op->header;
 	header->ack = ibx_link_announce(link);
 	link->ack_due = false;
+	if (ibx_is_stamped(header->type))
+		header->id = link->their_stamp;
+	if (header->type == IBX_PACKET_PUSH) {
+		bytes = mempcpy(bytes, &(struct ibx_wire_push){ payload->size },
+				sizeof(struct ibx_wire_push));
+		sge->length += sizeof(struct ibx_wire_push);
+	}
 	if (buffer && goes_uncopied(op, payload, size)) {
 		struct ibx_segment part = ibx_segments_take(payload, size);
 
 		sge[request.num_sge++] = (struct ibv_sge){ part.address, part.size, part.key };
 	} else {
-		ibx_segments_read(payload, buffer ? buffer->payload : ep->scratch.payload, size);
+		ibx_segments_read(payload, bytes, size);
 		sge->length += size;
 	}
 	ibx_link_post(link, op, &request, buffer, last);
@@ -227,7 +237,8 @@ void ibx_link_work_failed(struct ibx_send_queue *sq, const struct ibx_work *work
 			  enum ibv_wc_status status)
 {
 	struct ibx_link *link = ibx_link_of(sq);
-	int error = status == IBV_WC_WR_FLUSH_ERR ? link->error : ibx_status_code(status, false);
+	int error = status == IBV_WC_WR_FLUSH_ERR ? ibx_link_unsent_error(link) :
+						    ibx_status_code(status, false);
 
 	if (work->kind > IBX_WORK_OPERATION)
 		end_work(link, work, error, status);

@@ -30,6 +30,7 @@ struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *addre
 	*peer = (struct ibx_peer){ .users = 1, .index = FI_ADDR_NOTAVAIL, .address = *address };
 	ibx_list_init(&peer->requests);
 	ibx_list_init(&peer->dialling_later);
+	ibx_list_init(&peer->lost);
 	ibx_hash_add(&ep->known_peers, &peer->by_address, key);
 	return peer;
 }
@@ -39,6 +40,7 @@ void ibx_peer_free_if_unused(struct ibx_rdm *ep, struct ibx_peer *peer)
 	if (peer->users || peer->directed || peer->request_count)
 		return;
 	ibx_list_remove(&peer->dialling_later);
+	ibx_list_remove(&peer->lost);
 	ibx_hash_remove(&ep->known_peers, &peer->by_address);
 	free(peer);
 }

@@ -20,12 +20,14 @@ struct ibx_peer {
 	struct ibx_list requests;
 	size_t request_count;
 
-	/* Dialling: when to try next, when to give up, and how often it has failed in a row. */
+	/* Dialling: when to try next, and how often it has failed in a row. */
 	struct ibx_list dialling_later;
-	int64_t dial_at, give_up_at;
+	int64_t dial_at;
 	unsigned int failures;
 	/* Why it could not be reached, for a call that cannot be queued to hear of it. */
 	int error;
+	/* In ep->lost from the loss of a link until the next one works. */
+	struct ibx_list lost;
 
 	union ibx_address address;
 	struct ibx_hash_node by_address;

@@ -39,7 +39,8 @@ static void match_or_post(struct ibx_rdm *ep, struct ibx_receive *receive)
 	while ((message = find_message(matcher, receive))) {
 		bool outlasts = ibx_receive_outlasts(ep, receive, message->size);
 
-		if (ibx_receive_is_too_full(receive, message->size)) {
+		if (ibx_receive_is_too_full(receive, message->size) ||
+		    (receive->used && !ibx_deliver_prepare(ep))) {
 			ibx_receive_end(ep, receive, 0);
 			return;
 		}
@@ -177,7 +178,7 @@ static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *m
 	if ((ret = ibx_rdm_check_call(ep, FI_RECV)) ||
 	    (ret = check_flags(flags, kind, msg->iov_count)))
 		return ret;
-	receive = create(ep);
+	receive = ibx_deliver_prepare(ep) ? create(ep) : NULL;
 	if (!receive)
 		return -FI_ENOMEM;
 	*receive = (struct ibx_receive){
@@ -337,22 +338,14 @@ static size_t purge_receives(struct purge purge)
 	return purge.ended;
 }
 
-/* An operation that is matched or under way is not found, and ends as it would have. */
-ssize_t ibx_receive_cancel(struct fid *fid, void *context)
+bool ibx_receive_cancel(struct ibx_rdm *ep, void *context)
 {
-	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
-
-	if (!context)
-		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
-	ibx_lock(ep->base.lock);
-	purge_receives((struct purge){ ep, context, .error = FI_ECANCELED });
-	ibx_unlock(ep->base.lock);
-	return 0;
+	return purge_receives((struct purge){ ep, context, .error = FI_ECANCELED });
 }
 
-void ibx_receive_fail_directed(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
+void ibx_receive_fail_posted(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
 {
-	if (peer->directed)
+	if (!peer || peer->directed)
 		purge_receives((struct purge){ ep, .peer = peer, .error = error });
 }
 

@@ -68,8 +68,10 @@ IBX_INLINE void ibx_receive_recycle(struct ibx_rdm *ep, struct ibx_receive *rece
 }
 
 /* receive.c */
-ssize_t ibx_receive_cancel(struct fid *fid, void *context);
-void ibx_receive_fail_directed(struct ibx_rdm *ep, struct ibx_peer *peer, int error);
+bool ibx_receive_cancel(struct ibx_rdm *ep, void *context);
+
+/* Fails the receives that name the peer, or with no peer all. */
+void ibx_receive_fail_posted(struct ibx_rdm *ep, struct ibx_peer *peer, int error);
 
 /* Frees every receive and every unexpected message, and reports nothing. */
 void ibx_receives_free(struct ibx_rdm *ep);
@@ -88,6 +90,9 @@ bool ibx_receive_is_too_full(const struct ibx_receive *receive, size_t size);
 /* Whether it is a multi-receive buffer that stays posted after a message of this size. */
 bool ibx_receive_outlasts(const struct ibx_rdm *ep, const struct ibx_receive *receive, size_t size);
 
+/* Returns false if memory is short. Otherwise the next ibx_deliver() has all that it needs. */
+bool ibx_deliver_prepare(struct ibx_rdm *ep);
+
 /* Starts a message on its way into a receive. Unless that outlasts it, it must not be posted. */
 void ibx_deliver(struct ibx_receive *receive, const struct ibx_arrival *arrival);
 void ibx_delivery_end(struct ibx_rdm *ep, const struct ibx_delivery *delivery,
@@ -98,11 +103,12 @@ void ibx_rdm_report_from(struct ibx_rdm *ep, struct ibx_peer *peer,
 			 const struct fi_cq_tagged_entry *entry);
 struct fi_cq_tagged_entry ibx_arrival_entry(const struct ibx_arrival *arrival, void *context);
 
-void ibx_receive_hear_message(const struct ibx_arrival *arrival);
+/* Returns false, having taken nothing of it, if memory is short. So does ibx_message_keep(). */
+bool ibx_receive_hear_message(const struct ibx_arrival *arrival);
 void ibx_receive_hear_pushed(struct ibx_link *link, const void *payload, size_t size);
 
 /* unexpected.c */
-void ibx_message_keep(const struct ibx_arrival *arrival);
+bool ibx_message_keep(const struct ibx_arrival *arrival);
 struct ibx_arrival ibx_message_arrival(const struct ibx_message *message);
 
 /* The message must be out of its matcher. It is gone on return. */

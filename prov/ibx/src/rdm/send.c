@@ -25,7 +25,7 @@ static void choose_protocol(struct ibx_op *op, const struct fi_msg_tagged *msg)
 		ibx_offer_take_keys(op, msg->msg_iov, msg->desc, msg->iov_count);
 	} else if (op->local.size > IBX_RDM_EAGER_SIZE) {
 		op->header.type = IBX_PACKET_PUSH;
-		op->header.id = op->local.size;
+
 	} else {
 		op->header.type = IBX_PACKET_MESSAGE;
 	}

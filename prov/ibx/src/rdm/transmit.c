@@ -27,6 +27,33 @@ void ibx_queue_fail(struct ibx_list *queue, int error)
 		dequeue(op, error);
 }
 
+static void cancel_in_queue(struct ibx_hash_node *node, void *arg)
+{
+	struct ibx_peer *peer = ibx_container(node, struct ibx_peer, by_address);
+	void **context = arg;
+
+	IBX_LIST_FOREACH(at, &peer->requests) {
+		struct ibx_op *op = ibx_container(at, struct ibx_op, queued);
+		struct ibx_rdm *ep = op->ep;
+
+		if (!*context || op->context != *context || op->active)
+			continue;
+		*context = NULL;
+		peer->request_count--;
+		dequeue(op, FI_ECANCELED);
+		if (peer->link)
+			ibx_link_schedule(peer->link);
+		ibx_peer_free_if_unused(ep, peer);
+		return;
+	}
+}
+
+void ibx_request_cancel(struct ibx_rdm *ep, void *context)
+{
+	ibx_hash_visit(&ep->known_peers, cancel_in_queue, &context);
+	ibx_poller_run_tasks(&ep->poller);
+}
+
 void ibx_link_reply(struct ibx_link *link, struct ibx_op *op)
 {
 	op->link = link;
@@ -104,7 +131,6 @@ static void guard_fast_path(struct ibx_link *link)
 	if (link->peer->request_count || link->atomics_out || link->bye_sent || link->fencing ||
 	    link->their_ack & IBX_ACK_HOLD)
 		ibx_sq_close_window(&link->sq);
-	ibx_rdm_need_sweep(link->ep);
 }
 
 static void pump_requests(struct ibx_link *link)

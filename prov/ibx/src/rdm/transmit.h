@@ -56,6 +56,9 @@ int ibx_rdm_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, void *
  */
 ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int error);
 
+/* Ends the request with this context, if it has not started. */
+void ibx_request_cancel(struct ibx_rdm *ep, void *context);
+
 /* Sends all that can be sent now. */
 void ibx_link_pump(struct ibx_link *link);
 

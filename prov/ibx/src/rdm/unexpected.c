@@ -22,8 +22,13 @@ static bool is_incomplete(const struct ibx_message *message)
 
 static void hold_back(struct ibx_link *link)
 {
-	if (link->our_ack & IBX_ACK_HOLD)
+	if (link->our_ack & IBX_ACK_HOLD) {
+		/* It had a window of credit, and one message may have been waiting for more. */
+		if (++link->started_while_held > link->window + 1U)
+			ibx_link_disbelieve(link, "messages that it was told to hold back");
 		return;
+	}
+	link->started_while_held = 0;
 	ibx_info(EP_DATA, "holding %s back: unexpected messages take %zu bytes",
 		 ibx_address_text(&link->peer->address), link->ep->unexpected_size);
 	link->our_ack |= IBX_ACK_HOLD;
@@ -42,7 +47,7 @@ static void let_go(struct ibx_rdm *ep)
 	}
 }
 
-void ibx_message_keep(const struct ibx_arrival *arrival)
+bool ibx_message_keep(const struct ibx_arrival *arrival)
 {
 	const struct ibx_header *header = &arrival->header;
 	size_t size = footprint(header->type, arrival->size, arrival->stored);
@@ -50,16 +55,8 @@ void ibx_message_keep(const struct ibx_arrival *arrival)
 	struct ibx_link *link = arrival->link;
 	struct ibx_rdm *ep = link->ep;
 
-	if (!message) {
-		/* Both sides hear of it: we through this entry, and the sender through its link. */
-		ibx_warn(EP_DATA, "out of memory for an unexpected message of %zu bytes",
-			 arrival->size);
-		ibx_cq_store_error(ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq,
-				   &(struct ibx_completion){ ibx_arrival_entry(arrival, NULL),
-							     .error = FI_ENOMEM });
-		ibx_link_abandon(link, FI_ECONNABORTED);
-		return;
-	}
+	if (!message)
+		return false;
 	message->envelope.tag = header->tag;
 	message->envelope.peer = link->peer;
 	message->link = link;
@@ -79,6 +76,7 @@ void ibx_message_keep(const struct ibx_arrival *arrival)
 	ep->unexpected_size += size;
 	if (ep->unexpected_size > ibx_settings.unexpected_limit)
 		hold_back(link);
+	return true;
 }
 
 struct ibx_arrival ibx_message_arrival(const struct ibx_message *message)

@@ -45,13 +45,14 @@ struct ibx_hello {
 	/* Rises with each connection that this incarnation starts or accepts. */
 	uint64_t serial;
 	uint32_t flush_key;
-	/* The payload that the sender's receive buffers hold. */
+	/* The payload that the sender's receive buffers hold, beside an ibx_wire_push. */
 	uint32_t payload_size;
 	/* How many counted packets the sender lets its peer have unacknowledged. */
 	uint16_t window;
 	/* Where the sender listens. Its host is the connection's own. */
 	uint16_t port;
-	uint32_t reserved;
+	/* What the peer puts in the `id` of packets that ibx_is_stamped(). */
+	uint32_t stamp;
 };
 
 enum ibx_packet_type {
@@ -60,7 +61,7 @@ enum ibx_packet_type {
 	IBX_PACKET_LEAVE,
 	/* A whole message. */
 	IBX_PACKET_MESSAGE,
-	/* The start of a message of `id` bytes, and the parts that follow it at once. */
+	/* The start of a message, after an ibx_wire_push, and the parts that follow it at once. */
 	IBX_PACKET_PUSH,
 	IBX_PACKET_PUSHED,
 	/* A message that waits for its match. The payload is an ibx_wire_offer. */
@@ -72,8 +73,7 @@ enum ibx_packet_type {
 	IBX_PACKET_DONE,
 	/* The CQ data of the write before it, which was `tag` bytes long. */
 	IBX_PACKET_WRITTEN,
-	/* The payload is an ibx_wire_atomic. Each gets a result, with an ibx_wire_status in `id`.
-	 */
+	/* The payload is an ibx_wire_atomic. Its result has an ibx_wire_status in `tag`. */
 	IBX_PACKET_ATOMIC,
 	IBX_PACKET_RESULT,
 	/* Carries only its header's acknowledgement and flags. */
@@ -83,6 +83,13 @@ enum ibx_packet_type {
 	IBX_PACKET_STAY,
 	IBX_PACKET_TYPES,
 };
+
+/* The types that may be longer than an MTU. A receiver tells by the stamp whose they were. */
+static inline bool ibx_is_stamped(uint8_t type)
+{
+	return type == IBX_PACKET_MESSAGE || type == IBX_PACKET_PUSH || type == IBX_PACKET_PUSHED ||
+	       type == IBX_PACKET_PULLED || type == IBX_PACKET_ATOMIC || type == IBX_PACKET_RESULT;
+}
 
 enum {
 	IBX_PACKET_TAGGED = 1 << 0,
@@ -112,6 +119,11 @@ struct ibx_header {
 	uint32_t id;
 	uint64_t tag;
 	uint64_t data;
+};
+
+/* Comes on top of a packet's payload, so that messages still divide into whole ones. */
+struct ibx_wire_push {
+	uint64_t size;
 };
 
 struct ibx_wire_segment {

@@ -8,15 +8,12 @@
 
 #include "compiler.h"
 #include "log.h"
+#include "verbs/liveness.h"
 #include "verbs/status.h"
 
 enum {
 	RESOLVE_TIMEOUT_MS = 5000,
 	READ_DEPTH = 16,
-	/* 4.096 us << 17 is 0.54 s, so a silent peer is given up after about 4 s. */
-	ACK_TIMEOUT = 17,
-	/* Not 7, which rxe in older kernels never counts down. */
-	RETRY_COUNT = 6,
 	RNR_RETRY_FOR_EVER = 7,
 	/* 0.64 ms. rdma_cm's default is 655 ms, which stalls a sender that outruns its receiver. */
 	RNR_TIMER = 12,
@@ -24,20 +21,26 @@ enum {
 	REJECT_TIMEOUT = 4,
 };
 
-int ibx_channel_open(struct rdma_event_channel **channel)
+int ibx_channel_open(struct ibx_channel *channel)
 {
-	struct rdma_event_channel *opened = rdma_create_event_channel();
+	struct rdma_event_channel *events = rdma_create_event_channel();
 	int ret;
 
-	if (!opened)
+	if (!events)
 		return ibx_errno("rdma_create_event_channel");
-	if (fcntl(opened->fd, F_SETFL, O_NONBLOCK)) {
+	if (fcntl(events->fd, F_SETFL, O_NONBLOCK)) {
 		ret = ibx_errno("fcntl");
-		rdma_destroy_event_channel(opened);
+		rdma_destroy_event_channel(events);
 		return ret;
 	}
-	*channel = opened;
+	*channel = (struct ibx_channel){ .events = events };
 	return 0;
+}
+
+void ibx_channel_close(struct ibx_channel *channel)
+{
+	if (channel->events)
+		rdma_destroy_event_channel(channel->events);
 }
 
 static struct rdma_conn_param terms(const struct ibx_connection *connection)
@@ -48,7 +51,7 @@ static struct rdma_conn_param terms(const struct ibx_connection *connection)
 		.responder_resources = connection->reads_in,
 		.initiator_depth = connection->reads_out,
 		.flow_control = 1,
-		.retry_count = RETRY_COUNT,
+		.retry_count = IBX_RETRY_COUNT,
 		.rnr_retry_count = RNR_RETRY_FOR_EVER,
 	};
 }
@@ -56,7 +59,7 @@ static struct rdma_conn_param terms(const struct ibx_connection *connection)
 /* iWARP has neither timer, and a connection works without them, so failure is no error. */
 static void set_ack_timeout(struct ibx_connection *connection)
 {
-	uint8_t timeout = ACK_TIMEOUT;
+	uint8_t timeout = ibx_ack_timeout();
 
 	rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
 			sizeof(timeout));
@@ -91,6 +94,40 @@ static int reason_for_end(enum rdma_cm_event_type type, int status)
 	}
 }
 
+static void stop_waiting(struct ibx_connection *connection)
+{
+	if (connection->unanswered)
+		LIST_REMOVE(connection, link);
+	connection->unanswered = false;
+}
+
+static int resolve(struct ibx_connection *connection, union ibx_address from, union ibx_address to)
+{
+	set_ack_timeout(connection);
+	if (rdma_resolve_addr(connection->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
+		return ibx_errno("rdma_resolve_addr");
+	return 0;
+}
+
+/*
+ * The kernel gives up on a request after about a minute, and the identifier is then spent. Its
+ * queue pair is untouched and may hold receives, so it goes on with another at the same address.
+ */
+static int dial_again(struct ibx_connection *connection)
+{
+	union ibx_address from = ibx_connection_name(connection);
+	union ibx_address to = ibx_connection_peer(connection);
+	struct rdma_cm_id *spent = connection->id, *id;
+
+	if (rdma_create_id(connection->channel->events, &id, connection, RDMA_PS_TCP))
+		return ibx_errno("rdma_create_id");
+	id->qp = spent->qp;
+	spent->qp = NULL;
+	rdma_destroy_id(spent);
+	connection->id = id;
+	return resolve(connection, from, to);
+}
+
 /* Takes the next step of dialling. Returns whether the owner has to hear of the event. */
 static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type type,
 		    struct ibx_cm_event *event)
@@ -120,16 +157,26 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 		event->type = IBX_CM_ESTABLISHED;
 		return true;
 	default:
-		event->error = reason_for_end(type, event->status);
+		if (type == RDMA_CM_EVENT_UNREACHABLE && event->status == -ETIMEDOUT &&
+		    connection->unanswered)
+			event->error = -dial_again(connection);
+		else
+			event->error = reason_for_end(type, event->status);
 		return event->error;
 	}
 }
 
-void ibx_channel_progress(struct rdma_event_channel *channel)
+static void tell(struct ibx_connection *connection, const struct ibx_cm_event *event)
+{
+	stop_waiting(connection);
+	connection->handle(connection, event);
+}
+
+static void read_events(struct ibx_channel *channel)
 {
 	struct rdma_cm_event *raw;
 
-	while (!rdma_get_cm_event(channel, &raw)) {
+	while (!rdma_get_cm_event(channel->events, &raw)) {
 		enum rdma_cm_event_type type = raw->event;
 		bool request = type == RDMA_CM_EVENT_CONNECT_REQUEST;
 		struct ibx_connection *connection = (request ? raw->listen_id : raw->id)->context;
@@ -143,17 +190,53 @@ void ibx_channel_progress(struct rdma_event_channel *channel)
 		/* An identifier cannot be destroyed while it has an unacknowledged event. */
 		rdma_ack_cm_event(raw);
 		if (advance(connection, type, &event))
-			connection->handle(connection, &event);
+			tell(connection, &event);
 	}
 }
 
-int ibx_connection_bind(struct ibx_connection *connection, struct rdma_event_channel *channel,
+static struct ibx_connection *first_overdue(const struct ibx_channel *channel)
+{
+	struct ibx_connection *connection;
+
+	LIST_FOREACH(connection, &channel->unanswered, link)
+		if (connection->waited > (int64_t)ibx_settings.connect_timeout)
+			break;
+	return connection;
+}
+
+/* An attempt goes no further while we compute, so that time is not held against the peer. */
+static void count_waiting(struct ibx_channel *channel, int64_t now)
+{
+	struct ibx_connection *connection;
+
+	channel->next_count = now + ibx_sweep_interval();
+	LIST_FOREACH(connection, &channel->unanswered, link)
+		connection->waited += ibx_sweep_interval();
+	while ((connection = first_overdue(channel)))
+		tell(connection, &(struct ibx_cm_event){ IBX_CM_ENDED, .error = FI_ETIMEDOUT,
+							 .status = -ETIMEDOUT });
+}
+
+int64_t ibx_channel_progress(struct ibx_channel *channel)
+{
+	int64_t now;
+
+	read_events(channel);
+	if (LIST_EMPTY(&channel->unanswered))
+		return IBX_NEVER;
+	now = ibx_now();
+	if (now >= channel->next_count)
+		count_waiting(channel, now);
+	return channel->next_count;
+}
+
+int ibx_connection_bind(struct ibx_connection *connection, struct ibx_channel *channel,
 			const union ibx_address *address)
 {
 	struct rdma_cm_id *id;
 	int code;
 
-	if (rdma_create_id(channel, &id, connection, RDMA_PS_TCP))
+	if (rdma_create_id(channel->events, &id, connection, RDMA_PS_TCP))
 		return ibx_errno("rdma_create_id");
 	if (rdma_bind_addr(id, (struct sockaddr *)&address->any)) {
 		code = errno == ENODEV || errno <= 0 ? FI_EADDRNOTAVAIL : errno;
@@ -162,6 +245,7 @@ int ibx_connection_bind(struct ibx_connection *connection, struct rdma_event_cha
 				fi_strerror(code));
 	}
 	connection->id = id;
+	connection->channel = channel;
 	connection->reads_in = connection->reads_out = READ_DEPTH;
 	return 0;
 }
@@ -178,12 +262,13 @@ void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from)
 {
 	to->id = from->id;
 	to->id->context = to;
+	to->channel = from->channel;
 	to->reads_in = from->reads_in;
 	to->reads_out = from->reads_out;
 	from->id = NULL;
 }
 
-int ibx_connection_rebind(struct ibx_connection *connection, struct rdma_event_channel *channel,
+int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel *channel,
 			  const union ibx_address *address)
 {
 	struct ibx_connection bound = { 0 };
@@ -225,13 +310,13 @@ static void prepare(struct ibx_connection *connection, const void *hello, size_t
 {
 	memcpy(connection->hello, hello, size);
 	connection->hello_size = size;
-	set_ack_timeout(connection);
 }
 
 int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
 			const void *hello, size_t size)
 {
 	union ibx_address from = ibx_connection_name(connection), to = *peer;
+	int ret;
 
 	if (to.any.sa_family != from.any.sa_family)
 		return ibx_fail(FI_EINVAL, EP_CTRL, "%s cannot reach %s: the families differ",
@@ -241,8 +326,11 @@ int ibx_connection_dial(struct ibx_connection *connection, const union ibx_addre
 		to.in6.sin6_scope_id = from.in6.sin6_scope_id;
 	prepare(connection, hello, size);
 	connection->dialled = true;
-	if (rdma_resolve_addr(connection->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
-		return ibx_errno("rdma_resolve_addr");
+	ret = resolve(connection, from, to);
+	if (ret)
+		return ret;
+	connection->unanswered = true;
+	LIST_INSERT_HEAD(&connection->channel->unanswered, connection, link);
 	return 0;
 }
 
@@ -251,6 +339,7 @@ int ibx_connection_accept(struct ibx_connection *connection, const void *hello, 
 	struct rdma_conn_param param;
 
 	prepare(connection, hello, size);
+	set_ack_timeout(connection);
 	param = terms(connection);
 	if (rdma_accept(connection->id, &param))
 		return ibx_errno("rdma_accept");
@@ -274,6 +363,7 @@ void ibx_connection_decline(struct ibx_connection *connection)
 
 void ibx_connection_hang_up(struct ibx_connection *connection)
 {
+	stop_waiting(connection);
 	if (connection->id && connection->id->verbs)
 		rdma_disconnect(connection->id);
 }
@@ -286,6 +376,7 @@ void ibx_connection_destroy_qp(struct ibx_connection *connection)
 
 void ibx_connection_close(struct ibx_connection *connection)
 {
+	stop_waiting(connection);
 	ibx_connection_destroy_qp(connection);
 	if (connection->id)
 		rdma_destroy_id(connection->id);

@@ -7,6 +7,7 @@
 
 #include <rdma/rdma_cma.h>
 
+#include "clock.h"
 #include "verbs/address.h"
 #include "verbs/device.h"
 
@@ -31,8 +32,17 @@ struct ibx_cm_event {
 	uint8_t hello[IBX_HELLO_LIMIT];
 };
 
+struct ibx_channel {
+	struct rdma_event_channel *events;
+	/* The connections whose peers have yet to answer, and when they are next counted as
+	 * waiting. */
+	LIST_HEAD(, ibx_connection) unanswered;
+	int64_t next_count;
+};
+
 struct ibx_connection {
 	struct rdma_cm_id *id;
+	struct ibx_channel *channel;
 	/* May close the connection. */
 	void (*handle)(struct ibx_connection *connection, const struct ibx_cm_event *event);
 	/* How many reads may be under way, in each direction. */
@@ -40,26 +50,34 @@ struct ibx_connection {
 	bool dialled;
 	uint8_t hello_size;
 	uint8_t hello[IBX_HELLO_LIMIT];
+	/* While it is unanswered: for how many ms, not counting those in which we were not looking.
+	 */
+	bool unanswered;
+	int64_t waited;
+	LIST_ENTRY(ibx_connection) link;
 };
 
-int ibx_channel_open(struct rdma_event_channel **channel);
+int ibx_channel_open(struct ibx_channel *channel);
+void ibx_channel_close(struct ibx_channel *channel);
 
-/* Hands every waiting event to its connection's handler. */
-void ibx_channel_progress(struct rdma_event_channel *channel);
+/* Hands every waiting event to its connection's handler. Returns when it next has to be called. */
+int64_t ibx_channel_progress(struct ibx_channel *channel);
 
 /* These three give a connection, whose handler is set, its identifier. */
-int ibx_connection_bind(struct ibx_connection *connection, struct rdma_event_channel *channel,
+int ibx_connection_bind(struct ibx_connection *connection, struct ibx_channel *channel,
 			const union ibx_address *address);
 void ibx_connection_adopt(struct ibx_connection *connection, const struct ibx_cm_event *request);
 void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from);
 
 /* Binds anew, or for the first time. A failure leaves the old address in place. */
-int ibx_connection_rebind(struct ibx_connection *connection, struct rdma_event_channel *channel,
+int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel *channel,
 			  const union ibx_address *address);
 
 int ibx_connection_listen(struct ibx_connection *connection, int backlog);
 int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx_device *device,
 			     struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
+
+/* A request that gets no answer is repeated, and ends in FI_ETIMEDOUT after the connect timeout. */
 int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
 			const void *hello, size_t size);
 int ibx_connection_accept(struct ibx_connection *connection, const void *hello, size_t size);

@@ -11,6 +11,7 @@
 #include "clock.h"
 #include "compiler.h"
 #include "log.h"
+#include "verbs/events.h"
 #include "verbs/poller.h"
 #include "verbs/status.h"
 
@@ -106,7 +107,7 @@ static int examine(struct ibx_device *device, struct ibv_context *context)
 	struct ibv_device_attr_ex attr;
 	int ret = ibx_result("ibv_query_device_ex", ibv_query_device_ex(context, NULL, &attr));
 
-	if (ret)
+	if (ret || (ret = ibx_events_prepare(context)))
 		return ret;
 	device->context = context;
 	snprintf(device->name, sizeof(device->name), "%s", ibv_get_device_name(context->device));

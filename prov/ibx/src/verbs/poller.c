@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
+#include "verbs/liveness.h"
 #include "verbs/poll_adapter.h"
 #include "verbs/status.h"
 
@@ -28,12 +29,10 @@ static int create_queue(struct ibx_poller *poller, const struct ibx_device *devi
 	return -ENOMEM;
 }
 
-int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size)
+static int open_channel(struct ibx_poller *poller, const struct ibx_device *device)
 {
 	int ret;
 
-	*poller = (struct ibx_poller){ .size = size };
-	TAILQ_INIT(&poller->tasks);
 	poller->channel = ibv_create_comp_channel(device->context);
 	if (!poller->channel)
 		return ibx_errno("ibv_create_comp_channel");
@@ -44,8 +43,30 @@ int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, 
 	return ret;
 }
 
+int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size)
+{
+	int ret;
+
+	*poller = (struct ibx_poller){ .polls_left = 1, .size = size };
+	TAILQ_INIT(&poller->tasks);
+	ret = ibx_alarm_open(&poller->alarm);
+	if (ret)
+		return ret;
+	ret = open_channel(poller, device);
+	if (ret) {
+		ibx_alarm_close(&poller->alarm);
+		return ret;
+	}
+	ibx_watch_start(&poller->watch, poller->cq);
+	poller->next_sweep = ibx_now() + ibx_sweep_interval();
+	ibx_alarm_set(&poller->alarm, poller->next_sweep);
+	return 0;
+}
+
 void ibx_poller_close(struct ibx_poller *poller)
 {
+	ibx_watch_stop(&poller->watch);
+	ibx_alarm_close(&poller->alarm);
 	if (ibv_cq_ex_to_cq(poller->current) != poller->cq)
 		free(poller->current);
 	ibx_result("ibv_destroy_cq", ibv_destroy_cq(poller->cq));
@@ -61,6 +82,18 @@ int ibx_poller_arm(struct ibx_poller *poller)
 		ibv_ack_cq_events(cq, 1);
 	poller->watched = true;
 	return ibx_result("ibv_req_notify_cq", ibv_req_notify_cq(poller->cq, 0));
+}
+
+bool ibx_poller_is_sweep_due(struct ibx_poller *poller, int64_t now)
+{
+	bool due = now >= poller->next_sweep;
+
+	if (due) {
+		poller->next_sweep = now + ibx_sweep_interval();
+		ibx_events_read(poller->cq->context);
+	}
+	ibx_alarm_set(&poller->alarm, poller->next_sweep);
+	return due;
 }
 
 void ibx_task_cancel(struct ibx_task *task)

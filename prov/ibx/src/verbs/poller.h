@@ -12,8 +12,10 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#include "alarm.h"
 #include "compiler.h"
 #include "verbs/device.h"
+#include "verbs/events.h"
 
 #define IBX_POLLER_FIELDS (IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM)
 
@@ -35,11 +37,18 @@ struct ibx_poller {
 	struct ibv_cq_ex *current;
 	struct ibv_poll_cq_attr attr;
 	TAILQ_HEAD(, ibx_task) tasks;
+	/* For the owner to count down between its looks at the clock. A task cuts it short. */
+	int polls_left;
 	/* Has been armed, so a thread may be asleep and there may be no next poll to run tasks. */
 	bool watched;
 	struct ibv_cq *cq;
 	struct ibv_comp_channel *channel;
 	int size;
+
+	struct ibx_watch watch;
+	/* Goes off for every sweep, and whenever else the owner sets it. */
+	struct ibx_alarm alarm;
+	int64_t next_sweep;
 };
 
 int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size);
@@ -47,6 +56,9 @@ void ibx_poller_close(struct ibx_poller *poller);
 
 /* Makes the channel's fd readable at the next completion. Earlier ones must still be polled. */
 int ibx_poller_arm(struct ibx_poller *poller);
+
+/* Whether the owner should sweep its connections now. If so, the device's events have been read. */
+bool ibx_poller_is_sweep_due(struct ibx_poller *poller, int64_t now);
 
 void ibx_poller_run_tasks(struct ibx_poller *poller);
 void ibx_task_cancel(struct ibx_task *task);
@@ -58,6 +70,7 @@ static inline void ibx_poller_defer(struct ibx_poller *poller, struct ibx_task *
 	if (task->poller)
 		ibx_task_cancel(task);
 	task->poller = poller;
+	poller->polls_left = 1;
 	TAILQ_INSERT_TAIL(&poller->tasks, task, link);
 }
 

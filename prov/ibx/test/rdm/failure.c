@@ -168,7 +168,7 @@ RDM_TEST(rdm_bad_key, fails_its_operation_aborts_those_behind_it_and_the_next_re
 		post(alice, READMSG, SMALL, .id = 2);
 		expect_entry(alice->tx, 1, FI_EACCES);
 		expect_entry(alice->tx, 2, FI_ECONNABORTED);
-		expect_failure(offered, FI_ECONNABORTED);
+		expect_failure(offered, FI_ECONNRESET);
 		exchange(alice, carol, SMALL);
 		exchange(alice, bob, LARGE);
 		expect_failure(start_receive(bob, 0, 1, .flags = FI_PEEK), FI_ENOMSG);

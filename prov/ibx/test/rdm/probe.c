@@ -203,11 +203,31 @@ RDM_TEST(rdm_cancel, ends_the_one_receive_and_lets_the_next_match)
 	}
 }
 
-RDM_TEST(rdm_cancel, does_nothing_to_what_is_not_a_posted_receive)
+RDM_TEST(rdm_cancel, ends_a_send_that_has_not_started_and_lets_the_next_go)
+{
+	struct request *unconnected, *offered, *fenced, *next;
+
+	open_group(2);
+	unconnected = start_send(alice, SMALL, TAG);
+	must(fi_cancel(&alice->ep->fid, unconnected));
+	expect_failure(unconnected, FI_ECANCELED);
+	exchange(alice, bob, 0);
+
+	offered = start_send(alice, LARGE, TAG + 1);
+	fenced = start_send(alice, SMALL, TAG, .flags = FI_FENCE);
+	next = start_send(alice, MEDIUM, TAG);
+	expect_pending(next);
+	must(fi_cancel(&alice->ep->fid, fenced));
+	expect_failure(fenced, FI_ECANCELED);
+	expect_match(start_receive(bob, MEDIUM, TAG), next);
+	expect_match(start_receive(bob, LARGE, TAG + 1), offered);
+}
+
+RDM_TEST(rdm_cancel, does_nothing_to_what_is_under_way)
 {
 	struct request *bystander, *send, *receive;
 
-	open_group(2);
+	connect_group(2);
 	bystander = start_receive(bob, SMALL, TAG + 1);
 	send = send_with_data(LARGE);
 	must(fi_cancel(&alice->ep->fid, send));

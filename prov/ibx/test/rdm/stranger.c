@@ -5,7 +5,7 @@
 #include <rdma/rdma_cma.h>
 #include <string.h>
 
-enum { RECEIVES_POSTED = 16, OUR_WINDOW = 6, PORT = 0x0102, ACK = 1, PING = 13 };
+enum { RECEIVES_POSTED = 16, PORT = 0x0102, ACK = 1, PING = 13 };
 
 static struct {
 	struct rdma_event_channel *channel;
@@ -36,7 +36,7 @@ static void expect_cm_event(enum rdma_cm_event_type type)
 
 static void post_receive(uint64_t index)
 {
-	struct ibv_sge sge = { (uintptr_t)&stranger.memory.in[index], HEADER_SIZE + EAGER_SIZE,
+	struct ibv_sge sge = { (uintptr_t)&stranger.memory.in[index], HEADER_SIZE + 8 + EAGER_SIZE,
 			       stranger.mr->lkey };
 	struct ibv_recv_wr *refused, request = { index, NULL, &sge, 1 };
 
@@ -63,10 +63,9 @@ static void create_queues(void)
 void stranger_connect(const struct side *to)
 {
 	static uint8_t incarnation;
-	uint8_t hello[40] = {
-		[0] = 0xb2,	   [1] = 1,	      [8] = ++incarnation, [16] = 1,
-		[29] = 8192 / 256, [32] = OUR_WINDOW, [34] = PORT % 256,   [35] = PORT / 256
-	};
+	uint8_t hello[40] = { [0] = 0xb2,	 [1] = 1,	    [8] = ++incarnation,
+			      [16] = 1,		 [29] = 8192 / 256, [32] = STRANGER_WINDOW,
+			      [34] = PORT % 256, [35] = PORT / 256, [36] = STRANGER_STAMP };
 	struct rdma_conn_param terms = { hello, sizeof(hello),	  1,
 					 1,	.retry_count = 6, .rnr_retry_count = 7 };
 	union name name = name_of(&to->ep->fid);

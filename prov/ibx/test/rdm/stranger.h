@@ -10,12 +10,12 @@ struct packet {
 	uint32_t id;
 	uint64_t tag, data;
 	/* Room for more than a packet may have. */
-	uint8_t payload[EAGER_SIZE + 1];
+	uint8_t payload[8 + EAGER_SIZE + 1];
 	/* Of the payload. Negative for a packet that ends inside its header. */
 	int size;
 };
 
-enum { HEADER_SIZE = 24 };
+enum { HEADER_SIZE = 24, STRANGER_WINDOW = 6, STRANGER_STAMP = 0x5a };
 
 /* There is one stranger at a time. It has sent its opening PING when this returns. */
 void stranger_connect(const struct side *to);

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Version 1 of the wire protocol, by its numbers: what every later release has to speak. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "device.h"
 #include "stranger.h"
 
 enum {
@@ -16,7 +18,10 @@ enum {
 	DONE,
 	WRITTEN,
 	ATOMIC,
-	RESULT
+	RESULT,
+	PING,
+	BYE,
+	STAY
 };
 enum { TAGGED = 1, HAS_DATA = 2, ACK_NOW = 4 };
 enum { TAG = 77, DATA = 0x0badcafe };
@@ -46,7 +51,8 @@ RDM_TEST(rdm_wire, each_kind_of_message_is_understood)
 	check_eq(stranger_receive(ACK).ack, 2 * 2);
 
 	receive = start_receive(alice, SMALL, TAG);
-	stranger_send(&(struct packet){ PUSH, TAGGED, 0, 6, TAG, 0, "pus", 3 });
+	stranger_send(
+		&(struct packet){ PUSH, TAGGED, 0, 0, TAG, 0, { 6, [8] = 'p', 'u', 's' }, 11 });
 	stranger_send(&(struct packet){ PUSHED_PART, .payload = "hed", 3 });
 	expect_text(receive, "pushed");
 
@@ -58,6 +64,61 @@ RDM_TEST(rdm_wire, each_kind_of_message_is_understood)
 	expect_text(receive, "pulled");
 	check_eq(stranger_receive(DONE).id, 9);
 	stranger_close();
+}
+
+RDM_TEST(rdm_wire, a_long_message_is_pushed_under_the_receivers_stamp)
+{
+	struct request *send;
+	struct packet packet;
+	uint64_t size;
+
+	open_group(1);
+	stranger_connect(alice);
+	insert_name(alice, bob, stranger_name());
+	send = start_send(alice, EAGER_SIZE + 300, TAG, .peer = bob);
+	packet = stranger_receive(PUSH);
+	memcpy(&size, packet.payload, sizeof(size));
+	check(packet.id == STRANGER_STAMP && packet.tag == TAG && size == send->size);
+	check_eq(packet.size, sizeof(size) + EAGER_SIZE);
+	expect_same(packet.payload + sizeof(size), contents(send), EAGER_SIZE);
+	packet = stranger_receive(PUSHED_PART);
+	check(packet.id == STRANGER_STAMP && packet.size == 300);
+	expect_same(packet.payload, contents(send) + EAGER_SIZE, 300);
+	expect_sent(send);
+	stranger_close();
+}
+
+RDM_TEST(rdm_wire, a_peer_that_will_not_hold_back_is_cut_off_and_its_messages_stay)
+{
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "0", true));
+	open_group(1);
+	stranger_connect(alice);
+	for (int i = 0; i < STRANGER_WINDOW + 3; i++) {
+		check_eq(device_use.queue_pairs, 2);
+		stranger_send(
+			&(struct packet){ MESSAGE, TAGGED, .tag = TAG, .payload = "more", 4 });
+		linger();
+	}
+	stranger_expect_hang_up();
+	stranger_close();
+	for (int i = 0; i < STRANGER_WINDOW + 3; i++)
+		expect_text(start_receive(alice, SMALL, TAG), "more");
+}
+
+RDM_TEST(rdm_wire, a_peer_cannot_pile_up_answers_by_withholding_credit)
+{
+	struct request *sends[STRANGER_WINDOW + 1];
+
+	open_group(1);
+	stranger_connect(alice);
+	insert_name(alice, bob, stranger_name());
+	FOR_EACH(send, sends)
+		*send = start_send(alice, SMALL, .peer = bob);
+	stranger_send(&(struct packet){ BYE });
+	stranger_send(&(struct packet){ BYE });
+	stranger_expect_hang_up();
+	stranger_close();
+	expect_lost(sends[STRANGER_WINDOW]);
 }
 
 RDM_TEST(rdm_wire, a_message_and_a_close_are_sent_as_specified)
@@ -75,7 +136,7 @@ RDM_TEST(rdm_wire, a_message_and_a_close_are_sent_as_specified)
 		collect();
 	must(ret);
 	packet = stranger_receive(MESSAGE);
-	check(packet.flags == (TAGGED | HAS_DATA) && packet.ack == 2 && packet.id == 0);
+	check(packet.flags == (TAGGED | HAS_DATA) && packet.ack == 2);
 	check(packet.tag == TAG && packet.data == DATA && packet.size == 5);
 	expect_same(packet.payload, (const uint8_t *)"reply", 5);
 	close_endpoint(alice);
@@ -105,13 +166,13 @@ RDM_TEST(rdm_wire, an_atomic_reaches_only_registered_memory)
 	packet = make_atomic(alice->memory->address, alice->memory->key, 2);
 	stranger_send(&packet);
 	packet = stranger_receive(RESULT);
-	check(packet.id == 0 && packet.size == 8 && packet.payload[0] == 5);
+	check(packet.tag == 0 && packet.size == 8 && packet.payload[0] == 5);
 	check_eq(alice->memory->bytes[0], 7);
 
 	packet = make_atomic((uintptr_t)&unregistered, alice->memory->key, 2);
 	stranger_send(&packet);
 	packet = stranger_receive(RESULT);
-	check(packet.id == 1 && packet.size == 0);
+	check(packet.tag == 1 && packet.size == 0);
 	check_eq(unregistered, 1);
 	stranger_close();
 }
@@ -128,8 +189,9 @@ RDM_TEST(rdm_wire, a_malformed_packet_ends_only_its_connection)
 		{ "an acknowledgement of nothing", { MESSAGE, TAGGED, .ack = 40, .tag = TAG } },
 		{ "more than a packet holds",
 		  { MESSAGE, TAGGED, .tag = TAG, .size = EAGER_SIZE + 1 } },
-		{ "a push shorter than its start", { PUSH, TAGGED, 0, 1, TAG, .size = 2 } },
-		{ "a push beyond the limit", { PUSH, TAGGED, 0, (1 << 20) + 1, TAG } },
+		{ "a push shorter than its start", { PUSH, TAGGED, 0, 0, TAG, 0, { 1 }, 10 } },
+		{ "a push without a size", { PUSH, TAGGED, .tag = TAG, .size = 4 } },
+		{ "a push beyond the limit", { PUSH, TAGGED, 0, 0, TAG, 0, { 1, 0, 0x10 }, 8 } },
 		{ "a part of no push", { PUSHED_PART, .size = 1 } },
 		{ "an offer without a size", { OFFER, TAGGED, .tag = TAG, .size = 4 } },
 		{ "an offer whose segments fall short",
@@ -138,6 +200,7 @@ RDM_TEST(rdm_wire, a_malformed_packet_ends_only_its_connection)
 		{ "bytes that nobody pulled", { PULLED, .size = 1 } },
 		{ "the end of no offer", { DONE } },
 		{ "a result of no atomic", { RESULT } },
+		{ "a refusal of no farewell", { STAY } },
 		{ "an empty atomic", { ATOMIC } },
 		{ "an atomic of an unknown type", { ATOMIC, .payload = { 0, 99, 2 }, 8 } },
 		{ "an atomic without its operand",

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "verbs/events.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+
+#include "log.h"
+#include "verbs/status.h"
+
+/* An object outlives each event about it: destroying it waits for the acknowledgement. */
+static LIST_HEAD(, ibx_watch) watches;
+static pthread_mutex_t watches_lock = PTHREAD_MUTEX_INITIALIZER;
+
+int ibx_events_prepare(struct ibv_context *context)
+{
+	return fcntl(context->async_fd, F_SETFL, O_NONBLOCK) ? ibx_errno("fcntl") : 0;
+}
+
+void ibx_watch_start(struct ibx_watch *watch, struct ibv_cq *cq)
+{
+	watch->cq = cq;
+	pthread_mutex_lock(&watches_lock);
+	LIST_INSERT_HEAD(&watches, watch, link);
+	pthread_mutex_unlock(&watches_lock);
+}
+
+void ibx_watch_stop(struct ibx_watch *watch)
+{
+	pthread_mutex_lock(&watches_lock);
+	LIST_REMOVE(watch, link);
+	pthread_mutex_unlock(&watches_lock);
+}
+
+/* Other libraries in the process may have objects on the same context. Those match no watch. */
+static void tell(struct ibx_watch *watch, const struct ibv_async_event *event)
+{
+	const struct ibv_qp *qp = event->element.qp;
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		if (qp->recv_cq == watch->cq && qp->qp_context)
+			((struct ibx_qp_events *)qp->qp_context)->drained = true;
+		break;
+	case IBV_EVENT_CQ_ERR:
+		watch->broken |= event->element.cq == watch->cq;
+		break;
+	case IBV_EVENT_SRQ_ERR:
+		watch->broken |= event->element.srq == watch->srq;
+		break;
+	case IBV_EVENT_DEVICE_FATAL:
+		watch->broken = true;
+		break;
+	default:
+		break;
+	}
+}
+
+static void report(const char *device, const struct ibv_async_event *event)
+{
+	const char *what = ibv_event_type_str(event->event_type);
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+	case IBV_EVENT_COMM_EST:
+		break;
+	case IBV_EVENT_PORT_ERR:
+	case IBV_EVENT_PORT_ACTIVE:
+		ibx_warn(CORE, "device %s, port %d: %s", device, event->element.port_num, what);
+		break;
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+		ibx_warn(CORE, "device %s, queue pair %u: %s", device, event->element.qp->qp_num,
+			 what);
+		break;
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_DEVICE_FATAL:
+		ibx_warn(CORE, "device %s: %s", device, what);
+		break;
+	default:
+		ibx_info(CORE, "device %s: %s", device, what);
+	}
+}
+
+static void handle(struct ibv_context *context, const struct ibv_async_event *event)
+{
+	struct ibx_watch *watch;
+
+	report(ibv_get_device_name(context->device), event);
+	pthread_mutex_lock(&watches_lock);
+	LIST_FOREACH(watch, &watches, link)
+		if (watch->cq->context == context)
+			tell(watch, event);
+	pthread_mutex_unlock(&watches_lock);
+}
+
+void ibx_events_read(struct ibv_context *context)
+{
+	struct ibv_async_event event;
+
+	while (!ibv_get_async_event(context, &event)) {
+		handle(context, &event);
+		ibv_ack_async_event(&event);
+	}
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * A device's asynchronous events. They come to librdmacm's context, which all domains share, so
+ * whichever thread reads one logs it, and raises a flag for the owner of what it is about.
+ */
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/queue.h>
+
+/* The context of a queue pair that uses a watched queue is NULL, or points to this. */
+struct ibx_qp_events {
+	/* It has taken its last buffer from the shared receive queue, and completed it. */
+	atomic_bool drained;
+};
+
+struct ibx_watch {
+	struct ibv_cq *cq;
+	/* If not NULL, a shared receive queue that completes there. */
+	struct ibv_srq *_Atomic srq;
+	/* The device or one of the queues has failed, and will complete nothing more. */
+	atomic_bool broken;
+	LIST_ENTRY(ibx_watch) link;
+};
+
+/* Once for each context, so that reading never blocks. */
+int ibx_events_prepare(struct ibv_context *context);
+
+void ibx_watch_start(struct ibx_watch *watch, struct ibv_cq *cq);
+void ibx_watch_stop(struct ibx_watch *watch);
+
+/* Handles every event that waits, whichever watch it is for. */
+void ibx_events_read(struct ibv_context *context);

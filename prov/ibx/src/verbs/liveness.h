@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * How the peer timeout is spent. A peer is alive as long as its device acknowledges, so a silent
+ * connection is probed with an empty write. It takes up to two sweeps to call a connection silent,
+ * and the rest of the time goes to the device's own retries.
+ */
+#pragma once
+
+#include "compiler.h"
+#include "settings.h"
+
+enum {
+	/* Not 7, which rxe in older kernels never counts down. */
+	IBX_RETRY_COUNT = 6,
+	IBX_LONGEST_SWEEP_MS = 1000,
+};
+
+static inline int64_t ibx_sweep_interval(void)
+{
+	return ibx_min(ibx_settings.peer_timeout / 10, IBX_LONGEST_SWEEP_MS);
+}
+
+/* The device waits 4.096 us << this for each acknowledgement, and NICs are known to take twice it.
+ */
+static inline uint8_t ibx_ack_timeout(void)
+{
+	uint64_t nanoseconds = (ibx_settings.peer_timeout - 2 * ibx_sweep_interval()) * 1000000;
+
+	return ibx_min(63 - __builtin_clzll(nanoseconds / (IBX_RETRY_COUNT + 1) / 2 / 4096), 31);
+}
