@@ -7,8 +7,10 @@
 
 #include "bench/host.h"
 #include "bench/meter.h"
+#include "bench/mpi_use.h"
+#include "bench/words.h"
 
-enum { OTHER_RECEIVES = 512, PATIENCE_MS = 30000 };
+enum { OTHER_RECEIVES = 512 };
 
 /* Retries are part of the cost: a provider that refuses a post pays for the polls that free it. */
 #define POST_WINDOW(call) \
@@ -25,34 +27,7 @@ struct side {
 	fi_addr_t address;
 };
 
-/* What an MPI asks for, and how it forms the tag of a plain message and of its receive. */
-struct mpi {
-	enum fi_av_type av_type;
-	uint64_t caps, tx_flags, communicator, ignore;
-	int mr_mode;
-	size_t cq_size;
-};
-
-static const struct mpi open_mpi = {
-	.av_type = FI_AV_MAP,
-	.caps = FI_MSG | FI_LOCAL_COMM | FI_REMOTE_COMM,
-	.tx_flags = FI_COMPLETION,
-	.communicator = 3ULL << 34,
-	.ignore = 1ULL << 32,
-	.mr_mode = FI_MR_ALLOCATED,
-	.cq_size = 100,
-};
-
-static const struct mpi mpich = {
-	.av_type = FI_AV_TABLE,
-	.caps = FI_MSG | FI_MULTI_RECV | FI_RMA | FI_ATOMIC,
-	.tx_flags = FI_COMPLETION | FI_DELIVERY_COMPLETE,
-	.communicator = 0xf8ULL << 32,
-	.ignore = 3ULL << 54,
-	.mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY | FI_MR_ENDPOINT,
-};
-
-static const struct mpi *mpi;
+static const struct ft_mpi *mpi;
 static struct ft_host host;
 static struct side near, far;
 static struct payloads payloads;
@@ -63,9 +38,8 @@ static uint64_t key, remote_out, remote_in;
 static long poll_once(struct side *side)
 {
 	struct fi_cq_tagged_entry entries[WINDOW];
-	long count = fi_cq_read(side->cq, entries, WINDOW);
 
-	return count == -FI_EAGAIN ? 0 : ft_check_result(count, "fi_cq_read");
+	return ft_poll(side->cq, entries, WINDOW);
 }
 
 static void unblock(int tries)
@@ -164,28 +138,16 @@ static void open_side(struct side *side, struct fi_info *info, struct fid *bindi
 
 static void join_msg(struct fi_info *hints)
 {
-	struct fi_eq_attr attr = { .wait_obj = FI_WAIT_UNSPEC };
-	struct fi_eq_cm_entry entry;
-	struct fid_pep *listener;
-	struct fid_eq *eq;
-	uint32_t event;
+	struct fid_eq *eq = ft_host_eq(&host);
+	struct ft_name listener = ft_host_listen(&host, eq);
 
-	FT_TRY(fi_eq_open(host.fabric, &attr, &eq, NULL));
-	FT_TRY(fi_passive_ep(host.fabric, host.info, &listener, NULL));
-	FT_TRY(fi_pep_bind(listener, &eq->fid, 0));
-	FT_TRY(fi_listen(listener));
-	hints->addr_format = host.info->addr_format;
-	hints->dest_addr = ft_allocate(hints->dest_addrlen = FI_NAME_MAX);
-	FT_TRY(fi_getname(&listener->fid, hints->dest_addr, &hints->dest_addrlen));
-	open_side(&near, ft_find(hints, NULL, NULL, 0), &eq->fid);
-	FT_TRY(fi_connect(near.ep, hints->dest_addr, NULL, 0));
-	for (int connected = 0; connected < 2; connected += event == FI_CONNECTED) {
-		FT_TRY(fi_eq_sread(eq, &event, &entry, sizeof(entry), PATIENCE_MS, 0));
-		if (event == FI_CONNREQ) {
-			open_side(&far, entry.info, &eq->fid);
-			FT_TRY(fi_accept(far.ep, NULL, 0));
-		}
-	}
+	open_side(&near, ft_host_route(&host, hints, &listener), &eq->fid);
+	FT_TRY(fi_connect(near.ep, &listener, NULL, 0));
+	open_side(&far, ft_next_event(eq), &eq->fid);
+	FT_TRY(fi_accept(far.ep, NULL, 0));
+	/* Each end hears that it is connected. */
+	ft_next_event(eq);
+	ft_next_event(eq);
 }
 
 static void open_rdm_side(struct side *side)
@@ -214,29 +176,12 @@ static void join_rdm(void)
 
 static void register_payloads(void)
 {
-	uint64_t access = FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-	struct fid_mr *mr;
+	struct fid_mr *mr = ft_host_register(&host, &payloads, sizeof(payloads));
 
-	FT_TRY(fi_mr_reg(host.domain, &payloads, sizeof(payloads), access, 0, 1, 0, &mr, NULL));
 	desc = fi_mr_desc(mr);
 	key = fi_mr_key(mr);
-	remote_out = host.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)&payloads : 0;
+	remote_out = ft_host_base(&host, &payloads);
 	remote_in = remote_out + sizeof(payloads.out);
-}
-
-static void ask_as_mpi(struct fi_info *hints)
-{
-	hints->caps = FI_TAGGED | FI_DIRECTED_RECV | mpi->caps;
-	hints->tx_attr->op_flags = mpi->tx_flags;
-	hints->rx_attr->op_flags = FI_COMPLETION;
-	hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
-	hints->domain_attr->av_type = mpi->av_type;
-	hints->domain_attr->mr_mode = mpi->mr_mode;
-	hints->domain_attr->cq_data_size = 4;
-	hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
-	/* Open MPI leaves the choice to the provider. */
-	if (mpi == &open_mpi)
-		hints->domain_attr->data_progress = FI_PROGRESS_UNSPEC;
 }
 
 static void measure_untagged(void)
@@ -260,31 +205,35 @@ static void measure_tagged(void)
 	measure("tagged_deep", tagged_round, ROUNDS);
 }
 
-int main(int argc, char **argv)
+/* A subject is PROVIDER:USE. Those before it stay open, and are no longer driven. */
+static void count_subject(const char *address, char *subject)
 {
-	enum { MSG, RDM, THREAD_SAFE, OPEN_MPI, MPICH, USES };
-	static const char *const uses[] = { "msg", "rdm", "thread_safe", "openmpi", "mpich" };
+	enum { MSG, RDM, THREAD_SAFE, OPEN_MPI, MPICH };
+	static const char *const uses[] = { "msg", "rdm", "thread_safe", "openmpi", "mpich", NULL };
+	const char *provider;
 	struct fi_info *hints;
 	char name[32];
-	int use = 0;
+	int use;
 
-	while (argc == 4 && use < USES && strcmp(argv[2], uses[use]) != 0)
-		use++;
-	if (argc != 4 || use == USES)
-		ft_exit(FT_BAD_USAGE,
-			"expected PROVIDER msg|rdm|thread_safe|openmpi|mpich ADDRESS");
-
-	hints = use == MSG ? ft_hints(argv[1], FI_EP_MSG, FI_MSG | FI_RMA) :
-			     ft_hints(argv[1], FI_EP_RDM,
+	/* A dump without operations names the subject of those that follow. */
+	stop_count(subject, 0);
+	provider = strsep(&subject, ":");
+	use = ft_choice(subject, uses);
+	host = (struct ft_host){ 0 };
+	near = far = (struct side){ 0 };
+	mpi = NULL;
+	desc = NULL;
+	hints = use == MSG ? ft_hints(provider, FI_EP_MSG, FI_MSG | FI_RMA) :
+			     ft_hints(provider, FI_EP_RDM,
 				      FI_MSG | FI_RMA | FI_TAGGED | FI_DIRECTED_RECV);
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	if (use == THREAD_SAFE)
 		hints->domain_attr->threading = FI_THREAD_SAFE;
 	if (use >= OPEN_MPI) {
-		mpi = use == MPICH ? &mpich : &open_mpi;
-		ask_as_mpi(hints);
+		mpi = use == MPICH ? &ft_mpich : &ft_open_mpi;
+		ft_ask_as_mpi(hints, mpi);
 	}
-	ft_host_open(&host, hints, argv[3]);
+	ft_host_open(&host, hints, address);
 	if (!mpi)
 		register_payloads();
 	if (use == MSG)
@@ -300,5 +249,14 @@ int main(int argc, char **argv)
 		measure(name, mpi ? mpi_round : tagged_round, ROUNDS);
 	if (use == RDM)
 		measure_tagged();
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 3)
+		ft_exit(FT_BAD_USAGE,
+			"expected ADDRESS PROVIDER:msg|rdm|thread_safe|openmpi|mpich...");
+	for (int i = 2; i < argc; i++)
+		count_subject(argv[1], argv[i]);
 	_exit(0);
 }

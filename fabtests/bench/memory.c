@@ -5,13 +5,13 @@
  * touched or not, which takes in the driver's queues. "Resident" is what has pages.
  */
 #include <malloc.h>
-#include <netinet/in.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -188,20 +188,11 @@ static void measure_unexpected(struct fid_ep *ep, const fi_addr_t *peers)
 			ft_fail("an unexpected message is wrong, or out of order");
 }
 
-/* Nothing is ever sent to these loopback addresses. */
 static void measure_addresses(void)
 {
 	struct usage before = usage_now();
 
-	for (uint32_t i = 0; i < ADDRESSES; i++) {
-		struct sockaddr_in address = { .sin_family = AF_INET,
-					       .sin_port = htons(9),
-					       .sin_addr.s_addr = htonl(INADDR_LOOPBACK + i) };
-		struct ft_name name = { { 0 } };
-
-		memcpy(&name, &address, sizeof(address));
-		ft_host_insert(&host, &name);
-	}
+	ft_host_insert_unused(&host, ADDRESSES);
 	report("unused_address", before, ADDRESSES);
 }
 
@@ -212,8 +203,6 @@ static void be_hub(int socket)
 	struct fi_cq_tagged_entry entry;
 	fi_addr_t peers[1 + PEERS];
 
-	if (host.info->addr_format != FI_SOCKADDR_IN)
-		ft_exit(FT_BAD_USAGE, "the address must be IPv4");
 	completed(&entry);
 	report("idle_endpoint", before, 1);
 	printf("%-20s %10.0f bytes\n", "idle_locked",

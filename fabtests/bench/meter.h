@@ -47,24 +47,14 @@ static inline void settle(int tries)
 	usleep(40000);
 }
 
-/*
- * Leaves one dump, whose label is the name and the number of operations. The two calls of access()
- * mark the same stretch for strace.
- */
-static inline void measure(const char *name, void (*round)(void), int rounds)
-{
-	enum { WARM_ROUNDS = 4 };
-	char label[80];
+/* Counts the rounds, after a few to warm up. */
+void measure(const char *name, void (*round)(void), int rounds);
 
-	snprintf(label, sizeof(label), "%s %d", name, rounds * WINDOW);
-	for (int i = 0; i < WARM_ROUNDS; i++)
-		round();
-	(void)!access(label, F_OK);
-	CALLGRIND_ZERO_STATS;
-	for (int i = 0; i < rounds; i++)
-		round();
-	CALLGRIND_DUMP_STATS_AT(label);
-	(void)!access(label, F_OK);
-}
+/* A count leaves one dump, whose label is the name and the number of operations. */
+void start_count(void);
+void stop_count(const char *name, int operations);
+
+/* The clocks stand still during a count. This moves them on. */
+void skip_second(void);
 
 #endif

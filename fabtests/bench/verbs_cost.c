@@ -3,14 +3,10 @@
  * The floor under fabric_cost: the same work in plain verbs. Each operation is one ibv_post_send of
  * a ready-made request, injects signal once a window, and completions are polled in one batch.
  */
-#include <rdma/rdma_cma.h>
-
 #include "bench/meter.h"
-
-#define VERBS_TRY(call) ((call) ? ft_fail("%s failed: %m", #call) : (void)0)
+#include "bench/verbs.h"
 
 enum { NEAR, FAR };
-enum { ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE };
 
 static struct ibv_qp *qps[2];
 static struct ibv_cq *cqs[2];
@@ -124,7 +120,7 @@ static void connect_to(struct ibv_qp *qp, const struct ibv_qp *peer, struct rdma
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
-		.qp_access_flags = ACCESS,
+		.qp_access_flags = FT_VERBS_ACCESS,
 		.path_mtu = IBV_MTU_1024,
 		.dest_qp_num = peer->qp_num,
 		.max_dest_rd_atomic = 16,
@@ -164,7 +160,7 @@ static void join(const char *address)
 	struct ibv_pd *pd;
 
 	VERBS_TRY(!(pd = ibv_alloc_pd(id->verbs)));
-	VERBS_TRY(!(mr = ibv_reg_mr(pd, &payloads, sizeof(payloads), ACCESS)));
+	VERBS_TRY(!(mr = ibv_reg_mr(pd, &payloads, sizeof(payloads), FT_VERBS_ACCESS)));
 	for (int side = NEAR; side <= FAR; side++) {
 		struct ibv_qp_init_attr attr = { .qp_type = IBV_QPT_RC,
 						 .cap = { 128, 128, 1, 1, 64 } };
@@ -182,6 +178,7 @@ int main(int argc, char **argv)
 	if (argc != 2)
 		ft_exit(FT_BAD_USAGE, "expected an ADDRESS of the device");
 	join(argv[1]);
+	stop_count("plain_verbs", 0);
 	measure("write", write_round, ROUNDS);
 	measure("read", read_round, ROUNDS);
 	measure("inject_write", inject_write_round, ROUNDS);

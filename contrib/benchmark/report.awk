@@ -1,0 +1,222 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# Prints the timed part of docs/performance.md. It goes after statistics.awk.
+
+function row(text) {
+	print "| " text " |"
+}
+
+function size_of(point,    field) {
+	split(point, field, ",")
+	return field[3] + 0
+}
+
+function bytes(size) {
+	return size % 2^20 == 0 ? size / 2^20 " MiB" : size % 2^10 == 0 ? size / 2^10 " KiB" : size " B"
+}
+
+function title(point,    field) {
+	split(point, field, ",")
+	return field[1] " " field[2] ", " bytes(field[3])
+}
+
+# These two show the quartiles of the median that was taken last.
+function with_quartiles(middle) {
+	return sprintf("%.2f (%.2f to %.2f)", middle, low, high)
+}
+
+function with_spread(shown, middle) {
+	return sprintf(shown < 10 ? "%.2f" : shown < 100 ? "%.1f" : "%.0f", shown) \
+		sprintf(" ±%.0f%%", 50 * (high - low) / middle)
+}
+
+function verdict(measure, target, figure, met) {
+	row(measure " | " target " | " figure " | " (met ? "met" : "**missed**"))
+}
+
+function at_least(measure, least, middle) {
+	verdict(measure, "at least " least, with_quartiles(middle), middle >= least)
+}
+
+function judge_small(    stream, latency, middle, peer, i, mpi) {
+	stream = "tagged,stream,8"
+	latency = "tagged,latency,8"
+	at_least("8-byte tagged rate, over `rxm`", 2, ratio("ibx", stream, "rxm", stream))
+	middle = ratio("ibx", stream, "ucx", stream)
+	verdict("8-byte tagged rate, over `ucx`", "above 1", with_quartiles(middle), middle > 1)
+	middle = ratio("plain", plain_point(latency), "ibx", latency)
+	verdict("8-byte tagged latency, over `plain`", "at most 1.25", with_quartiles(middle),
+		middle <= 1.25)
+	for (i = split("ucx rxm", peer, " "); i; i--) {
+		middle = ratio(peer[i], latency, "ibx", latency)
+		verdict("8-byte tagged latency, over `" peer[i] "`", "below 1", with_quartiles(middle),
+			middle < 1)
+	}
+	for (i = split("mpich openmpi", mpi, " "); i; i--)
+		at_least("8-byte rate of `" mpi[i] "-ibx`, over `" mpi[i] "-rxm`", 1.3,
+			ratio(mpi[i] "-ibx", stream, mpi[i] "-rxm", stream))
+}
+
+function judge_unregistered(    i, point, middle, worst, where) {
+	for (i = 1; i <= cells; i++) {
+		point = cell_point[i]
+		if (cell_subject[i] != "ibx-unregistered" || point !~ /stream/ || size_of(point) < 2^20)
+			continue
+		middle = ratio("ibx-unregistered", point, "plain", plain_point(point))
+		if (where == "" || middle < worst) {
+			worst = middle
+			where = point
+		}
+	}
+	at_least("Unregistered bandwidth from 1 MiB, over `plain`; worst at " title(where), 0.95,
+		ratio("ibx-unregistered", where, "plain", plain_point(where)))
+}
+
+# Leaves the points that miss in `behind`, worst first.
+function judge_upstream(    i, j, subject, point, middle, compared, lag) {
+	for (i = 1; i <= cells; i++) {
+		subject = cell_subject[i]
+		point = cell_point[i]
+		if (subject !~ /ibx/ || subject ~ /delivery/ || point !~ /latency|stream|chained/ ||
+		    !has(upstream_of(subject), point))
+			continue
+		compared++
+		middle = ratio(subject, point, upstream_of(subject), point)
+		if (middle >= 0.95)
+			continue
+		for (j = ++behind_count; j > 1 && lag[j - 1] > middle; j--) {
+			lag[j] = lag[j - 1]
+			behind[j] = behind[j - 1]
+		}
+		lag[j] = middle
+		behind[j] = "`" subject "` | " title(point) " | " with_quartiles(middle)
+	}
+	verdict("Points more than 5% behind upstream", "none", behind_count + 0 " of " compared,
+		!behind_count)
+}
+
+# The other posts of a stream are its acknowledgements: fewer than one in a window.
+function judge_posts(subject, operation,    posts) {
+	posts = typical(subject, operation ",posts,8")
+	verdict("Posts for 32 of `" operation "` with `FI_MORE`, on `" subject "`", 1,
+		sprintf("%.2f; upstream %.0f", posts, typical(upstream_of(subject), operation ",posts,8")),
+		posts < 1.05)
+}
+
+function bandwidth_ratio(subject, large, small) {
+	return ratio(subject, large, subject, small) * size_of(large) / size_of(small)
+}
+
+# The device and the caches have steps of their own, which plain verbs shows at the same sizes.
+function judge_cliff(subject,    i, j, count, point, share, worst, large, small) {
+	for (i = 1; i <= cells; i++)
+		if (cell_subject[i] == subject && cell_point[i] ~ /steps/)
+			point[++count] = cell_point[i]
+	for (i = 2; i <= count; i++) {
+		for (j = 1; j < i; j++) {
+			share = bandwidth_ratio(subject, point[i], point[j])
+			if (large == "" || share < worst) {
+				worst = share
+				large = point[i]
+				small = point[j]
+			}
+		}
+	}
+	verdict("Bandwidth of `" subject "` over a smaller message's; worst at " \
+		bytes(size_of(large)) " over " bytes(size_of(small)), "at least 0.9",
+		sprintf("%.2f; `plain` %.2f", worst,
+			bandwidth_ratio("plain", plain_point(large), plain_point(small))), worst >= 0.9)
+}
+
+function print_targets(    i) {
+	print "### Targets\n"
+	row("Measure | Target | Measured |")
+	row("--- | --- | --- | ---")
+	judge_small()
+	judge_unregistered()
+	judge_upstream()
+	judge_posts("ibx", "tagged")
+	judge_posts("ibx", "write")
+	judge_posts("ibx-msg", "write")
+	at_least("Two threads' rate, over one's", 1.8,
+		ratio("ibx", "threads,alone,2", "ibx", "threads,alone,1"))
+	judge_cliff("ibx")
+	judge_cliff("ibx-unregistered")
+	if (!behind_count)
+		return
+	print ""
+	row("Furthest behind upstream | Point | Speed, over upstream's")
+	row("--- | --- | ---")
+	for (i = 1; i <= behind_count && i <= 10; i++)
+		row(behind[i])
+}
+
+# A time is shown in microseconds, or as so many of `amount` in a nanosecond.
+function print_table(heading, measure, amount,    operations, i, j, subject, text, middle, listed) {
+	split("tagged message write read", operations, " ")
+	print ""
+	row(heading " | tagged | message | write | read")
+	row("--- | --: | --: | --: | --:")
+	for (i = 1; i <= cells; i++) {
+		subject = cell_subject[i]
+		if (cell_point[i] !~ "," measure "$" || listed[subject]++)
+			continue
+		text = "`" subject "`"
+		for (j = 1; j <= 4; j++) {
+			text = text " | "
+			if (!has(subject, operations[j] "," measure))
+				continue
+			middle = typical(subject, operations[j] "," measure)
+			text = text with_spread(amount ? amount / middle : middle / 1000, middle)
+		}
+		row(text)
+	}
+}
+
+function print_alone(    i, field, middle) {
+	row("Subject | What | Count | Time for each")
+	row("--- | --- | --: | --:")
+	for (i = 1; i <= cells; i++) {
+		if (split(cell_point[i], field, ",") && field[2] != "alone")
+			continue
+		middle = typical(cell_subject[i], cell_point[i])
+		row("`" cell_subject[i] "` | " what[field[1]] " | " field[3] " | " \
+			(middle < 1000 ? with_spread(middle, middle) " ns" : \
+			with_spread(middle / 1000, middle) " µs"))
+	}
+}
+
+function print_setting(    line, name, processor) {
+	getline processor <"processor"
+	while ((getline line <"carriers") > 0) {
+		name = line
+		sub(/ .*/, "", name)
+		sub(/^[^ ]* [^ ]* /, "", line)
+		sub(/Version:[ \t]*/, "", line)
+		carrier[name] = line
+	}
+	printf "From %d rounds on %s: %s; %s;\n%s; %s.\n\n", rounds, processor, carrier["ibx"],
+		carrier["ucx"], carrier["openmpi-ibx"], carrier["mpich-ibx"]
+}
+
+END {
+	what["threads"] = "8-byte tagged messages, by threads"
+	what["addresses"] = "Addresses inserted one by one"
+	what["connections"] = "Connections from one endpoint, 100 at once"
+	choose_settings()
+	write_summary()
+	write_ratios()
+
+	print_setting()
+	print_targets()
+	print "\n### Small messages\n\n![Latency](plots/latency.svg)"
+	print_table("Latency at 8 B, µs", "latency,8")
+	print "\n![Rate](plots/rate.svg)"
+	print_table("Rate at 8 B, millions/s", "stream,8", 1000)
+	print_table("The same with `FI_MORE`", "chained,8", 1000)
+	print "\n### Large messages\n\n![Bandwidth](plots/bandwidth.svg)"
+	print_table("Bandwidth at 1 MiB, GB/s", "stream,1048576", 2^20)
+	print "\n![Unregistered buffers, and the protocols' limits](plots/large.svg)"
+	print "\n### MPI\n\n![Through MPI](plots/mpi.svg)"
+	print "\n### Threads, addresses and connections\n"
+	print_alone()
+}

@@ -1,0 +1,69 @@
+# SPDX-License-Identifier: BSD-2-Clause
+# shellcheck shell=bash
+# shellcheck disable=SC2034 # conduct uses what is defined here.
+# What the benchmark measures. A subject named NAME+SETTING is NAME with other settings, and at each
+# point the report takes whichever of them did best.
+
+subjects=()
+declare -A program_of words_of settings_of carrier_of series_of
+
+# subject NAME 'PROGRAM [WORD]...' CARRIER SERIES [VARIABLE=VALUE]...
+# CARRIER is a pattern for the program's first line, which says who posts its work.
+subject() {
+	subjects+=("$1")
+	read -r "program_of[$1]" "words_of[$1]" <<<"$2"
+	carrier_of[$1]=$3 series_of[$1]=" $4 " settings_of[$1]=${*:5}
+}
+
+# upstream NAME ...: the same, with ofi_rxm's defaults and with what fi_rxm(7) suggests for speed.
+upstream() {
+	subject "$@" 'FI_PROVIDER=verbs;ofi_rxm'
+	subject "$1+tuned" "${@:2}" 'FI_PROVIDER=verbs;ofi_rxm' FI_OFI_RXM_COMP_PER_PROGRESS=32 \
+		FI_OFI_RXM_MSG_{TX,RX}_SIZE=256 FI_OFI_RXM_SAR_LIMIT=16384
+}
+
+one_sided=$(echo {write,read}:{latency,stream})
+untagged="message:latency message:stream $one_sided"
+tagged="tagged:latency tagged:stream $one_sided"
+streams=$(echo {tagged,write,read}:stream)
+delivered=$(echo {tagged,write}:{latency,stream})
+all="$tagged message:latency message:stream tagged:chained write:chained tagged:posts write:posts"
+ibx='libibx-fi.so ' libfabric='libfabric.so* ' ucx='- rc_* on *'
+
+subject plain verbs 'verbs_speed *' "$untagged message:steps"
+subject ibx-msg 'fabric ibx msg' "${ibx}ibx on *" "$untagged write:chained write:posts" FI_PROVIDER=ibx
+subject verbs-msg 'fabric verbs msg' "${libfabric}verbs on *" "$untagged write:chained write:posts" \
+	FI_PROVIDER=verbs
+subject ibx 'fabric ibx rdm' "${ibx}ibx on *" "$all tagged:steps" FI_PROVIDER=ibx
+upstream rxm 'fabric verbs;ofi_rxm rdm' "${libfabric}verbs;ofi_rxm on *" "$all"
+subject ucx 'ucx registered' "$ucx" "$tagged"
+
+subject ibx-unregistered 'fabric ibx unregistered' "${ibx}ibx on *" "$streams tagged:steps" \
+	FI_PROVIDER=ibx
+upstream rxm-unregistered 'fabric verbs;ofi_rxm unregistered' "${libfabric}verbs;ofi_rxm on *" \
+	"$streams"
+subject ucx-unregistered 'ucx unregistered' "$ucx" "$streams"
+
+subject ibx-delivery 'fabric ibx delivery' "${ibx}ibx on *" "$delivered" FI_PROVIDER=ibx
+subject rxm-delivery 'fabric verbs;ofi_rxm delivery' "${libfabric}verbs;ofi_rxm on *" \
+	"$delivered" 'FI_PROVIDER=verbs;ofi_rxm'
+
+# Open MPI refuses ofi_rxm for windows.
+subject openmpi-ibx 'openmpi messages' "${ibx}Open MPI *" 'tagged:latency tagged:stream' \
+	FI_PROVIDER=ibx OMPI_MCA_btl=self
+subject openmpi-ibx+windows 'openmpi windows' "${ibx}Open MPI *" "$one_sided" FI_PROVIDER=ibx \
+	OMPI_MCA_btl=self,ofi OMPI_MCA_osc=rdma OMPI_MCA_osc_rdma_btls=ofi
+upstream openmpi-rxm 'openmpi messages' "${libfabric}Open MPI *" 'tagged:latency tagged:stream' \
+	OMPI_MCA_btl=self
+subject mpich-ibx 'mpich windows' "${ibx}MPICH *" "$tagged" FI_PROVIDER=ibx
+upstream mpich-rxm 'mpich windows' "${libfabric}MPICH *" "$tagged"
+
+sizes=(8 64 256 1024 4096 16384 65536 262144 1048576 4194304 16777216)
+# Streams again, on both sides of every size at which a protocol is likely to change. 232 bytes
+# and a header fill the inline data of most devices.
+step_sizes=(232 233)
+for ((size = 1024; size <= 1048576; size *= 2)); do step_sizes+=("$size" $((size + 1))); done
+
+# On one host: SUBJECT PROVIDER OPERATION COUNT...
+alone=('ibx ibx threads 1 2' 'rxm verbs;ofi_rxm threads 1 2'
+	'ibx ibx addresses 1000 1000000' 'ibx ibx connections 10 100 1000')
