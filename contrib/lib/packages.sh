@@ -11,7 +11,7 @@ declare -A package_groups=(
 	[mpi]="openmpi-bin libopenmpi-dev"
 	[hpcc]="hpcc"
 	[bench]="valgrind strace"
-	[lint]="git clang clang-format clang-tidy shellcheck valgrind"
+	[lint]="git clang clang-format clang-tidy shellcheck valgrind libucx-dev"
 )
 
 declare -A conda_environments=(

@@ -433,6 +433,23 @@ TEST(connection, each_call_in_the_wrong_state_is_refused)
 		check_eq(try_post(&far, call, 8), -FI_ENOTCONN);
 }
 
+TEST(connection, a_first_message_can_be_answered_before_the_event_is_read)
+{
+	open_pair((struct options){ 0 });
+	dial(&near, start_listening(&far), NULL, 0);
+	take_request(&far);
+	post(&near, RECV, 8, .id = 1);
+	post(&far, RECV, 8, .id = 2);
+	must(fi_accept(far.ep, NULL, 0));
+	near.other = far.other = NULL;
+	expect_event(&near, FI_CONNECTED, &near.ep->fid);
+	post(&near, INJECT, 8);
+	expect_done(far.rx, 2);
+	post(&far, INJECT, 8);
+	expect_done(near.rx, 1);
+	expect_event(&far, FI_CONNECTED, &far.ep->fid);
+}
+
 TEST(connection, a_receive_posted_before_the_accept_takes_the_first_message)
 {
 	open_pair(plain);

@@ -106,6 +106,27 @@ static int describe_request(struct passive *passive, struct request *request)
 	return 0;
 }
 
+/* A dialler that gets no answer asks again from the same address. Nobody tells us that it has. */
+static void drop_superseded(const struct request *newer)
+{
+	union ibx_address peer = ibx_connection_peer(&newer->connection);
+	struct ibx_handle *handle;
+
+	LIST_FOREACH(handle, &newer->fabric->handles, link) {
+		const struct request *older = (struct request *)handle->fid;
+		union ibx_address from;
+
+		if (handle->fid->fclass != FI_CLASS_CONNREQ || !older->event.eq)
+			continue;
+		from = ibx_connection_peer(&older->connection);
+		if (ibx_address_same_host(&from, &peer) &&
+		    ibx_address_port(&from) == ibx_address_port(&peer)) {
+			request_close(handle->fid);
+			return;
+		}
+	}
+}
+
 static bool report_request(struct passive *passive, struct request *request,
 			   const struct ibx_cm_event *event)
 {
@@ -123,6 +144,7 @@ static bool report_request(struct passive *passive, struct request *request,
 	}
 	if (describe_request(passive, request))
 		return false;
+	drop_superseded(request);
 	LIST_INSERT_HEAD(&passive->fabric->handles, &request->handle, link);
 	ibx_eq_report(passive->eq, &request->event);
 	return true;

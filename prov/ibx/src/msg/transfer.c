@@ -25,9 +25,22 @@ static IBX_COLD int why_not_allowed(const struct ibx_msg_endpoint *ep, uint32_t 
 			direction == FI_RECV ? "enabled" : "connected");
 }
 
+/* A first message can overtake FI_CONNECTED, and an application may answer it at once. */
+static bool is_still_accepting(struct ibx_msg_endpoint *ep)
+{
+	struct ibx_source *connections = &ep->base.domain->fabric->connections;
+
+	if (likely(ep->state != IBX_MSG_ACCEPTING) || !ep->rq.tail)
+		return false;
+	connections->progress(connections);
+	return ep->state == IBX_MSG_ACCEPTING;
+}
+
 /* Makes room by polling, since an application that only injects has no reason to read. */
 static int make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direction)
 {
+	if (is_still_accepting(ep))
+		return -FI_EAGAIN;
 	for (bool polled = false;; polled = true) {
 		int ret;
 

@@ -20,29 +20,43 @@ static size_t slab_size(uint32_t count)
 	return sizeof(struct ibx_slab) + count * sizeof(struct ibx_buffer);
 }
 
+/* iWARP shows a peer the key that its answer to a read lands with. That must reach no pointer. */
+static int register_slab(struct ibx_slab *slab, struct ibv_pd *pd, unsigned int access)
+{
+	bool apart = access & IBV_ACCESS_REMOTE_WRITE;
+	int ret = 0;
+
+	for (uint32_t i = 0; !ret && i < (apart ? slab->count : 1); i++) {
+		void *start = apart ? (void *)&slab->buffers[i].header : slab;
+
+		ret = ibx_device_register(pd, start,
+					  apart ? IBX_PACKET_SIZE : slab_size(slab->count),
+					  (uintptr_t)start, access, &slab->buffers[i].mr);
+	}
+	return ret;
+}
+
 int ibx_slab_create(struct ibx_slab **created, struct ibx_domain *domain, uint32_t count,
 		    unsigned int access)
 {
-	/* Pages of its own: none is shared with the application, and all go back when it is freed.
-	 */
+	/* Pages of its own: none is shared with the application, and all go back with it. */
 	struct ibx_slab *slab = mmap(NULL, slab_size(count), PROT_READ | PROT_WRITE,
 				     MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	int ret;
 
 	if (slab == MAP_FAILED)
 		return ibx_errno("mmap");
-	ret = ibx_device_register(domain->pd, slab, slab_size(count), (uintptr_t)slab, access,
-				  &slab->mr);
+	slab->count = count;
+	ret = register_slab(slab, domain->pd, access);
 	if (ret) {
-		munmap(slab, slab_size(count));
+		ibx_slab_destroy(slab);
 		return ret;
 	}
-	slab->count = count;
 	for (uint32_t i = 0; i < count; i++) {
 		struct ibx_buffer *buffer = &slab->buffers[i];
 
 		buffer->sge = (struct ibv_sge){ (uintptr_t)&buffer->header, IBX_PACKET_SIZE,
-						slab->mr->lkey };
+						(buffer->mr ? buffer : slab->buffers)->mr->lkey };
 		buffer->request = (struct ibv_recv_wr){ (uintptr_t)buffer | IBX_WR_RECEIVE,
 							i + 1 < count ? &buffer[1].request : NULL,
 							&buffer->sge, 1 };
@@ -55,7 +69,8 @@ void ibx_slab_destroy(struct ibx_slab *slab)
 {
 	if (!slab)
 		return;
-	ibx_result("ibv_dereg_mr", ibv_dereg_mr(slab->mr));
+	for (uint32_t i = 0; i < slab->count && slab->buffers[i].mr; i++)
+		ibx_result("ibv_dereg_mr", ibv_dereg_mr(slab->buffers[i].mr));
 	munmap(slab, slab_size(slab->count));
 }
 

@@ -11,6 +11,8 @@ struct ibx_buffer {
 	/* First, so that a receive's wr_id and its place in a chain are the buffer's address. */
 	struct ibv_recv_wr request;
 	struct ibv_sge sge;
+	/* What covers it, unless that of an earlier buffer does. */
+	struct ibv_mr *mr;
 	/* While it is being sent or read into: the operation, and where a read's bytes belong. */
 	struct ibx_op *op;
 	void *destination;
@@ -34,10 +36,9 @@ ibx_buffer_has_stamp(const volatile struct ibx_buffer *buffer, uint32_t stamp)
 	return buffer->header.id == stamp && ibx_is_stamped(type);
 }
 
-/* Buffers with one registration. */
+/* Buffers in one mapping. */
 struct ibx_slab {
 	SLIST_ENTRY(ibx_slab) link;
-	struct ibv_mr *mr;
 	uint32_t count;
 	struct ibx_buffer buffers[];
 };

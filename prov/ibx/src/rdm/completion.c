@@ -137,6 +137,7 @@ static void park(struct ibx_link *link, struct ibx_buffer *buffer)
 		ibx_link_schedule(link);
 	}
 	link->last_parked = buffer;
+	link->unposted++;
 	link->plain = IBX_NOTHING_PLAIN;
 }
 
@@ -252,9 +253,12 @@ static IBX_NOINLINE void repost_own(struct ibx_link *link, struct ibx_buffer *bu
 	struct ibv_recv_wr *refused;
 
 	buffer->request.next = NULL;
-	if (link && !link->sq.stopped &&
-	    ibx_result("ibv_post_recv", ibv_post_recv(link->sq.qp, &buffer->request, &refused)))
-		ibx_link_break(link, FI_ECONNRESET);
+	if (!link ||
+	    (!link->sq.stopped &&
+	     !ibx_result("ibv_post_recv", ibv_post_recv(link->sq.qp, &buffer->request, &refused))))
+		return;
+	link->unposted++;
+	ibx_link_break(link, FI_ECONNRESET);
 }
 
 IBX_INLINE void repost(struct ibx_rdm *ep, struct ibx_link *link, struct ibx_buffer *buffer)
@@ -364,6 +368,7 @@ void ibx_link_unpark(struct ibx_link *link)
 
 	while ((buffer = link->first_parked) && take_packet(link, buffer)) {
 		link->first_parked = (struct ibx_buffer *)buffer->request.next;
+		link->unposted--;
 		repost(link->ep, link, buffer);
 	}
 	if (link->first_parked)

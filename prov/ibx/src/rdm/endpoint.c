@@ -99,8 +99,15 @@ static int enable(struct ibx_rdm *ep)
 	ibx_sender_init(&ep->sender, &ep->poller, size - 1, ibx_endpoint_owed(&ep->base),
 			ibx_domain_sink(domain));
 	if ((ret = ibx_pool_open(&ep->pool, domain)) || (ret = open_inbox(ep)) ||
-	    (ret = ibx_rdm_listen(ep)) ||
+
 	    (ret = ibx_endpoint_attach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV))) {
+		close_queues(ep);
+		return ret;
+	}
+	/* Last, since it cannot be undone. */
+	ret = ibx_rdm_listen(ep);
+	if (ret) {
+		ibx_endpoint_detach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV);
 		close_queues(ep);
 		return ret;
 	}
@@ -143,7 +150,9 @@ static void leave(struct ibx_hash_node *node, void *unfinished)
 	if (link->state != IBX_LINK_READY || link->sq.stopped)
 		return;
 	ibx_link_pump(link);
-	if (!link->left && ibx_list_is_empty(&link->replies))
+	if (link->left)
+		ibx_sq_service(&link->sq);
+	else if (ibx_list_is_empty(&link->replies))
 		link->left = !ibx_link_send_uncounted(link, IBX_PACKET_LEAVE);
 	if (ibx_sq_has_quiet_tail(&link->sq))
 		ibx_sq_probe(&link->sq);

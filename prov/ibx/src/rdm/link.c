@@ -229,6 +229,13 @@ static void await_last_receive(struct ibx_link *link)
 	ep->drains_unheard = !link->events.drained;
 }
 
+/* Some drivers discard the completions of a queue pair that is destroyed. */
+static bool expects_completions(const struct ibx_link *link)
+{
+	return link->sq.draining ||
+	       (link->state != IBX_LINK_DIALLING && link->unposted < inbox_size(link->ep));
+}
+
 /* Whatever had arrived is delivered, and the device says which of our requests got through. */
 static void settle_with_device(struct ibx_link *link)
 {
@@ -239,7 +246,8 @@ static void settle_with_device(struct ibx_link *link)
 	ibx_sq_stop(&link->sq);
 	if (ep->srq && link->state != IBX_LINK_DIALLING)
 		await_last_receive(link);
-	for (ibx_rdm_drain(ep); link->sq.draining && ibx_now() < deadline; ibx_rdm_drain(ep))
+	for (ibx_rdm_drain(ep); expects_completions(link) && ibx_now() < deadline;
+	     ibx_rdm_drain(ep))
 		sched_yield();
 	ibx_connection_close(&link->connection);
 	link->sq.qp = NULL;

@@ -90,8 +90,10 @@ struct ibx_link {
 
 	size_t users;
 	struct ibx_list starved, held;
-	/* Its receive buffers, where the endpoint has no shared queue. */
+	/* Its receive buffers, where the endpoint has no shared queue, and how many it has kept
+	 * back. */
 	struct ibx_slab *inbox;
+	uint32_t unposted;
 	struct ibx_qp_events events;
 	/* Its key is the stamp that the peer puts on its packets. */
 	struct ibx_hash_node by_stamp;

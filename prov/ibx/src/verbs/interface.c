@@ -59,6 +59,28 @@ static void insert(struct ibx_interface *sorted, int count, const struct ibx_int
 	sorted[count] = *interface;
 }
 
+static bool has_device(const struct ibx_interface *found, int count, const char *name)
+{
+	while (count--)
+		if (!strcmp(found[count].device->name, name))
+			return true;
+	return false;
+}
+
+static void name_unused_devices(const struct ibx_interface *found, int count)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	if (!devices)
+		return;
+	for (struct ibv_device **at = devices; *at; at++)
+		if (!has_device(found, count, ibv_get_device_name(*at)))
+			ibx_info(CORE,
+				 "leaving out device %s: it has no active port with an IP address",
+				 ibv_get_device_name(*at));
+	ibv_free_device_list(devices);
+}
+
 static int collect(struct rdma_event_channel *channel, const struct ifaddrs *all,
 		   struct ibx_interface **interfaces)
 {
@@ -73,6 +95,8 @@ static int collect(struct rdma_event_channel *channel, const struct ifaddrs *all
 	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
 		if (read_address(at, &interface) && find_port(channel, &interface))
 			insert(found, count++, &interface);
+	if (fi_log_enabled(&ibx_provider, FI_LOG_INFO, FI_LOG_CORE))
+		name_unused_devices(found, count);
 	if (!count) {
 		free(found);
 		return ibx_fail(FI_ENODATA, CORE, "no active RDMA port has an IP address");
