@@ -66,6 +66,7 @@ int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_
 
 	device_use.queue_pairs += !ret;
 	device_use.queue_pairs_made += !ret;
+	device_use.queue_pair = id->qp;
 	return ret;
 }
 
@@ -97,6 +98,25 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 
 	device_use.regions -= !ret;
 	return ret;
+}
+
+static _Thread_local bool event_is_planted;
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	const struct ibv_async_event *planted = atomic_exchange(&device_use.event, NULL);
+
+	event_is_planted = planted;
+	if (!planted)
+		return NEXT(ibv_get_async_event)(context, event);
+	*event = *planted;
+	return 0;
+}
+
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	if (!event_is_planted)
+		NEXT(ibv_ack_async_event)(event);
 }
 
 void expect_connections(int count)

@@ -16,6 +16,10 @@ struct device_use {
 	atomic_int failing_queue_pair;
 	/* The same for the other calls that make a connection. */
 	atomic_int failing_step;
+	/* The newest queue pair. */
+	struct ibv_qp *_Atomic queue_pair;
+	/* If set, the device's next asynchronous event. */
+	struct ibv_async_event *_Atomic event;
 	/* If set, changes the private data of each request or accept before it goes. */
 	void (*alter_request)(uint8_t *hello), (*alter_accept)(uint8_t *hello);
 };

@@ -14,6 +14,7 @@ static struct {
 	struct ibv_cq *sent, *received;
 	struct ibv_mr *mr;
 	union name name;
+	uint32_t their_stamp;
 	struct {
 		struct packet out, in[RECEIVES_POSTED];
 	} memory;
@@ -30,6 +31,7 @@ static void expect_cm_event(enum rdma_cm_event_type type)
 		static const uint8_t start[] = { 0xb2, 1, 0, 0, 0, 0, 0, 0 };
 
 		expect_same(event->param.conn.private_data, start, sizeof(start));
+		memcpy(&stranger.their_stamp, (const char *)event->param.conn.private_data + 36, 4);
 	}
 	must(rdma_ack_cm_event(event));
 }
@@ -46,7 +48,7 @@ static void post_receive(uint64_t index)
 static void create_queues(void)
 {
 	struct ibv_context *context = stranger.id->verbs;
-	struct ibv_qp_init_attr attr = { .cap = { 4, RECEIVES_POSTED, 1, 1 },
+	struct ibv_qp_init_attr attr = { .cap = { 4, RECEIVES_POSTED, 2, 1 },
 					 .qp_type = IBV_QPT_RC };
 
 	check((stranger.pd = ibv_alloc_pd(context)));
@@ -97,20 +99,36 @@ void stranger_close(void)
 	rdma_destroy_event_channel(stranger.channel);
 }
 
-void stranger_send(const struct packet *packet)
+static enum ibv_wc_status send_out(struct ibv_sge *pieces, int count)
 {
-	struct ibv_sge sge = { (uintptr_t)&stranger.memory.out, HEADER_SIZE + packet->size,
-			       stranger.mr->lkey };
-	struct ibv_send_wr *refused, request = { .sg_list = &sge,
-						 .num_sge = 1,
+	struct ibv_send_wr *refused, request = { .sg_list = pieces,
+						 .num_sge = count,
 						 .opcode = IBV_WR_SEND,
 						 .send_flags = IBV_SEND_SIGNALED };
 	struct ibv_wc completion;
 
-	stranger.memory.out = *packet;
 	must(ibv_post_send(stranger.id->qp, &request, &refused));
 	UNTIL(ibv_poll_cq(stranger.sent, 1, &completion) == 1)
 		collect();
+	return completion.status;
+}
+
+void stranger_send(const struct packet *packet)
+{
+	stranger.memory.out = *packet;
+	send_out(&(struct ibv_sge){ (uintptr_t)&stranger.memory.out, HEADER_SIZE + packet->size,
+				    stranger.mr->lkey },
+		 1);
+}
+
+void stranger_send_half(uint8_t type)
+{
+	uintptr_t start = (uintptr_t)&stranger.memory.out;
+
+	stranger.memory.out = (struct packet){ type, .id = stranger.their_stamp };
+	check(send_out((struct ibv_sge[]){ { start, EAGER_SIZE, stranger.mr->lkey },
+					   { start, 8, ~stranger.mr->lkey } },
+		       2));
 }
 
 struct packet stranger_receive(uint8_t type)

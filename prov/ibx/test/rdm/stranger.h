@@ -23,6 +23,9 @@ void stranger_close(void);
 
 void stranger_send(const struct packet *packet);
 
+/* Starts a packet whose last bytes have a bad key, which ends the connection part of the way. */
+void stranger_send_half(uint8_t type);
+
 /* The next packet of this type. Only acknowledgements may come before it. */
 struct packet stranger_receive(uint8_t type);
 

@@ -177,6 +177,21 @@ RDM_TEST(rdm_wire, an_atomic_reaches_only_registered_memory)
 	stranger_close();
 }
 
+RDM_TEST(rdm_wire, senders_that_go_in_the_middle_of_a_packet_use_up_no_buffers)
+{
+	enum { MORE_THAN_THE_BUFFERS = 260 };
+
+	connect_group(2);
+	for (int i = 0; i < MORE_THAN_THE_BUFFERS; i++) {
+		situation("stranger %d", i);
+		stranger_connect(alice);
+		stranger_send_half(MESSAGE);
+		stranger_close();
+		expect_connections(1);
+	}
+	exchange(bob, alice, PUSH_SIZE);
+}
+
 RDM_TEST(rdm_wire, a_malformed_packet_ends_only_its_connection)
 {
 	static const struct {

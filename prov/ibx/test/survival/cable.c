@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* A cable that is cut or loses packets, and peers that the kernel cannot reach. */
+#include <arpa/inet.h>
+#include <stdlib.h>
+
+#include "../harness/mix.h"
+#include "lab.h"
+
+enum { DEFAULT_TIMEOUT_MS = 10000, INJECTS = 5 };
+
+static void drop_everything(void)
+{
+	impair_cable("loss 100%");
+}
+
+/* Leaves the side with a rendezvous and a receive that wait, and nothing on the wire. */
+static void start_waiting(struct side *side, struct request *waiting[2])
+{
+	waiting[0] = start_send(side, LARGE, 2);
+	waiting[1] = start_receive(side, SMALL, 3, .peer = side->other);
+	exchange(side, side->other, 0);
+	linger();
+}
+
+static void expect_lost_in_time(struct request *waiting[2], int64_t deadline)
+{
+	expect_lost(waiting[0]);
+	expect_lost(waiting[1]);
+	check_that(now_ms() <= deadline, "%ld ms late", now_ms() - deadline);
+}
+
+static void expect_fresh_start(void)
+{
+	exchange(alice, bob, LARGE);
+	exchange(bob, alice, LARGE);
+	expect_failure(start_receive(bob, 0, 2, .flags = FI_PEEK), FI_ENOMSG);
+}
+
+RDM_TEST(cut, fails_what_only_waits_within_the_default_time_and_the_address_works_again)
+{
+	struct request *alices[2], *bobs[2], *bystander;
+	int64_t deadline;
+
+	open_group_across(3);
+	exchange(alice, carol, 0);
+	bystander = start_receive(alice, SMALL, 1, .peer = carol);
+	start_waiting(alice, alices);
+	start_waiting(bob, bobs);
+	drop_everything();
+	deadline = now_ms() + DEFAULT_TIMEOUT_MS;
+	expect_lost_in_time(alices, deadline);
+	expect_lost_in_time(bobs, deadline);
+	expect_match(bystander, start_send(carol, SMALL, 1, .peer = alice));
+	mend_cable();
+	expect_fresh_start();
+}
+
+/* `bob` sits it out: rxe's connection manager never recovers from sending on an interface that is
+ * down. */
+RDM_TEST(cut, by_a_link_that_goes_down_does_the_same_within_the_time_that_is_set)
+{
+	struct request *alices[2], *bobs[2];
+
+	must(setenv("FI_IBX_PEER_TIMEOUT", "4s", true));
+	open_group_across(2);
+	start_waiting(alice, alices);
+	start_waiting(bob, bobs);
+	pause_node(bob);
+	sleep_ms(QUIET_MS);
+	in_lab("ip link set lab1 down");
+	expect_lost_in_time(alices, now_ms() + 4000);
+	mend_cable();
+	resume_node(bob);
+	expect_lost_in_time(bobs, now_ms() + 4000);
+	expect_fresh_start();
+}
+
+RDM_TEST(cut, reports_each_lost_inject_before_a_later_one_is_accepted)
+{
+	struct request *later;
+
+	must(setenv("FI_IBX_PEER_TIMEOUT", "3s", true));
+	open_group_across(2);
+	exchange(alice, bob, SMALL);
+	expect_match(start_receive(bob, SMALL), start_send(alice, SMALL, .form = INJECTED));
+	linger();
+	drop_everything();
+	for (int i = 0; i < INJECTS; i++)
+		start_send(alice, SMALL, .form = INJECTED);
+	UNTIL(fi_cq_read(alice->tx, NULL, 0) == -FI_EAVAIL)
+		;
+	mend_cable();
+	later = start_send(alice, MEDIUM, .form = INJECTED);
+	for (int i = 0; i < INJECTS; i++)
+		expect_entry(alice->tx, 0, FI_ETIMEDOUT);
+	expect_match(start_receive(bob, MEDIUM), later);
+}
+
+TEST(cut, ends_an_idle_connection_at_both_ends_and_a_new_one_works)
+{
+	struct fi_cq_tagged_entry entry;
+	int64_t began;
+
+	connect_across((struct options){ .wait = FI_WAIT_FD });
+	post(&near, RECV, SMALL, .id = 1);
+	post(&far, RECV, SMALL, .id = 2);
+	drop_everything();
+	began = now_ms();
+	UNTIL(fi_cq_sread(near.rx, &entry, 1, NULL, 100) == -FI_EAVAIL)
+		drive(&far);
+	expect_error(near.rx, 1, FI_ECANCELED);
+	expect_error(far.rx, 2, FI_ECANCELED);
+	check_that(now_ms() - began <= DEFAULT_TIMEOUT_MS, "it took %ld ms", now_ms() - began);
+	expect_event(&near, FI_SHUTDOWN, &near.ep->fid);
+	expect_event(&far, FI_SHUTDOWN, &far.ep->fid);
+	mend_cable();
+	join(&near, &far);
+	expect_traffic(&near);
+}
+
+TEST_EACH_TYPE(loss, of_one_packet_in_twenty_with_delay_changes_no_byte)
+{
+	uint64_t seed = 1;
+
+	connect_across(random_options(&seed));
+	expect_traffic(&near);
+	impair_cable("loss 5% delay 2ms 1ms");
+	check(!run_mix(&seed, false));
+	in_lab("tc -s qdisc show dev lab0 | grep -q 'dropped [1-9]'");
+	mend_cable();
+}
+
+RDM_TEST(loss, spares_messages_of_every_protocol)
+{
+	struct request *sends[6 * COUNT(protocol_sizes)];
+
+	open_group_across(2);
+	exchange(alice, bob, 0);
+	impair_cable("loss 5% delay 2ms 1ms");
+	FOR_EACH(send, sends)
+		*send = start_send(alice, protocol_sizes[(send - sends) % COUNT(protocol_sizes)]);
+	FOR_EACH(send, sends)
+		expect_match(start_receive(bob, (*send)->size), *send);
+	in_lab("tc -s qdisc show dev lab0 | grep -q 'dropped [1-9]'");
+	mend_cable();
+}
+
+static union name unused_address(union name name)
+{
+	check_eq(inet_pton(AF_INET, "192.0.2.77", &name.in.sin_addr), 1);
+	return name;
+}
+
+RDM_TEST(unused_address, fails_its_send_later_and_other_peers_go_on_meanwhile)
+{
+	struct request *send;
+
+	open_group_across(2);
+	insert_name(alice, carol, unused_address(name_of(&bob->ep->fid)));
+	send = start_send(alice, SMALL, .peer = carol);
+	exchange(alice, bob, LARGE);
+	check(!send->ended);
+	expect_failure(send, FI_EHOSTUNREACH);
+}
+
+TEST(unused_address, fails_its_connect_later)
+{
+	struct fi_eq_cm_entry entry;
+
+	mend_cable();
+	open_pair((struct options){ 0 });
+	dial(&near, unused_address(start_listening(&far)), NULL, 0);
+	check_eq(fi_eq_read(near.eq, NULL, &entry, sizeof(entry), 0), -FI_EAGAIN);
+	check_eq(next_event(&near).error, FI_EHOSTUNREACH);
+}
+
+/* Both types at once, since it takes so long. */
+RDM_TEST(slow, a_peer_that_makes_no_call_for_two_minutes_is_reached)
+{
+	struct fi_eq_cm_entry entry;
+	struct request *send;
+
+	open_group_across(2);
+	pause_node(bob);
+	send = start_send(alice, LARGE);
+	endpoint_type = FI_EP_MSG;
+	open_pair((struct options){ 0 });
+	dial(&near, start_listening(&far), NULL, 0);
+	post(&near, RECV, SMALL, .id = 1);
+	for (int64_t end = now_ms() + 120000; now_ms() < end; collect())
+		check_eq(fi_eq_sread(near.eq, NULL, &entry, sizeof(entry), 50, 0), -FI_EAGAIN);
+	check(!send->ended);
+	resume_node(bob);
+	expect_match(start_receive(bob, LARGE), send);
+	take_request(&far);
+	must(fi_accept(far.ep, NULL, 0));
+	expect_event(&near, FI_CONNECTED, &near.ep->fid);
+	post(&far, INJECT, SMALL);
+	expect_done(near.rx, 1);
+}

@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The two limits on waiting for a peer, and how they are written. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../rdm/request.h"
+#include "log.h"
+
+enum { LIMIT_MS = 1000 };
+
+static void limit_connecting(void)
+{
+	must(setenv("FI_IBX_CONNECT_TIMEOUT", "1s", true));
+	must(setenv("FI_IBX_PEER_TIMEOUT", "3s", true));
+}
+
+RDM_TEST(connect_timeout, fails_the_sends_to_a_peer_that_never_answers_and_the_next_tries_again)
+{
+	int64_t began;
+
+	limit_connecting();
+	open_group(3);
+	pause_node(bob);
+	began = now_ms();
+	expect_failure(start_send(alice, SMALL), FI_ETIMEDOUT);
+	check(now_ms() - began >= LIMIT_MS * 9 / 10);
+	exchange(alice, carol, SMALL);
+	resume_node(bob);
+	exchange(alice, bob, SMALL);
+}
+
+RDM_TEST(connect_timeout, does_not_count_the_time_in_which_the_dialler_computes)
+{
+	struct request *send;
+
+	limit_connecting();
+	open_group(2);
+	send = start_send(alice, SMALL);
+	sleep_ms(LIMIT_MS * 3 / 2);
+	expect_match(start_receive(bob, SMALL), send);
+}
+
+TEST(connect_timeout, wakes_a_sleeping_dialler_and_cancels_its_receives)
+{
+	struct fi_eq_cm_entry entry;
+	int64_t began;
+
+	limit_connecting();
+	open_pair((struct options){ 0 });
+	began = now_ms();
+	dial(&near, start_listening(&far), NULL, 0);
+	post(&near, RECV, SMALL, .id = 1);
+	check_eq(fi_eq_sread(near.eq, NULL, &entry, sizeof(entry), PATIENCE_MS, 0), -FI_EAVAIL);
+	check(now_ms() - began >= LIMIT_MS * 9 / 10 && now_ms() - began < PATIENCE_MS);
+	check_eq(next_event(&near).error, FI_ETIMEDOUT);
+	expect_error(near.rx, 1, FI_ECANCELED);
+}
+
+static const struct {
+	const char *text;
+	bool valid;
+} times[] = {
+	{ "30", true },	 { " 1500ms ", true }, { "2 MIN", true },  { "10 seconds", true },
+	{ "24h", true }, { "25h", false },     { "999ms", false }, { "0", false },
+	{ "-5", false }, { "1.5s", false },    { "10k", false },   { "", false },
+};
+
+static void read_time(int index)
+{
+	must(setenv("FI_IBX_PEER_TIMEOUT", times[index].text, true));
+	capture_log("warn");
+	open_side(&near, (struct options){ 0 });
+	check_eq(!strstr(take_log(), "is not a time from 1s to 24h; using 10s"),
+		 times[index].valid);
+}
+
+TEST(peer_timeout, takes_each_form_of_a_time_and_names_a_wrong_one)
+{
+	pid_t children[COUNT(times)];
+
+	FOR_EACH(time, times)
+		children[time - times] = start_child(read_time, time - times);
+	FOR_EACH(time, times) {
+		situation("\"%s\"", time->text);
+		must(reap(children[time - times]));
+	}
+}
