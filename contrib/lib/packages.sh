@@ -11,6 +11,7 @@ declare -A package_groups=(
 	[mpi]="openmpi-bin libopenmpi-dev"
 	[hpcc]="hpcc"
 	[bench]="valgrind strace"
+	[fuzz]="clang libclang-rt-dev llvm"
 	[lint]="git clang clang-format clang-tidy shellcheck valgrind libucx-dev"
 )
 
