@@ -30,6 +30,14 @@ static const struct setting {
 	{ "unexpected_limit", "1G", &ibx_settings.unexpected_limit, ibx_parse_size, 0, UINT64_MAX,
 	  "a size such as 64k",
 	  "Memory in which an RDM endpoint keeps messages that no receive has matched. Beyond it their senders are held back" },
+	{ "cache_size", "4G", &ibx_settings.cache_size, ibx_parse_size, 0, UINT64_MAX,
+	  "a size such as 64k",
+	  "Memory that a process keeps registered between transfers, within half of the locked-memory limit. 0 turns the cache off" },
+	{ "cache_entries", "1024", &ibx_settings.cache_entries, ibx_parse_size, 0, 65536,
+	  "a count up to 65536", "Registrations that a process keeps between transfers" },
+	{ "cache_lifetime", "10s", &ibx_settings.cache_lifetime, ibx_parse_duration, 1, DAYS(1),
+	  "a time from 1ms to 24h",
+	  "Time for which a registration is kept after the last transfer of all its bytes began" },
 };
 
 static bool take(const struct setting *setting, const char *text)

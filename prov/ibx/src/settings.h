@@ -8,6 +8,7 @@
 struct ibx_settings {
 	uint64_t peer_timeout, connect_timeout;
 	uint64_t unexpected_limit;
+	uint64_t cache_size, cache_entries, cache_lifetime;
 };
 
 /* Constant once the provider is loaded. */

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cache/cache.h"
 #include "core/av.h"
 #include "core/counter.h"
 #include "core/cq.h"
@@ -54,12 +55,12 @@ static int open_device(struct ibx_domain *domain)
 	if (!words)
 		return -FI_ENOMEM;
 	words[0] = words[1] = 0;
-	ret = ibx_device_register(domain->pd, &words[0], sizeof(*words), 0, IBV_ACCESS_REMOTE_READ,
-				  &domain->flush_word);
+	ret = ibx_register(domain->pd, &words[0], sizeof(*words), 0, IBV_ACCESS_REMOTE_READ,
+			   &domain->flush_word);
 	if (ret)
 		return ret;
-	return ibx_device_register(domain->pd, &words[1], sizeof(*words), (uintptr_t)&words[1],
-				   ibx_domain_read_access(domain), &domain->sink);
+	return ibx_register(domain->pd, &words[1], sizeof(*words), (uintptr_t)&words[1],
+			    ibx_domain_read_access(domain), &domain->sink);
 }
 
 static int choose_threading(struct ibx_domain *domain, const struct fi_domain_attr *attr)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "cache/cache.h"
 #include "core/unsupported.h"
 #include "log.h"
 #include "verbs/status.h"
@@ -102,8 +103,8 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t size, uint64_t acc
 	/* Devices refuse an empty region. It borrows a key that leads to none of the application's.
 	 */
 	if (size) {
-		ret = ibx_device_register(domain->pd, buffer, size, (uintptr_t)buffer,
-					  verbs_access(domain, access), &mr->verbs);
+		ret = ibx_register(domain->pd, buffer, size, (uintptr_t)buffer,
+				   verbs_access(domain, access), &mr->verbs);
 		if (ret) {
 			free(mr);
 			return ret;

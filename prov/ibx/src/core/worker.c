@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "core/worker.h"
 
-#include <signal.h>
 #include <stdlib.h>
 
 #include "clock.h"
 #include "log.h"
-#include "verbs/status.h"
+#include "thread.h"
 
 static bool is_stopping(void *worker)
 {
@@ -28,19 +27,6 @@ static void *work(void *arg)
 	return NULL;
 }
 
-/* The application's signals are not for this thread. */
-static int spawn(struct ibx_worker *worker)
-{
-	sigset_t all, before;
-	int ret;
-
-	sigfillset(&all);
-	pthread_sigmask(SIG_SETMASK, &all, &before);
-	ret = pthread_create(&worker->thread, NULL, work, worker);
-	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	return ibx_result("pthread_create", ret);
-}
-
 int ibx_worker_start(struct ibx_worker **started, pthread_mutex_t *lock)
 {
 	struct ibx_worker *worker = calloc(1, sizeof(*worker));
@@ -51,7 +37,7 @@ int ibx_worker_start(struct ibx_worker **started, pthread_mutex_t *lock)
 	ret = ibx_wait_open(&worker->wait, FI_WAIT_FD, lock);
 	if (ret)
 		goto free_worker;
-	ret = spawn(worker);
+	ret = ibx_thread_start(&worker->thread, "ibx-progress", work, worker);
 	if (ret)
 		goto close_wait;
 	*started = worker;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "cache/cache.h"
 #include "verbs/poller.h"
 #include "verbs/status.h"
 
@@ -29,9 +30,8 @@ static int register_slab(struct ibx_slab *slab, struct ibv_pd *pd, unsigned int 
 	for (uint32_t i = 0; !ret && i < (apart ? slab->count : 1); i++) {
 		void *start = apart ? (void *)&slab->buffers[i].header : slab;
 
-		ret = ibx_device_register(pd, start,
-					  apart ? IBX_PACKET_SIZE : slab_size(slab->count),
-					  (uintptr_t)start, access, &slab->buffers[i].mr);
+		ret = ibx_register(pd, start, apart ? IBX_PACKET_SIZE : slab_size(slab->count),
+				   (uintptr_t)start, access, &slab->buffers[i].mr);
 	}
 	return ret;
 }

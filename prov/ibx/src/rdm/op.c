@@ -4,7 +4,9 @@
 #include <stdlib.h>
 
 #include "rdm/link.h"
-#include "verbs/status.h"
+
+/* Above this, a buffer is registered the first time that it is seen. */
+enum { COPY_SIZE = 65536 };
 
 bool ibx_op_finish_transmit(struct ibx_op *op)
 {
@@ -45,10 +47,11 @@ struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, 
 	return op;
 }
 
-static void deregister(struct ibx_op *op)
+/* A peer that may not know of a failure must not be left with a key. */
+static void unpin(struct ibx_op *op)
 {
 	while (op->mr_count)
-		ibx_result("ibv_dereg_mr", ibv_dereg_mr(op->mrs[--op->mr_count]));
+		ibx_cache_release(op->pins[--op->mr_count], !op->error);
 }
 
 void ibx_op_discard(struct ibx_op *op)
@@ -68,7 +71,7 @@ void ibx_op_release(struct ibx_op *op, int error, int status)
 	if (--op->references)
 		return;
 	/* Before it is reported: the application may then free the memory. */
-	deregister(op);
+	unpin(op);
 	if (op->active) {
 		op->active = false;
 		op->link->active--;
@@ -86,6 +89,7 @@ void ibx_ops_free(struct ibx_rdm *ep)
 		ep->unused_ops = op->context;
 		free(op);
 	}
+	ibx_cache_flush(ep->base.domain->pd);
 }
 
 void ibx_op_wait(struct ibx_op *op, struct ibx_list *list)
@@ -104,17 +108,21 @@ bool ibx_op_register(struct ibx_op *op, unsigned int access)
 {
 	struct ibv_pd *pd = op->ep->base.domain->pd;
 
+	/* One packet's worth is copied in little more time than a hit takes. */
+	if (op->local.size <= IBX_RDM_EAGER_SIZE)
+		return false;
 	for (; op->mr_count < op->local.count; op->mr_count++) {
 		const struct ibx_segment *segment = &op->local.at[op->mr_count];
 
-		if (ibx_device_register(pd, (void *)(uintptr_t)segment->address, segment->size,
-					segment->address, access, &op->mrs[op->mr_count])) {
-			deregister(op);
+		op->pins[op->mr_count] = ibx_cache_acquire(pd, segment->address, segment->size,
+							   access, op->local.size <= COPY_SIZE);
+		if (!op->pins[op->mr_count]) {
+			unpin(op);
 			return false;
 		}
 	}
 	for (uint32_t i = 0; i < op->mr_count; i++)
-		op->local.at[i].key = op->mrs[i]->lkey;
+		op->local.at[i].key = ibx_pin_mr(op->pins[i])->lkey;
 	op->registered = true;
 	return true;
 }

@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include "cache/cache.h"
 #include "rdm/endpoint.h"
 
 struct ibx_link;
@@ -59,15 +60,17 @@ struct ibx_op {
 	struct ibx_delivery delivery;
 	struct ibx_hash_node by_id;
 	uint32_t mr_count;
-	struct ibv_mr *mrs[IBX_SGE_LIMIT];
+	struct ibx_pin *pins[IBX_SGE_LIMIT];
 	struct ibx_segments local, remote;
 };
 
 /* With one reference, no segments, and a finish that reports it as a transmit if flags say so. */
 struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, uint32_t flags);
 void ibx_op_release(struct ibx_op *op, int error, int status);
-void ibx_ops_free(struct ibx_rdm *ep);
 bool ibx_op_finish_transmit(struct ibx_op *op);
+
+/* For an endpoint whose operations have all ended. What they left registered goes too. */
+void ibx_ops_free(struct ibx_rdm *ep);
 
 /* Frees an operation that was never accepted. */
 void ibx_op_discard(struct ibx_op *op);
@@ -76,7 +79,10 @@ void ibx_op_discard(struct ibx_op *op);
 void ibx_op_wait(struct ibx_op *op, struct ibx_list *list);
 void ibx_op_end_wait(struct ibx_op *op, int error);
 
-/* Registers the local segments until the operation ends. Returns false if they cannot all be. */
+/*
+ * Has the local segments registered until the operation ends. Returns false if they cannot all be,
+ * or if it is cheaper to copy them.
+ */
 bool ibx_op_register(struct ibx_op *op, unsigned int access);
 
 static inline struct ibx_op *ibx_op_first_waiting(const struct ibx_list *list)

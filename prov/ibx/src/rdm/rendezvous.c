@@ -25,15 +25,14 @@ void ibx_offer_take_keys(struct ibx_op *op, const struct iovec *iov, void **desc
 	}
 }
 
-/* The keys allow nothing but reading these bytes, and die with the operation. */
+/* The keys allow nothing but reading, and no byte that has not been offered lately. */
 static void make_keys(struct ibx_op *op)
 {
-	if (op->remote.count || op->local.size <= IBX_RDM_EAGER_SIZE ||
-	    !ibx_op_register(op, IBV_ACCESS_REMOTE_READ))
+	if (op->remote.count || !ibx_op_register(op, IBV_ACCESS_REMOTE_READ))
 		return;
 	for (uint32_t i = 0; i < op->local.count; i++)
 		ibx_segments_add(&op->remote, op->local.at[i].address, op->local.at[i].size,
-				 op->mrs[i]->rkey);
+				 ibx_pin_mr(op->pins[i])->rkey);
 }
 
 int ibx_step_offer(struct ibx_link *link, struct ibx_op *op)

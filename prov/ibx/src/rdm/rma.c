@@ -1,20 +1,16 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * Reads and writes, as RDMA. Local memory that has no descriptor goes inline or through the pool
- * if it is small, is registered for the transfer if it is large, and goes through the pool piece
- * by piece if that fails.
+ * if it is small, is registered if it is large or often used, and otherwise goes through the
+ * pool piece by piece.
  */
 #include "core/arguments.h"
 #include "core/calls.h"
 #include "core/single.h"
 #include "rdm/transmit.h"
 
-enum {
-	/* Up to here a copy is cheaper than a registration. */
-	COPY_SIZE = 65536,
-	/* One request's share of a transfer: within every device's limit for a message. */
-	LARGEST_REQUEST = 1 << 30,
-};
+/* One request's share of a transfer: within every device's limit for a message. */
+enum { LARGEST_REQUEST = 1 << 30 };
 
 static void choose_path(struct ibx_op *op, bool reads)
 {
@@ -23,7 +19,7 @@ static void choose_path(struct ibx_op *op, bool reads)
 	op->transferring = true;
 	if (op->flags & FI_INJECT)
 		op->registered = false;
-	else if (!op->registered && op->local.size > COPY_SIZE)
+	else if (!op->registered)
 		ibx_op_register(op, reads ? ibx_domain_read_access(domain) : 0);
 }
 
