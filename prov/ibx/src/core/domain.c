@@ -15,13 +15,13 @@
 #include "log.h"
 #include "verbs/status.h"
 
-/* Takes the device's interface that has the source address, or else its best one. */
+/* Takes the device's interface that has the source address, or else its best one of that family. */
 static int choose_interface(struct ibx_domain *domain, const struct fi_info *info)
 {
 	union ibx_address source = { .in6 = { 0 } };
 	const char *name = info->domain_attr->name;
 	struct ibx_interface *all;
-	int count = ibx_interfaces_scan(&all), best = -1;
+	int count = ibx_interfaces_scan(&all), best = 0;
 
 	if (count < 0)
 		return count;
@@ -38,7 +38,9 @@ static int choose_interface(struct ibx_domain *domain, const struct fi_info *inf
 		}
 	}
 	free(all);
-	return best < 0 ? ibx_fail(FI_ENODEV, DOMAIN, "there is no usable device %s", name) : 0;
+	return best ? 0 :
+		      ibx_fail(FI_ENODEV, DOMAIN, "device %s has no usable address of that family",
+			       name);
 }
 
 static int open_device(struct ibx_domain *domain)
