@@ -6,6 +6,7 @@
 
 #include "core/domain.h"
 #include "rdm/wire.h"
+#include "verbs/send_queue.h"
 
 struct ibx_buffer {
 	/* First, so that a receive's wr_id and its place in a chain are the buffer's address. */
@@ -18,6 +19,8 @@ struct ibx_buffer {
 	void *destination;
 	/* Of that read, or of the payload of a packet that is parked. */
 	size_t size;
+	/* In the last buffer of a burst: what to report. */
+	struct ibx_work work;
 	_Alignas(32) struct ibx_header header;
 	char payload[sizeof(struct ibx_wire_push) + IBX_RDM_EAGER_SIZE];
 };

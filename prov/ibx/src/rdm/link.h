@@ -23,6 +23,7 @@ enum ibx_link_state {
 enum {
 	IBX_WORK_OP = IBX_WORK_OPERATION + 1,
 	IBX_WORK_BUFFER,
+	IBX_WORK_BURST,
 };
 
 enum {

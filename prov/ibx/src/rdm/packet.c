@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Packets and work requests: room for them, sending them, and their completions. */
 #include "log.h"
+#include "rdm/burst.h"
 #include "rdm/transmit.h"
 #include "verbs/status.h"
 
@@ -222,14 +223,20 @@ static void end_work(struct ibx_link *link, const struct ibx_work *work, int err
 	ibx_op_release(op, error, status);
 }
 
+static struct ibx_work unwrap(struct ibx_link *link, const struct ibx_work *work)
+{
+	return work->kind == IBX_WORK_BURST ? ibx_burst_end(link->ep, work) : *work;
+}
+
 void ibx_link_work_done(struct ibx_send_queue *sq, const struct ibx_work *work)
 {
 	struct ibx_link *link = ibx_link_of(sq);
+	struct ibx_work own = unwrap(link, work);
 
-	if (work->kind > IBX_WORK_OPERATION)
+	if (own.kind > IBX_WORK_OPERATION)
 		end_work(link, work, 0, 0);
-	else if (work->kind == IBX_WORK_OPERATION && !link->ep->closing)
-		ibx_endpoint_transmitted(&link->ep->base, work->context, work->flags);
+	else if (own.kind == IBX_WORK_OPERATION && !link->ep->closing)
+		ibx_endpoint_transmitted(&link->ep->base, own.context, own.flags);
 }
 
 /* A flush is not FI_ECANCELED here: to an MPI that would mean that the program asked for it. */
@@ -239,9 +246,10 @@ void ibx_link_work_failed(struct ibx_send_queue *sq, const struct ibx_work *work
 	struct ibx_link *link = ibx_link_of(sq);
 	int error = status == IBV_WC_WR_FLUSH_ERR ? ibx_link_unsent_error(link) :
 						    ibx_status_code(status, false);
+	struct ibx_work own = unwrap(link, work);
 
-	if (work->kind > IBX_WORK_OPERATION)
+	if (own.kind > IBX_WORK_OPERATION)
 		end_work(link, work, error, status);
 	else if (!link->ep->closing)
-		ibx_endpoint_fail_work(&link->ep->base, work->context, work->flags, error, status);
+		ibx_endpoint_fail_work(&link->ep->base, own.context, own.flags, error, status);
 }

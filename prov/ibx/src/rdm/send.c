@@ -8,18 +8,16 @@
 #include "core/arguments.h"
 #include "core/calls.h"
 #include "core/single.h"
+#include "rdm/burst.h"
 #include "rdm/rendezvous.h"
 #include "rdm/transmit.h"
-
-/* Copying this much takes about as long as the round trips of an offer. */
-enum { PUSH_SIZE = 65536 };
 
 static void choose_protocol(struct ibx_op *op, const struct fi_msg_tagged *msg)
 {
 	/* Only an offer tells its sender of the match. */
 	bool matched = op->flags & FI_MATCH_COMPLETE && op->flags & op->ep->sender.owed;
 
-	if (matched || op->local.size > PUSH_SIZE) {
+	if (matched || op->local.size > IBX_PUSH_SIZE) {
 		op->header.type = IBX_PACKET_OFFER;
 		op->step = ibx_step_offer;
 		ibx_offer_take_keys(op, msg->msg_iov, msg->desc, msg->iov_count);
@@ -73,8 +71,11 @@ static ssize_t send_general(struct fid_ep *fid, const struct fi_msg_tagged *msg,
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_op *op;
-	int ret = ibx_rdm_begin(ep, &op, ibx_step_stream, msg->context, flags, kind | FI_SEND);
+	int ret;
 
+	if (ibx_burst_send(ep, msg, flags, kind))
+		return 0;
+	ret = ibx_rdm_begin(ep, &op, ibx_step_stream, msg->context, flags, kind | FI_SEND);
 	return ret ? ret : ibx_rdm_request(ep, msg->addr, op, prepare(op, msg));
 }
 

@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * A burst: a message that is too long to go inline, sent whole within its call. It needs no
+ * operation, and has one completion however many packets it takes.
+ */
+#pragma once
+
+#include "rdm/link.h"
+
+/* Copying this much takes about as long as the round trips of an offer. */
+enum { IBX_PUSH_SIZE = 65536 };
+
+/* Returns false, having sent nothing, if the call needs its general form, as any bad call does. */
+bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_t flags,
+		    uint32_t kind);
+
+/* Frees the buffers of work of the kind IBX_WORK_BURST, and gives the application's work. */
+struct ibx_work ibx_burst_end(struct ibx_rdm *ep, const struct ibx_work *work);
