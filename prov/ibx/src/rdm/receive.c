@@ -168,6 +168,13 @@ static int start(struct ibx_rdm *ep, struct ibx_receive *receive, const struct f
 	return 0;
 }
 
+/* A match may have queued a read or a reply, which should not wait for the next poll. */
+static void run_replies(struct ibx_rdm *ep)
+{
+	if (ibx_poller_has_tasks(&ep->poller) && !ep->chained)
+		ibx_poller_run_tasks(&ep->poller);
+}
+
 static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags,
 			       uint32_t kind)
 {
@@ -193,9 +200,7 @@ static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *m
 		receive->flags &= ~FI_MULTI_RECV;
 		ibx_receive_end(ep, receive, 0);
 	}
-	/* A match may have queued a read or a reply, which should not wait for the next poll. */
-	if (ibx_poller_has_tasks(&ep->poller) && !ep->chained)
-		ibx_poller_run_tasks(&ep->poller);
+	run_replies(ep);
 	return ret;
 }
 
@@ -227,11 +232,33 @@ void ibx_rdm_derive_receive_flags(struct ibx_rdm *ep)
  * unused receives only once the general form has let one through, so the endpoint can receive.
  */
 
+/* The second fast path: the receive finds a whole message that fits, and is never posted. */
+static bool take_unexpected(struct ibx_rdm *ep, struct ibx_receive *call, fi_addr_t from)
+{
+	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, call->flags & FI_TAGGED);
+	struct ibx_message *message;
+
+	from |= ep->any_source;
+	call->pattern.peer = ibx_peer_at(ep, from);
+	if (!call->buf || call->flags & FI_MULTI_RECV || call->pattern.ignore & matcher->mask ||
+	    (!call->pattern.peer && from != FI_ADDR_UNSPEC))
+		return false;
+	message = find_message(matcher, call);
+	if (!message || ibx_message_is_incomplete(message) || message->size > call->len)
+		return false;
+	ibx_matcher_remove_message(matcher, &message->envelope);
+	ibx_message_copy_out(message, call);
+	run_replies(ep);
+	return true;
+}
+
 /* The call's arguments wait in an unused receive, so that the fast path need not keep them. */
 static IBX_NOINLINE ssize_t post_generally(struct ibx_rdm *ep, fi_addr_t from)
 {
-	const struct ibx_receive *call = ep->unused_receives;
+	struct ibx_receive *call = ep->unused_receives;
 
+	if (take_unexpected(ep, call, from))
+		return 0;
 	if (call->flags & FI_MSG)
 		return ibx_general_msg.recv(&ep->base.fid, call->buf, call->len, call->desc, from,
 					    call->context);

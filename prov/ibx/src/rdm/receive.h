@@ -47,6 +47,11 @@ struct ibx_message {
 	char bytes[];
 };
 
+static inline bool ibx_message_is_incomplete(const struct ibx_message *message)
+{
+	return message->type == IBX_PACKET_OFFER || message->stored < message->size;
+}
+
 /* What a message's first packet says of it. */
 struct ibx_arrival {
 	struct ibx_link *link;
@@ -114,6 +119,9 @@ struct ibx_arrival ibx_message_arrival(const struct ibx_message *message);
 /* The message must be out of its matcher. It is gone on return. */
 void ibx_message_deliver(struct ibx_message *message, struct ibx_receive *receive);
 void ibx_message_free(struct ibx_message *message);
+
+/* The same, for a whole message and one buffer that holds it. The receive is left as it is. */
+void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive *receive);
 
 /* Fails the message that was arriving, and drops those that can no longer be completed. */
 void ibx_receive_forget_link(struct ibx_link *link);

@@ -15,11 +15,6 @@ static size_t footprint(uint8_t type, size_t size, size_t stored)
 	return sizeof(struct ibx_message) + (type == IBX_PACKET_OFFER ? stored : size);
 }
 
-static bool is_incomplete(const struct ibx_message *message)
-{
-	return message->type == IBX_PACKET_OFFER || message->stored < message->size;
-}
-
 static void hold_back(struct ibx_link *link)
 {
 	if (link->our_ack & IBX_ACK_HOLD) {
@@ -70,8 +65,8 @@ bool ibx_message_keep(const struct ibx_arrival *arrival)
 	ibx_matcher_add_message(ibx_rdm_matcher(ep, header->flags & IBX_PACKET_TAGGED),
 				&message->envelope);
 	link->users++;
-	link->incomplete += is_incomplete(message);
-	if (header->type == IBX_PACKET_PUSH && is_incomplete(message))
+	link->incomplete += ibx_message_is_incomplete(message);
+	if (header->type == IBX_PACKET_PUSH && ibx_message_is_incomplete(message))
 		link->arriving_early = message;
 	ep->unexpected_size += size;
 	if (ep->unexpected_size > ibx_settings.unexpected_limit)
@@ -98,7 +93,7 @@ void ibx_message_free(struct ibx_message *message)
 
 	if (link->arriving_early == message)
 		link->arriving_early = NULL;
-	link->incomplete -= is_incomplete(message);
+	link->incomplete -= ibx_message_is_incomplete(message);
 	ep->unexpected_size -= footprint(message->type, message->size, message->stored);
 	if (ep->unexpected_size <= ibx_settings.unexpected_limit)
 		let_go(ep);
@@ -114,6 +109,17 @@ void ibx_message_deliver(struct ibx_message *message, struct ibx_receive *receiv
 	ibx_message_free(message);
 }
 
+void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive *receive)
+{
+	struct ibx_arrival arrival = ibx_message_arrival(message);
+	struct ibx_delivery delivery = { ibx_arrival_entry(&arrival, receive->context),
+					 .flags = receive->flags };
+
+	memcpy(receive->buf, message->bytes, message->size);
+	ibx_delivery_end(message->link->ep, &delivery, message->envelope.peer, 0, 0);
+	ibx_message_free(message);
+}
+
 /* Their sender has been told that they failed, so no receive may be spent on them. */
 static void drop_incomplete(struct ibx_link *link, struct ibx_matcher *matcher)
 {
@@ -123,7 +129,7 @@ static void drop_incomplete(struct ibx_link *link, struct ibx_matcher *matcher)
 
 		if (!link->incomplete)
 			return;
-		if (message->link == link && is_incomplete(message)) {
+		if (message->link == link && ibx_message_is_incomplete(message)) {
 			ibx_matcher_remove_message(matcher, &message->envelope);
 			ibx_message_free(message);
 		}
