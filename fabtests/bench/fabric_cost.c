@@ -103,6 +103,26 @@ static void send_round(void)
 	finish(WINDOW, WINDOW);
 }
 
+/* The whole array is one message, which is too long to go inline behind a header. */
+static void long_send_round(void)
+{
+	POST_WINDOW(fi_recv(far.ep, payloads.in, sizeof(payloads.in), desc, FI_ADDR_UNSPEC,
+			    &receive_contexts[i]));
+	POST_WINDOW(fi_send(near.ep, payloads.out, sizeof(payloads.out), desc, far.address,
+			    &send_contexts[i]));
+	finish(WINDOW, WINDOW);
+}
+
+static void unexpected_round(void)
+{
+	POST_WINDOW(fi_tinject(near.ep, payloads.out[i], SIZE, far.address, i));
+	settle(0);
+	COUNTED(poll_once(&far));
+	POST_WINDOW(fi_trecv(far.ep, payloads.in[i], SIZE, desc, near.address, i, 0,
+			     &receive_contexts[i]));
+	finish(0, WINDOW);
+}
+
 static void tagged_round(void)
 {
 	POST_WINDOW(fi_trecv(far.ep, payloads.in[i], SIZE, desc, near.address, i, 0,
@@ -198,7 +218,9 @@ static void measure_tagged(void)
 {
 	static struct fi_context2 contexts[OTHER_RECEIVES];
 
+	measure("send_recv_256", long_send_round, ROUNDS);
 	measure("tagged", tagged_round, ROUNDS);
+	measure("tagged_unexpected", unexpected_round, ROUNDS);
 	for (int i = 0; i < OTHER_RECEIVES; i++)
 		FT_TRY(fi_trecv(far.ep, payloads.in, SIZE, desc, near.address, WINDOW + i, 0,
 				&contexts[i]));

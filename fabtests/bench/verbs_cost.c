@@ -94,6 +94,25 @@ static void inject_round(void)
 	exchange(false);
 }
 
+static void long_send_round(void)
+{
+	struct ibv_sge in = { (uintptr_t)payloads.in, sizeof(payloads.in), mr->lkey };
+	struct ibv_recv_wr receive = { .sg_list = &in, .num_sge = 1 }, *unposted;
+	struct ibv_send_wr *refused;
+
+	renew(&payloads);
+	sge = (struct ibv_sge){ (uintptr_t)payloads.out, sizeof(payloads.out), mr->lkey };
+	request.opcode = IBV_WR_SEND;
+	request.send_flags = IBV_SEND_SIGNALED;
+	COUNTED(for (int i = 0; i < WINDOW; i++) {
+		VERBS_TRY(ibv_post_recv(qps[FAR], &receive, &unposted));
+		VERBS_TRY(ibv_post_send(qps[NEAR], &request, &refused));
+	});
+	reap(NEAR, WINDOW);
+	reap(FAR, WINDOW);
+	verify(&payloads);
+}
+
 static void idle_round(void)
 {
 	struct ibv_wc completions[WINDOW];
@@ -183,6 +202,7 @@ int main(int argc, char **argv)
 	measure("read", read_round, ROUNDS);
 	measure("inject_write", inject_write_round, ROUNDS);
 	measure("send_recv", send_round, ROUNDS);
+	measure("send_recv_256", long_send_round, ROUNDS);
 	measure("empty_poll", idle_round, ROUNDS);
 	measure("empty_poll_long", idle_round, LONG_ROUNDS);
 	/* Verbs has no tags. The floor under every tagged row is a receive and an inject. */
