@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The nodes and their endpoints. A planted fault may strike any call, which is then made again. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "history.h"
+
+enum { CLOSE_TIMEOUT_MS = 10000, FIRST_PORT = 24000, CLAIMS = 1000 };
+
+#define INSIST(call) \
+	for (int attempts = 0, result; (result = (call)); attempts++) \
+	check_that(history->lossy &&attempts < 100, "%s: %s", #call, fi_strerror(-result))
+
+static void open_queues(struct side *side)
+{
+	struct fi_cq_attr attr = { .size = side->options.cq_size, .format = FI_CQ_FORMAT_TAGGED };
+
+	INSIST(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, side));
+	own(side, &side->av->fid);
+	INSIST(fi_cq_open(side->domain, &attr, &side->tx, side));
+	own(side, &side->tx->fid);
+	side->rx = side->tx;
+	if (!side->options.shared_cq) {
+		INSIST(fi_cq_open(side->domain, &attr, &side->rx, side));
+		own(side, &side->rx->fid);
+	}
+	for (int i = 0; i < COUNTED && side->options.counters; i++) {
+		INSIST(fi_cntr_open(side->domain, &(struct fi_cntr_attr){ 0 }, &side->counters[i],
+				    side));
+		own(side, &side->counters[i]->fid);
+	}
+}
+
+static void register_view(struct side *side, struct region *view, uint64_t access)
+{
+	INSIST(fi_mr_reg(side->domain, view->bytes, view->size, access, 0, 0, 0, &view->mr, NULL));
+	own(side, &view->mr->fid);
+	view->desc = fi_mr_desc(view->mr);
+	view->key = fi_mr_key(view->mr);
+}
+
+/*
+ * An ephemeral port could go to somebody else while its node is down. So a process claims a few
+ * fixed ones, by holding the first as a UDP port, which is apart from rdma_cm's.
+ */
+static in_port_t lasting_port(const struct node *node)
+{
+	static struct sockaddr_in claim = { AF_INET };
+
+	if (!claim.sin_port) {
+		int holder = socket(AF_INET, SOCK_DGRAM, 0), tried = 0;
+
+		claim.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+		do {
+			check(tried < CLAIMS);
+			claim.sin_port =
+				htons(FIRST_PORT + (getpid() + tried++) % CLAIMS * NODE_LIMIT);
+		} while (bind(holder, (struct sockaddr *)&claim, sizeof(claim)));
+	}
+	return htons(ntohs(claim.sin_port) + node_number(node));
+}
+
+void open_node(struct node *node, struct options options, bool may_restart)
+{
+	struct fi_info *hints = make_hints(options);
+	struct side *side = &node->side;
+
+	*node = (struct node){ .side.options = options, .used = TALLY_SIZE };
+	INSIST(fi_getinfo(API_VERSION, test_address(), NULL, FI_SOURCE, hints, &side->info));
+	fi_freeinfo(hints);
+	INSIST(fi_fabric(side->info->fabric_attr, &side->fabric, side));
+	own(side, &side->fabric->fid);
+	INSIST(fi_domain(side->fabric, side->info, &side->domain, side));
+	own(side, &side->domain->fid);
+	open_queues(side);
+	FOR_EACH(view, node->views)
+		*view = map_memory(node);
+	register_view(side, &node->views[1], FI_SEND | FI_RECV | FI_READ | FI_WRITE);
+	register_view(side, &node->views[2], ALL_ACCESS);
+	FOR_EACH(address, node->addresses)
+		*address = FI_ADDR_NOTAVAIL;
+	if (may_restart)
+		((struct sockaddr_in *)side->info->src_addr)->sin_port = lasting_port(node);
+	start_life(node);
+}
+
+static int try_to_start(struct node *node)
+{
+	struct side *side = &node->side;
+	int ret = fi_endpoint(side->domain, side->info, &side->ep, side);
+
+	if (ret)
+		return ret;
+	own(side, &side->ep->fid);
+	bind_endpoint(side);
+	ret = fi_enable(side->ep);
+	if (ret)
+		close_early(side, &side->ep->fid);
+	return ret;
+}
+
+void start_life(struct node *node)
+{
+	INSIST(try_to_start(node));
+	node->name = name_of(&node->side.ep->fid);
+	check(history->life_count < LIFE_LIMIT);
+	node->life = &history->lives[history->life_count++];
+	*node->life = (struct life){ node, ++history->now, NEVER };
+}
+
+static atomic_bool has_closed;
+
+static void *close_in_thread(void *ep)
+{
+	close_early(((struct fid *)ep)->context, ep);
+	has_closed = true;
+	return NULL;
+}
+
+/* Closing may wait for the peers, so they go on meanwhile. */
+void end_life(struct node *node)
+{
+	struct fid_ep *ep = node->side.ep;
+	int64_t start = now_ms();
+	pthread_t thread;
+
+	FOR_ALL_NODES(other)
+	disturb(node, other);
+	node->side.ep = NULL;
+	has_closed = false;
+	must(pthread_create(&thread, NULL, close_in_thread, &ep->fid));
+	UNTIL(has_closed)
+		pass_time();
+	must(pthread_join(thread, NULL));
+	check_that(now_ms() - start < CLOSE_TIMEOUT_MS,
+		   "the close gave up on peers that were there");
+	while (observe(node))
+		;
+	node->life->closed = ++history->now;
+	FOR_RECORDS(record)
+	if (record->life == node->life)
+		wipe(node, &record->local);
+}
+
+fi_addr_t reach(struct node *node, const struct node *other)
+{
+	fi_addr_t *address = &node->addresses[node_number(other)];
+
+	if (*address == FI_ADDR_NOTAVAIL)
+		check_eq(fi_av_insert(node->side.av, &other->name, 1, address, 0, NULL), 1);
+	return *address;
+}
+
+void forget(struct node *node, const struct node *other)
+{
+	fi_addr_t address = reach(node, other);
+
+	must(fi_av_remove(node->side.av, &address, 1, 0));
+	node->addresses[node_number(other)] = FI_ADDR_NOTAVAIL;
+	node->has_removed = true;
+}
+
+void disturb(struct node *one, struct node *other)
+{
+	one->disturbed[node_number(other)] = other->disturbed[node_number(one)] = true;
+}

@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Runs the model's seeds. A process reads its settings once, so each takes seeds that have the same
+ * faults. Its history is shared with the test, which can then name the seed even after a crash.
+ *
+ * IBX_MODEL_SEEDS is a seed or a range such as 0-99999, and IBX_MODEL_JOBS how many run at once.
+ */
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "history.h"
+
+enum { QUICK_SEEDS = 200, QUICK_JOBS = 10, JOB_LIMIT = 64, SEEDS_OF_A_JOB = 250 };
+
+#define LATE \
+	"SOFTVERBS_HOLD_COMPLETIONS=10%", "SOFTVERBS_HOLD_EVENTS=10%", "SOFTVERBS_LATE_WRITES=30%"
+
+static const struct climate {
+	bool lossy;
+	char *settings[8];
+} climates[] = {
+	{ false },
+	{ false, { "FI_IBX_UNEXPECTED_LIMIT=10k", "SOFTVERBS_PURGE_COMPLETIONS=yes" } },
+	{ false, { LATE } },
+	{ false, { LATE, "FI_IBX_UNEXPECTED_LIMIT=0" } },
+	{ true, { "SOFTVERBS_BREAK_CONNECTION=1.5%", "SOFTVERBS_PURGE_COMPLETIONS=yes" } },
+	{ true, { LATE, "SOFTVERBS_BREAK_CONNECTION=1%" } },
+	{ true, { "SOFTVERBS_FAIL_POST=0.5%" } },
+	{ true, { "SOFTVERBS_FAIL_REGISTRATION=20%" } },
+	{ true, { "SOFTVERBS_FAIL_ALLOCATION=2%", "SOFTVERBS_FAIL_CALL=2%" } },
+	{ true,
+	  { LATE, "SOFTVERBS_BREAK_CONNECTION=0.5%", "SOFTVERBS_FAIL_POST=0.2%",
+	    "SOFTVERBS_FAIL_REGISTRATION=5%", "FI_IBX_UNEXPECTED_LIMIT=100k" } },
+};
+
+struct history *history;
+
+static struct shared {
+	struct job {
+		pid_t process;
+		uint64_t first;
+		struct history history;
+	} jobs[JOB_LIMIT];
+	atomic_ulong seeds, operations, arrivals, restarts, unprovoked_errors;
+} * shared;
+
+static uint64_t last_seed;
+
+static void add_up(void)
+{
+	bool provoked = history->life_count > history->node_count;
+
+	FOR_RECORDS(record)
+	{
+		provoked |= record->bad_address;
+		shared->arrivals += record->receive || record->landed;
+	}
+	FOR_RECORDS(record)
+	shared->unprovoked_errors += !provoked && record->error == FI_ETIMEDOUT;
+	shared->seeds++;
+	shared->operations += history->record_count;
+	shared->restarts += history->life_count - history->node_count;
+}
+
+static void run_job(int number)
+{
+	struct job *job = &shared->jobs[number];
+	const struct climate *climate = &climates[job->first % COUNT(climates)];
+	char text[24];
+
+	snprintf(text, sizeof(text), "%lu", job->first);
+	must(setenv("SOFTVERBS_SEED", text, true));
+	must(setenv("SOFTVERBS_QUIET", "yes", false));
+	FOR_EACH(setting, climate->settings)
+		must(*setting ? putenv(*setting) : 0);
+	history = &job->history;
+	history->lossy = climate->lossy;
+	for (uint64_t i = 0, seed = job->first; i < SEEDS_OF_A_JOB && seed <= last_seed;
+	     i++, seed += COUNT(climates)) {
+		history->seed = seed;
+		situation("seed %lu", seed);
+		play();
+		add_up();
+	}
+}
+
+/* Waits for any job, and returns whether it passed. */
+static bool reap_job(void)
+{
+	struct job *job = shared->jobs;
+	int status;
+	pid_t process = wait(&status);
+
+	check(process > 0);
+	while (job->process != process)
+		job++;
+	job->process = 0;
+	if (!status)
+		return true;
+	history = &job->history;
+	print_history();
+	fprintf(stderr, "Seed %lu failed; for the same faults, run IBX_MODEL_SEEDS=%lu-%lu\n",
+		history->seed, job->first, history->seed);
+	return false;
+}
+
+static void start_job(uint64_t first)
+{
+	struct job *job = shared->jobs;
+
+	while (job->process)
+		job++;
+	job->first = first;
+	job->process = start_child(run_job, job - shared->jobs);
+}
+
+/* Reads one number, or two with a dash between them. */
+static void read_range(const char *variable, uint64_t *first, uint64_t *last)
+{
+	const char *text = getenv(variable);
+	char *end;
+
+	if (!text)
+		return;
+	*first = *last = strtoull(text, &end, 10);
+	if (*end == '-')
+		*last = strtoull(end + 1, &end, 10);
+	check_that(end != text && !*end && *first <= *last, "%s cannot be \"%s\"", variable, text);
+}
+
+static void run_seeds(void)
+{
+	uint64_t first = 0, jobs = QUICK_JOBS, running = 0, failures = 0;
+
+	endpoint_type = FI_EP_RDM;
+	last_seed = QUICK_SEEDS - 1;
+	read_range("IBX_MODEL_SEEDS", &first, &last_seed);
+	read_range("IBX_MODEL_JOBS", &jobs, &jobs);
+	check_that(jobs && jobs <= JOB_LIMIT, "IBX_MODEL_JOBS is from 1 to %d", JOB_LIMIT);
+	shared = mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE,
+		      MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	check(shared != MAP_FAILED);
+	for (uint64_t seed = first; seed <= last_seed; seed++) {
+		if ((seed - first) % (SEEDS_OF_A_JOB * COUNT(climates)) >= COUNT(climates))
+			continue;
+		for (; running == jobs; running--)
+			failures += !reap_job();
+		start_job(seed);
+		running++;
+	}
+	while (running--)
+		failures += !reap_job();
+	fprintf(stderr, "%lu seeds passed: %lu operations, %lu arrivals, %lu restarts\n",
+		shared->seeds, shared->operations, shared->arrivals, shared->restarts);
+	check_that(!failures, "%lu seeds failed", failures);
+	check_that(shared->unprovoked_errors || shared->seeds < QUICK_SEEDS,
+		   "no connection broke: is this softverbs?");
+}
+
+/* It has no time limit, since a range may be long. Each wait in a seed has one. */
+Test(model, every_operation_ends_once_and_nothing_is_repeated_reordered_or_silently_lost)
+{
+	run_test(run_seeds, false);
+}
