@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The corpus: scripts that reach each state of the protocol, and those that once found a fault. */
+/* The corpus: scripts that reach each state of the protocol, and faults in each. */
 #include "input.h"
 #include "target.h"
 #include "victim.h"
@@ -105,6 +105,9 @@ const struct sample samples[] = {
 			SUM, WRITABLE, N(4089), 8, WRITABLE_KEY, 1, 0,
 		SAY(ATOMIC, HAS_DATA, STAMP, 0), 5, ATOMIC_ON(1, FI_SUM, 8),
 			DIFFERENCE, WRITABLE, 1, 8, WRITABLE_KEY, 1, 0),
+	PACKETS("atomic-of-half-an-element", 0,
+		SAY(ATOMIC, HAS_DATA, STAMP, 0), 4, ATOMIC_ON(0, FI_SUM, 4), WRITABLE, 4,
+			WRITABLE_KEY, 4),
 	PACKETS("results", 1,
 		FETCH, 15,
 		FETCH, 15,
@@ -144,6 +147,7 @@ const struct sample samples[] = {
 		TRANSMIT, PLAIN, 8),
 	HANDSHAKE("rdm-refused", 1, ON_RDM,
 		DIAL, 16, 1, 0, 1, 0xb1,
+		DIAL, 16, 1, 3, 1, 1,
 		DIAL, 16, 1, 32, 2, 1,
 		DIAL, 16, 1, 28, 4, DIFFERENCE, N8192, 1,
 		DIAL, 16, 1, 33, 0, 0,
@@ -155,6 +159,14 @@ const struct sample samples[] = {
 		DIAL, 16, 1, 8, 8, INCARNATION,
 		DIAL, 0, 1, 8, 8, 2,
 		HANG_UP),
+	/* A new incarnation counts afresh. Only the receive that did not wait for the old succeeds. */
+	HANDSHAKE("rdm-restarted-unnoticed", 1, ON_RDM,
+		RECONNECT,
+		RECEIVE, TAGGED | DIRECTED, 8, 0,
+		DIAL, 16, 2, 8, 8, 2, 16, 8, 0,
+		RECEIVE, TAGGED, 8, 0,
+		SAY(MESSAGE, TAGGED, 0, 0), 0, 8,
+		REPEAT, 1),
 	HANDSHAKE("rdm-accepted", 2, ON_RDM,
 		ACCEPT, 16, 0,
 		TRANSFER, 1, PLAIN, 100),
