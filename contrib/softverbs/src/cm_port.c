@@ -81,6 +81,25 @@ static void name_port(char name[NAME_SIZE], enum rdma_port_space space, in_port_
 	snprintf(name, NAME_SIZE, "port/%x/%u/%s", space, ntohs(port), host);
 }
 
+static bool is_named(enum rdma_port_space space, in_port_t port, const char *host)
+{
+	char name[NAME_SIZE];
+	int fd;
+
+	name_port(name, space, port, host);
+	fd = sv_name_claim(name);
+	if (fd >= 0)
+		close(fd);
+	return fd == -EADDRINUSE;
+}
+
+/* Only a wildcard overlaps a specific host, and asking for those is cheaper than a list of all. */
+static bool may_be_contested(enum rdma_port_space space, in_port_t port, const char *host)
+{
+	return is_wildcard(host) || is_named(space, port, "any") ||
+	       is_named(space, port, strchr(host, ':') ? "any6" : "any4");
+}
+
 /* Whether another socket names the same port for an overlapping host. */
 static bool is_contested(enum rdma_port_space space, in_port_t port, const char *own_host)
 {
@@ -116,7 +135,7 @@ static int claim_name(struct sv_id *id)
 	fd = sv_name_claim(name);
 	if (fd < 0)
 		return fd == -EADDRINUSE ? conflict(host, host) : -fd;
-	if (is_contested(id->cm.ps, port, host)) {
+	if (may_be_contested(id->cm.ps, port, host) && is_contested(id->cm.ps, port, host)) {
 		close(fd);
 		return EADDRNOTAVAIL;
 	}
@@ -154,14 +173,9 @@ static int add_block(void)
 /* Someone may have bound the port by its number, in spite of the block. */
 static bool is_unnamed(struct sv_id *id, in_port_t port)
 {
-	char name[NAME_SIZE], buffer[INET6_ADDRSTRLEN];
-	int fd;
+	char buffer[INET6_ADDRSTRLEN];
 
-	name_port(name, id->cm.ps, port, host_of(id, buffer));
-	fd = sv_name_claim(name);
-	if (fd >= 0)
-		close(fd);
-	return fd != -EADDRINUSE;
+	return !is_named(id->cm.ps, port, host_of(id, buffer));
 }
 
 static bool take_from(struct sv_port_block *block, struct sv_id *id)
