@@ -23,6 +23,7 @@
 static const enum fi_ep_type endpoint_types[] = { FI_EP_MSG, FI_EP_RDM };
 
 enum fi_ep_type endpoint_type = FI_EP_MSG;
+int excuses;
 
 static pid_t test_thread;
 static _Thread_local char current_situation[256];
@@ -144,6 +145,11 @@ void check_equal(const char *file, int line, const char *text, int64_t actual, i
 		fail_at(file, line, "%s is %" PRId64 " (%s), not %" PRId64 " (%s)", text, actual,
 			error_name(actual), expected, error_name(expected));
 	note_check(file, line);
+}
+
+bool is_excused(int64_t result)
+{
+	return result < 0 && result != -FI_EAGAIN && excuses && excuses--;
 }
 
 int64_t now_ms(void)

@@ -52,6 +52,23 @@ void check_equal(const char *file, int line, const char *text, int64_t actual, i
 
 #define must(call) check_eq(call, 0)
 
+/* How many failed calls the harness may still repeat. A test that plants a fault sets it. */
+extern int excuses;
+
+/* Whether the result is a failure for which there was an excuse left. */
+bool is_excused(int64_t result);
+
+/* The result of the call, or of its repetition if it failed with an excuse. */
+#define retried(call) \
+	({ \
+		int64_t attempt_; \
+		do \
+			attempt_ = (call); \
+		while (is_excused(attempt_)); \
+		attempt_; \
+	})
+#define insist(call) check_equal(__FILE__, __LINE__, #call, retried(call), 0)
+
 enum {
 	/* How long anything may take, and how long to watch for what must not happen. */
 	PATIENCE_MS = 15000,

@@ -161,7 +161,7 @@ ssize_t post_operation(struct side *side, struct operation operation)
 {
 	ssize_t ret;
 
-	UNTIL((ret = try_operation(side, operation)) != -FI_EAGAIN)
+	UNTIL((ret = retried(try_operation(side, operation))) != -FI_EAGAIN)
 		drive_both(side);
 	return ret;
 }

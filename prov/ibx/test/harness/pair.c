@@ -40,7 +40,8 @@ struct fi_info *make_hints(struct options options)
 struct fi_info *discover(struct fi_info *hints, const char *address)
 {
 	struct fi_info *found;
-	int ret = fi_getinfo(API_VERSION, address, NULL, address ? FI_SOURCE : 0, hints, &found);
+	int ret = retried(
+		fi_getinfo(API_VERSION, address, NULL, address ? FI_SOURCE : 0, hints, &found));
 
 	check_that(!ret, "ibx offers nothing at %s (see IBX_TEST_ADDR and FI_LOG_LEVEL=warn): %s",
 		   address ? address : "any address", fi_strerror(-ret));
@@ -66,6 +67,17 @@ bool device_is_iwarp(void)
 	ibv_free_device_list(devices);
 	fi_freeinfo(info);
 	return iwarp;
+}
+
+bool device_is_softverbs(void)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	bool soft;
+
+	check(devices && *devices);
+	soft = !strcmp(ibv_get_device_name(*devices), "soft0");
+	ibv_free_device_list(devices);
+	return soft;
 }
 
 void own(struct side *side, struct fid *fid)
@@ -124,8 +136,8 @@ struct region *add_protected_region(struct side *side, size_t size, uint64_t acc
 	region->size = size;
 	region->bytes = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	check(region->bytes != MAP_FAILED);
-	must(fi_mr_reg(side->domain, region->bytes, size, access, 0, side->region_count, 0,
-		       &region->mr, NULL));
+	insist(fi_mr_reg(side->domain, region->bytes, size, access, 0, side->region_count, 0,
+			 &region->mr, NULL));
 	own(side, &region->mr->fid);
 	region->desc = fi_mr_desc(region->mr);
 	region->key = fi_mr_key(region->mr);
@@ -146,7 +158,7 @@ static struct fid_cq *open_cq(struct side *side)
 				   .wait_obj = side->options.wait };
 	struct fid_cq *cq;
 
-	must(fi_cq_open(side->domain, &attr, &cq, side));
+	insist(fi_cq_open(side->domain, &attr, &cq, side));
 	own(side, &cq->fid);
 	return cq;
 }
@@ -154,28 +166,28 @@ static struct fid_cq *open_cq(struct side *side)
 static void open_counters(struct side *side)
 {
 	FOR_EACH(counter, side->counters) {
-		must(fi_cntr_open(side->domain,
-				  &(struct fi_cntr_attr){ .wait_obj = side->options.wait }, counter,
-				  side));
+		insist(fi_cntr_open(side->domain,
+				    &(struct fi_cntr_attr){ .wait_obj = side->options.wait },
+				    counter, side));
 		own(side, &(*counter)->fid);
 	}
 }
 
 static void open_queues(struct side *side)
 {
-	must(fi_eq_open(side->fabric,
-			&(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD, .flags = FI_WRITE },
-			&side->eq, side));
+	insist(fi_eq_open(side->fabric,
+			  &(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD, .flags = FI_WRITE },
+			  &side->eq, side));
 	own(side, &side->eq->fid);
 	if (endpoint_type != FI_EP_MSG) {
-		must(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, side));
+		insist(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, side));
 		own(side, &side->av->fid);
 	}
 	side->tx = open_cq(side);
 	side->rx = side->options.shared_cq ? side->tx : open_cq(side);
 	if (side->options.counters)
 		open_counters(side);
-	side->memory = add_region(side, MEMORY_SIZE, ALL_ACCESS);
+	side->memory = add_region(side, side->options.memory_size, ALL_ACCESS);
 }
 
 void open_side(struct side *side, struct options options)
@@ -190,11 +202,13 @@ void open_side_from(struct side *side, struct fi_info *info, struct options opti
 	close_side(side);
 	if (!options.format)
 		options.format = FI_CQ_FORMAT_TAGGED;
+	if (!options.memory_size)
+		options.memory_size = MEMORY_SIZE;
 	side->options = options;
 	side->info = info;
-	must(fi_fabric(side->info->fabric_attr, &side->fabric, side));
+	insist(fi_fabric(side->info->fabric_attr, &side->fabric, side));
 	own(side, &side->fabric->fid);
-	must(fi_domain(side->fabric, side->info, &side->domain, side));
+	insist(fi_domain(side->fabric, side->info, &side->domain, side));
 	own(side, &side->domain->fid);
 	open_queues(side);
 }
@@ -212,7 +226,7 @@ void open_side_within(struct side *side, const struct side *host)
 
 void create_endpoint(struct side *side, struct fi_info *info)
 {
-	must(fi_endpoint(side->domain, info ? info : side->info, &side->ep, side));
+	insist(fi_endpoint(side->domain, info ? info : side->info, &side->ep, side));
 	own(side, &side->ep->fid);
 }
 
@@ -231,7 +245,7 @@ void open_endpoint(struct side *side, struct fi_info *info)
 {
 	create_endpoint(side, info);
 	bind_endpoint(side);
-	must(fi_enable(side->ep));
+	insist(fi_enable(side->ep));
 }
 
 union name name_of(struct fid *fid)
@@ -242,13 +256,22 @@ union name name_of(struct fid *fid)
 	return name;
 }
 
+fi_addr_t insert_address(struct side *side, union name name)
+{
+	fi_addr_t address;
+
+	/* A failure is a count of 0, or an error code. */
+	insist(fi_av_insert(side->av, &name, 1, &address, 0, NULL) - 1);
+	return address;
+}
+
 union name start_listening(struct side *side)
 {
 	if (!side->listener) {
-		must(fi_passive_ep(side->fabric, side->info, &side->listener, side));
+		insist(fi_passive_ep(side->fabric, side->info, &side->listener, side));
 		own(side, &side->listener->fid);
 		must(fi_pep_bind(side->listener, &side->eq->fid, 0));
-		must(fi_listen(side->listener));
+		insist(fi_listen(side->listener));
 	}
 	return name_of(&side->listener->fid);
 }
@@ -256,10 +279,10 @@ union name start_listening(struct side *side)
 void dial(struct side *side, union name name, const void *data, size_t size)
 {
 	open_endpoint(side, NULL);
-	must(fi_connect(side->ep, &name, data, size));
+	insist(fi_connect(side->ep, &name, data, size));
 }
 
-static bool read_event(struct side *side, struct event *event)
+bool poll_event(struct side *side, struct event *event)
 {
 	union {
 		struct fi_eq_cm_entry entry;
@@ -267,8 +290,10 @@ static bool read_event(struct side *side, struct event *event)
 	} got;
 	struct fi_eq_err_entry error = { .err_data = event->data,
 					 .err_data_size = sizeof(event->data) };
-	ssize_t ret = fi_eq_read(side->eq, &event->type, &got, sizeof(got), 0);
+	ssize_t ret;
 
+	*event = (struct event){ 0 };
+	ret = fi_eq_read(side->eq, &event->type, &got, sizeof(got), 0);
 	if (ret == -FI_EAGAIN) {
 		if (side->other)
 			fi_eq_read(side->other->eq, &event->type, &got, sizeof(got), FI_PEEK);
@@ -294,9 +319,9 @@ static bool read_event(struct side *side, struct event *event)
 
 struct event next_event(struct side *side)
 {
-	struct event event = { 0 };
+	struct event event;
 
-	UNTIL(read_event(side, &event))
+	UNTIL(poll_event(side, &event))
 		;
 	return event;
 }
@@ -313,10 +338,10 @@ struct event expect_event(struct side *side, uint32_t type, struct fid *fid)
 
 void expect_no_event(struct side *side)
 {
-	struct event event = { 0 };
+	struct event event;
 
 	for (int64_t end = now_ms() + QUIET_MS; now_ms() < end; sleep_ms(1))
-		check_that(!read_event(side, &event), "event %u, error %d", event.type,
+		check_that(!poll_event(side, &event), "event %u, error %d", event.type,
 			   event.error);
 }
 
@@ -328,13 +353,6 @@ void take_request(struct side *side)
 	fi_freeinfo(info);
 }
 
-static void introduce(struct side *side, const struct side *other)
-{
-	union name name = name_of(&other->ep->fid);
-
-	check_eq(fi_av_insert(side->av, &name, 1, &side->peer, 0, NULL), 1);
-}
-
 void join(struct side *dialler, struct side *listener)
 {
 	dialler->other = listener;
@@ -342,8 +360,8 @@ void join(struct side *dialler, struct side *listener)
 	if (endpoint_type != FI_EP_MSG) {
 		open_endpoint(dialler, NULL);
 		open_endpoint(listener, NULL);
-		introduce(dialler, listener);
-		introduce(listener, dialler);
+		dialler->peer = insert_address(dialler, name_of(&listener->ep->fid));
+		listener->peer = insert_address(listener, name_of(&dialler->ep->fid));
 		return;
 	}
 	dial(dialler, start_listening(listener), NULL, 0);

@@ -32,6 +32,8 @@ struct options {
 	bool selective, counters;
 	/* One completion queue for both directions. */
 	bool shared_cq;
+	/* MEMORY_SIZE. */
+	size_t memory_size;
 };
 
 struct region {
@@ -57,7 +59,7 @@ struct side {
 	struct fid_pep *listener;
 	struct fid_ep *ep;
 	fi_addr_t peer;
-	/* MEMORY_SIZE zeroed bytes, with ALL_ACCESS. */
+	/* Zeroed bytes, with ALL_ACCESS. */
 	struct region *memory;
 	/* The side to drive while waiting for this one, if any. */
 	struct side *other;
@@ -99,6 +101,9 @@ struct fi_info *discover(struct fi_info *hints, const char *address);
 /* Whether the device is iWARP, which lacks CQ data, atomics and waiting for a receive. */
 bool device_is_iwarp(void);
 
+/* This opens nothing, so a process may ask before it starts children. */
+bool device_is_softverbs(void);
+
 /* Opens all but the endpoint, after closing whatever the side had. */
 void open_side(struct side *side, struct options options);
 
@@ -124,11 +129,13 @@ void bind_endpoint(struct side *side);
 void open_endpoint(struct side *side, struct fi_info *info);
 
 union name name_of(struct fid *fid);
+fi_addr_t insert_address(struct side *side, union name name);
 
 /* FI_EP_MSG, step by step. start_listening() returns the listener's name. */
 union name start_listening(struct side *side);
 void dial(struct side *side, union name name, const void *data, size_t size);
 void take_request(struct side *side);
+bool poll_event(struct side *side, struct event *event);
 struct event next_event(struct side *side);
 struct event expect_event(struct side *side, uint32_t type, struct fid *fid);
 void expect_no_event(struct side *side);

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "group.h"
 
-#include <string.h>
-
 #include "request.h"
 
 const size_t protocol_sizes[] = { SMALL, MEDIUM, PUSHED, LARGE };
@@ -62,7 +60,7 @@ fi_addr_t insert_name(struct side *side, const struct side *other, union name na
 {
 	fi_addr_t *address = &addresses[side - nodes][other - nodes];
 
-	check_eq(fi_av_insert(side->av, &name, 1, address, 0, NULL), 1);
+	*address = insert_address(side, name);
 	if (other == side->other)
 		side->peer = *address;
 	return *address;
@@ -118,5 +116,5 @@ bool is_paused(const struct side *side)
 
 uint64_t scaled(uint64_t native, uint64_t emulated)
 {
-	return strcmp(alice->info->domain_attr->name, "soft0") ? emulated : native;
+	return device_is_softverbs() ? native : emulated;
 }

@@ -208,7 +208,7 @@ ssize_t result_of_request(struct request *request)
 {
 	ssize_t ret;
 
-	UNTIL((ret = try_request(request)) != -FI_EAGAIN)
+	UNTIL((ret = retried(try_request(request))) != -FI_EAGAIN)
 		collect();
 	return ret;
 }
@@ -455,9 +455,10 @@ void start_atomic(struct side *side, struct word_atomic atomic)
 	};
 	ssize_t ret;
 
-	UNTIL((ret = atomic.result ?
-			     fi_fetch_atomicmsg(side->ep, &msg, &result, NULL, 1, atomic.flags) :
-			     fi_atomicmsg(side->ep, &msg, atomic.flags)) != -FI_EAGAIN)
+	UNTIL((ret = retried(atomic.result ? fi_fetch_atomicmsg(side->ep, &msg, &result, NULL, 1,
+								atomic.flags) :
+					     fi_atomicmsg(side->ep, &msg, atomic.flags))) !=
+	      -FI_EAGAIN)
 		collect();
 	must(ret);
 }
