@@ -2,9 +2,10 @@
 /* What ibx does when softverbs plants faults. Settings count from a process's first use of it. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "harness/mix.h"
+#include "stress/life.h"
+#include "stress/process.h"
 
 enum { SIZE = 512 };
 
@@ -30,9 +31,7 @@ static int *struck;
 
 static void run_children(void (*body)(int number), int count)
 {
-	struck = mmap(NULL, sizeof(*struck), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
-		      0);
-	check(struck != MAP_FAILED);
+	struck = share_memory(sizeof(*struck));
 	for (int number = 1; number <= count; number++) {
 		situation("child %d", number);
 		must(reap(start_child(body, number)));
@@ -70,6 +69,24 @@ TEST_EACH_TYPE(fault_delivery, a_write_is_in_memory_when_it_completes_though_ack
 		expect_filled(far.memory->bytes, size, round);
 		if (!is_inject(call))
 			expect_done(near.tx, 1);
+	}
+}
+
+/* The receiver's first read stands for its hearing of the message by some other way. */
+TEST_EACH_TYPE(fault_delivery, a_message_is_in_its_buffer_and_its_queue_when_its_send_completes)
+{
+	struct fi_cq_err_entry entry;
+
+	plant("LATE_WRITES", "100%");
+	connect_pair((struct options){ 0 });
+	for (size_t size = 1; size <= MEMORY_SIZE; size *= 4) {
+		situation("%zu bytes", size);
+		fill(near.memory->bytes, size, size);
+		post(&far, RECV, size, .id = 1);
+		post(&near, SENDMSG, size, .flags = FI_DELIVERY_COMPLETE, .id = 1);
+		expect_done(near.tx, 1);
+		expect_filled(far.memory->bytes, size, size);
+		check(poll_completion(far.rx, &entry) && !entry.err && entry.len == size);
 	}
 }
 
@@ -137,106 +154,17 @@ TEST(fault_post, an_application_that_reads_only_its_receive_queue_hears_of_a_ref
 	run_children(refuse_a_request, 3);
 }
 
-/* Only one call fails, so the second attempt has to succeed. */
-#define RETRY(call) \
-	do { \
-		int ret = (call); \
-\
-		check(ret <= 0 && ret != -FI_EAGAIN); \
-		*struck += ret < 0; \
-		if (ret) \
-			must(call); \
-	} while (0)
-
-static void open_with_retries(struct side *side)
+TEST_EACH_TYPE(fault_life, any_allocation_of_the_device_may_fail)
 {
-	struct fi_info *hints = make_hints((struct options){ 0 });
-	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED, .wait_obj = FI_WAIT_FD };
-	struct region *memory = side->memory = side->regions;
-	static uint8_t bytes[2][MEMORY_SIZE];
-
-	RETRY(fi_getinfo(API_VERSION, test_address(), NULL, FI_SOURCE, hints, &side->info));
-	fi_freeinfo(hints);
-	RETRY(fi_fabric(side->info->fabric_attr, &side->fabric, side));
-	own(side, &side->fabric->fid);
-	RETRY(fi_eq_open(side->fabric, &(struct fi_eq_attr){ 0 }, &side->eq, side));
-	own(side, &side->eq->fid);
-	RETRY(fi_domain(side->fabric, side->info, &side->domain, side));
-	own(side, &side->domain->fid);
-	RETRY(fi_cq_open(side->domain, &attr, &side->tx, side));
-	own(side, &side->tx->fid);
-	RETRY(fi_cq_open(side->domain, &attr, &side->rx, side));
-	own(side, &side->rx->fid);
-	memory->bytes = bytes[side == &far];
-	RETRY(fi_mr_reg(side->domain, memory->bytes, MEMORY_SIZE, ALL_ACCESS, 0, 0, 0, &memory->mr,
-			NULL));
-	own(side, &memory->mr->fid);
-	memory->desc = fi_mr_desc(memory->mr);
+	sweep_lives("SOFTVERBS_FAIL_ALLOCATION");
 }
 
-static void open_endpoint_with_retries(struct side *side, struct fi_info *info)
+TEST_EACH_TYPE(fault_life, any_registration_may_fail)
 {
-	RETRY(fi_endpoint(side->domain, info, &side->ep, side));
-	own(side, &side->ep->fid);
-	bind_endpoint(side);
-	RETRY(fi_enable(side->ep));
+	sweep_lives("SOFTVERBS_FAIL_REGISTRATION");
 }
 
-static bool has_event(struct side *side)
+TEST_EACH_TYPE(fault_life, any_call_may_fail)
 {
-	struct fi_eq_cm_entry entry;
-
-	return fi_eq_read(side->eq, NULL, &entry, sizeof(entry), FI_PEEK) != -FI_EAGAIN;
+	sweep_lives("SOFTVERBS_FAIL_CALL");
 }
-
-/* A fault between the calls of a handshake can only be an error event. */
-static bool try_to_connect(union name name)
-{
-	int near_error;
-	struct fi_info *info;
-
-	open_endpoint_with_retries(&near, near.info);
-	RETRY(fi_connect(near.ep, &name, NULL, 0));
-	UNTIL(has_event(&near) || has_event(&far))
-		;
-	if (!has_event(&far))
-		return !next_event(&near).error;
-	info = expect_event(&far, FI_CONNREQ, &far.listener->fid).info;
-	open_endpoint_with_retries(&far, info);
-	fi_freeinfo(info);
-	if (fi_accept(far.ep, NULL, 0)) {
-		close_early(&far, &far.ep->fid);
-		return !next_event(&near).error;
-	}
-	near_error = next_event(&near).error;
-	return !next_event(&far).error && !near_error;
-}
-
-static const char *failing;
-
-static void survive_one_failure(int number)
-{
-	plant_number(failing, number);
-	open_with_retries(&near);
-	open_with_retries(&far);
-	near.other = &far;
-	far.other = &near;
-	RETRY(fi_passive_ep(far.fabric, far.info, &far.listener, &far));
-	own(&far, &far.listener->fid);
-	must(fi_pep_bind(far.listener, &far.eq->fid, 0));
-	RETRY(fi_listen(far.listener));
-	if (!try_to_connect(name_of(&far.listener->fid)))
-		check(try_to_connect(name_of(&far.listener->fid)));
-	expect_traffic(&near);
-}
-
-#define SURVIVES(name, fault, occasions) \
-	TEST(fault_setup, name) \
-	{ \
-		failing = fault; \
-		run_children(survive_one_failure, occasions); \
-	}
-
-SURVIVES(any_allocation_may_fail_and_be_tried_again, "FAIL_ALLOCATION", 70)
-SURVIVES(any_registration_may_fail_and_be_tried_again, "FAIL_REGISTRATION", 8)
-SURVIVES(any_call_may_fail_and_be_tried_again, "FAIL_CALL", 70)

@@ -88,7 +88,7 @@ RDM_TEST(rdm_credit, injects_go_out_though_their_sender_never_reads_a_queue)
 {
 	enum { MESSAGES = 3000 };
 
-	open_group(2);
+	open_group(2, .tx_size = MESSAGES / 10);
 	pause_node(alice);
 	for (uint64_t number = 0; number < MESSAGES; number++) {
 		ssize_t ret;

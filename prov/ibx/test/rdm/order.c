@@ -144,6 +144,108 @@ RDM_TEST(rdm_order, hundreds_of_atomics_each_see_all_before_them_and_none_after)
 	}
 }
 
+enum { SENDERS = 3, STEPS = 40 };
+
+/* Each writes rising values to a word of its own at `alice`, and reads it and sends in between. */
+struct author {
+	struct side *side;
+	uint64_t written;
+	int accesses, messages, taken;
+	/* For each step: what a read has to find at least, and where it puts it. */
+	uint64_t least[STEPS], *found[STEPS];
+	struct request *sends[STEPS], *receives[STEPS];
+};
+
+static void access_word(struct author *author, enum call call, enum way way, int step)
+{
+	struct side *side = author->side;
+	size_t target = (side - nodes) * BULK, skipped = way == BY_RMA ? WORD : 0;
+	uint64_t *word = word_of(side, step);
+
+	if (call == WRITE) {
+		*word = ++author->written;
+	} else {
+		author->found[step] = word;
+		author->least[step] = author->written;
+	}
+	author->accesses++;
+	if (way == BY_ATOMIC)
+		post_atomic(side, call == WRITE ? FI_ATOMIC_WRITE : FI_ATOMIC_READ, *word,
+			    call == WRITE ? NULL : word, target + WORD, alice->memory);
+	else
+		post(side, call, BULK - skipped, step * BULK + skipped, target + skipped,
+		     way == BY_RMA ? NULL : &(struct region){ side->memory->bytes }, alice->memory);
+}
+
+/* All have one tag, so only their sources and their order tell the messages apart. */
+static void send_note(struct author *author, uint64_t *seed)
+{
+	if (draw(seed, 2) && author->taken == author->messages)
+		author->receives[author->taken++] =
+			start_receive(alice, LARGE, .peer = author->side);
+	author->sends[author->messages++] =
+		start_send(author->side, protocol_sizes[draw(seed, 4)], .peer = alice,
+			   .form = WITH_DATA, .data = author->written);
+}
+
+static void check_author(struct author *author)
+{
+	struct side *side = author->side;
+
+	for (int i = 0; i < author->messages; i++) {
+		if (i >= author->taken)
+			author->receives[i] = start_receive(alice, LARGE, .peer = side);
+		expect_match(author->receives[i], author->sends[i]);
+		check_eq(author->receives[i]->source, address_of(alice, side));
+	}
+	while (author->accesses--)
+		expect_entry(side->tx, 0, 0);
+	for (int step = 0; step < STEPS; step++)
+		check(!author->found[step] || *author->found[step] >= author->least[step]);
+	post(side, WRITEMSG, .flags = FI_FENCE | FI_DELIVERY_COMPLETE);
+	expect_entry(side->tx, 0, 0);
+	check_eq(*word_of(alice, side - nodes), author->written);
+}
+
+/* A message says what its sender had written by then. The word is read as the device writes it. */
+__attribute__((no_sanitize("thread"))) static void check_arrivals(const struct author *author)
+{
+	for (int i = 0; i < author->taken; i++)
+		check(!author->receives[i]->ended ||
+		      *(volatile uint64_t *)word_of(alice, author->side - nodes) >=
+			      author->receives[i]->entry.data);
+}
+
+RDM_TEST(rdm_order, three_senders_mix_every_protocol_with_writes_reads_and_atomics)
+{
+	for (uint64_t round = 0; round < scaled(6, 1); round++) {
+		struct author authors[SENDERS] = { { &nodes[1] }, { &nodes[2] }, { &nodes[3] } };
+		uint64_t seed = round;
+
+		situation("seed %lu", round);
+		connect_group(1 + SENDERS, .caps = GROUP_CAPS | FI_SOURCE,
+			      .memory_size = STEPS * BULK);
+		for (int turn = 0; turn < SENDERS * STEPS; turn++) {
+			struct author *author = &authors[turn % SENDERS];
+			uint32_t choice = draw(&seed, 3);
+
+			author->side->peer = address_of(author->side, alice);
+			if (choice)
+				access_word(author, choice == 1 ? WRITE : READ, draw(&seed, WAYS),
+					    turn / SENDERS);
+			else
+				send_note(author, &seed);
+			for (int polls = draw(&seed, 6); polls--;) {
+				collect_from(&nodes[draw(&seed, 1 + SENDERS)]);
+				FOR_EACH(each, authors)
+					check_arrivals(each);
+			}
+		}
+		FOR_EACH(author, authors)
+			check_author(author);
+	}
+}
+
 RDM_TEST(rdm_fence, a_write_waits_for_a_read)
 {
 	connect_group(2);

@@ -66,21 +66,24 @@ RDM_TEST(rdm_scale, a_message_beyond_4_gib_is_peeked_and_arrives_whole)
 	must(munmap(target, size));
 }
 
-RDM_TEST(rdm_scale, a_flood_of_small_unexpected_messages_takes_little_memory_and_stops_at_the_limit)
+RDM_TEST(rdm_scale, a_million_small_unexpected_messages_take_little_memory_and_stop_at_the_limit)
 {
-	enum { LIMIT = 16 << 20, MOST_EACH = 256 };
+	enum { MOST_EACH = 160 };
+	const size_t least = __tsan_init ? 50000 : 1000000, limit = least * MOST_EACH;
+	char setting[32];
 	uint64_t count = 0, value;
 	size_t before;
 
-	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "16M", true));
+	snprintf(setting, sizeof(setting), "%zu", limit);
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", setting, true));
 	connect_group(3);
 	before = mallinfo2().uordblks;
 	for (int refusals = 0; refusals < 1000; refusals++) {
 		for (; !fi_tinject(alice->ep, &count, sizeof(count), alice->peer, 0); refusals = 0)
-			check(++count < LIMIT / sizeof(count));
+			check(++count < limit / sizeof(count));
 		collect();
 	}
-	check_that(count >= LIMIT / MOST_EACH, "held after %lu messages", count);
+	check_that(count >= least, "held after %lu messages", count);
 	check(mallinfo2().uordblks - before <= count * MOST_EACH);
 	exchange(carol, bob, LARGE);
 	for (uint64_t number = 0; number < count; number++) {
