@@ -425,7 +425,7 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 	enum ibv_wc_status unconfirmed = last->work.kind ? IBV_WC_WR_FLUSH_ERR : status;
 
 	ibx_sq_halt(sq);
-	while (marker ? sq->tail != sq->unposted : slot_at(sq, sq->tail) != last) {
+	while (marker ? sq->tail < sq->unposted : slot_at(sq, sq->tail) != last) {
 		const struct ibx_work *work = &slot_at(sq, sq->tail)->work;
 
 		if (work->flags & FI_DELIVERY_COMPLETE || sq->part_status)

@@ -3,6 +3,7 @@
  * Shims in front of ibv_post_send(), for two things that a driver may do: be slow with one side's
  * requests while packets for it go on arriving, and report a failure for a request that it took.
  */
+#include <errno.h>
 #include <rdma/rdma_cma.h>
 #include <string.h>
 
@@ -105,4 +106,28 @@ RDM_TEST(shim, a_rendezvous_ends_on_neither_side_before_its_last_read)
 	exchange(alice, bob, SMALL);
 	receive_slowly(1);
 	receive_slowly(PIECE_LIMIT);
+}
+
+/* As rxe does when it has queued the requests, and the system call that announces them fails. */
+static int post_and_fail(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad)
+{
+	must(real_post_send(qp, list, bad));
+	*bad = NULL;
+	return qp == shimmed_qp ? EACCES : 0;
+}
+
+TEST_EACH_TYPE(shim, a_request_that_is_taken_and_yet_refused_ends_once)
+{
+	struct ibv_context *context;
+
+	check(next_rdma_create_qp || DIVERT(rdma_create_qp));
+	connect_pair((struct options){ 0 });
+	expect_traffic(&near);
+	context = shimmed_qp->context;
+	real_post_send = context->ops.post_send;
+	context->ops.post_send = post_and_fail;
+	post(&far, WRITE, SMALL, .id = 1);
+	check_eq(next_completion(far.tx).op_context, 1);
+	expect_nothing(&far);
+	context->ops.post_send = real_post_send;
 }
