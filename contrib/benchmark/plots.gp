@@ -3,6 +3,7 @@
 set datafile separator ","
 set logscale x 2
 set xtics ("8" 8, "256" 256, "8K" 8192, "256K" 262144, "16M" 16777216)
+set xrange [8:17e6]
 set style data lines
 set key top left reverse Left samplen 1
 set border 3
@@ -58,5 +59,6 @@ eval panel
 measure = "steps"
 subjects = "plain ibx ibx-unregistered"
 set xtics ("256" 256, "1K" 1024, "8K" 8192, "64K" 65536, "1M" 1048576)
+set xrange [200:1.1e6]
 eval panel
 unset multiplot

@@ -3,7 +3,7 @@
  * Times one subject between two processes. contrib/bench keeps all subjects alive at once, and has
  * them take turns at each point, so the client does only what a line on its input asks:
  *
- *	tagged|message|write|read latency|stream|chained|posts BYTES MILLISECONDS
+ *	tagged|message|write|read warm|latency|stream|chained|posts BYTES MILLISECONDS
  *
  * It answers with the nanoseconds of one operation or, for posts, the calls of ibv_post_send in one
  * chained window. Before any line it prints which file posts its work, and the subject's name.
@@ -23,10 +23,12 @@
 
 enum { HUGE_PAGE = 2 << 20, WINDOW_BYTES = 8 << 20, PATIENCE_SECONDS = 60 };
 enum { STEPS_POSTED = 3, GREETING_STEPS = 16, COUNTED_STEPS = 256, POLLS_AT_ONCE = 64 };
-enum measure { LATENCY, STREAM, CHAINED, POSTS };
+/* Enough round trips to touch every page of a large completion queue, at both ends. */
+enum { WARM_STEPS = 40000 };
+enum measure { WARM, LATENCY, STREAM, CHAINED, POSTS };
 
 static const char *const verbs[] = { "tagged", "message", "write", "read", NULL };
-static const char *const measures[] = { "latency", "stream", "chained", "posts", NULL };
+static const char *const measures[] = { "warm", "latency", "stream", "chained", "posts", NULL };
 
 /* A step is a round trip, or a window. A run of none ends the server. */
 struct run {
@@ -176,15 +178,17 @@ static double obey(char *line)
 	enum measure measure = ft_choice(strsep(&line, " "), measures);
 	size_t size = ft_number(strsep(&line, " "), FT_LARGEST);
 	double nanoseconds = 1e6 * ft_number(strsep(&line, "\n"), 1000L * PATIENCE_SECONDS / 4);
-	int window = measure == LATENCY ? 1 : least(FT_WINDOW, 1 + WINDOW_BYTES / (size + 1));
-	struct run run = { { verb, size, window, measure >= CHAINED }, measure != LATENCY, 0 };
+	int window = measure <= LATENCY ? 1 : least(FT_WINDOW, 1 + WINDOW_BYTES / (size + 1));
+	struct run run = { { verb, size, window, measure >= CHAINED }, measure > LATENCY, 0 };
 
+	if (measure == WARM)
+		return lead(run, WARM_STEPS) / WARM_STEPS;
 	if (measure == POSTS)
 		return (double)watch(run, COUNTED_STEPS).posts / COUNTED_STEPS;
 	return time_operation(run, nanoseconds);
 }
 
-/* The first run makes the connection, and touches every buffer of the subject's. */
+/* The first run makes the connection, and shows who carries it. */
 static void serve_input(void)
 {
 	struct run greeting = { { FT_MESSAGE, 8, FT_WINDOW, false }, true, 0 };
