@@ -10,6 +10,9 @@
 #include "rdm/transmit.h"
 #include "settings.h"
 
+/* What malloc adds to a block. For a small message that is an eighth of its cost. */
+enum { ALLOCATOR_OVERHEAD = 2 * sizeof(size_t) };
+
 static size_t footprint(uint8_t type, size_t size, size_t stored)
 {
 	return sizeof(struct ibx_message) + (type == IBX_PACKET_OFFER ? stored : size);
@@ -68,7 +71,7 @@ bool ibx_message_keep(const struct ibx_arrival *arrival)
 	link->incomplete += ibx_message_is_incomplete(message);
 	if (header->type == IBX_PACKET_PUSH && ibx_message_is_incomplete(message))
 		link->arriving_early = message;
-	ep->unexpected_size += size;
+	ep->unexpected_size += size + ALLOCATOR_OVERHEAD;
 	if (ep->unexpected_size > ibx_settings.unexpected_limit)
 		hold_back(link);
 	return true;
@@ -94,7 +97,8 @@ void ibx_message_free(struct ibx_message *message)
 	if (link->arriving_early == message)
 		link->arriving_early = NULL;
 	link->incomplete -= ibx_message_is_incomplete(message);
-	ep->unexpected_size -= footprint(message->type, message->size, message->stored);
+	ep->unexpected_size -=
+		footprint(message->type, message->size, message->stored) + ALLOCATOR_OVERHEAD;
 	if (ep->unexpected_size <= ibx_settings.unexpected_limit)
 		let_go(ep);
 	free(message);
