@@ -249,12 +249,24 @@ static size_t lockable_size(void)
 	return limit.rlim_cur;
 }
 
+/* Part of libibverbs' stable interface, but declared only for its drivers. */
+int ibv_dontfork_range(void *base, size_t size);
+
+/*
+ * Whether ibv_fork_init() is in effect. rdma-core 44 obeys it even where ibv_is_fork_initialized()
+ * says that it is not needed, so this tries a page that is never mapped.
+ */
+static bool registration_hides_pages_from_children(void)
+{
+	return ibv_dontfork_range((void *)(uintptr_t)getpagesize(), 1);
+}
+
 static struct keeper *start_keeper(void)
 {
 	struct keeper *keeper;
 
 	/* A child would lack every page that is kept, though the allocator has long reused it. */
-	if (ibv_is_fork_initialized() == IBV_FORK_ENABLED) {
+	if (registration_hides_pages_from_children()) {
 		ibx_warn(MR, "registrations are not cached: ibv_fork_init() is in effect");
 		return NULL;
 	}

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Children of a process that has cached registrations. */
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -51,6 +52,23 @@ TEST(cache_fork, parent_and_child_each_keep_their_bytes_and_have_a_cache)
 	check_eq(registrations_for(READ, bytes, BUFFER_SIZE), 0);
 	must(madvise(bytes, BUFFER_SIZE, MADV_DONTNEED));
 	check_eq(registrations_for(READ, bytes, BUFFER_SIZE), 1);
+}
+
+static void read_bytes(int unused)
+{
+	expect_filled(bytes, BUFFER_SIZE, 1);
+	_exit(0);
+}
+
+/* libibverbs then keeps registered pages out of a child. */
+TEST(cache_fork, a_child_has_every_buffer_that_is_not_in_use_under_ibv_fork_init)
+{
+	must(setenv("RDMAV_FORK_SAFE", "1", true));
+	bytes = map_apart(BUFFER_SIZE);
+	connect_for_cache();
+	registrations_for(READ, bytes, BUFFER_SIZE);
+	fill(bytes, BUFFER_SIZE, 1);
+	must(reap(start_child(read_bytes, 0)));
 }
 
 /* Such a child keeps the userfaultfd open, with nobody to read it. */
