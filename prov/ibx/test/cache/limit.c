@@ -190,12 +190,17 @@ static bool pin_more(struct side *side, uint8_t *bytes, size_t size)
 	return !ret;
 }
 
-/* Leaves the locked memory for one more buffer, and not for two. */
+/* Leaves the locked memory for one buffer, and not a page more. */
 static void leave_room_for_one(uint8_t *ballast)
 {
-	while (pin_more(&far, ballast, BUFFER_SIZE))
-		;
-	close_early(&far, far.owned[far.owned_count - 1]);
+	struct fid *room;
+
+	check(pin_more(&far, ballast, BUFFER_SIZE));
+	room = far.owned[far.owned_count - 1];
+	for (size_t size = BUFFER_SIZE; size; size /= 2)
+		while (pin_more(&far, ballast, size))
+			;
+	close_early(&far, room);
 }
 
 TEST(cache_limit, an_idle_entry_makes_room_when_locked_memory_runs_out)
@@ -214,6 +219,17 @@ TEST(cache_limit, an_idle_entry_makes_room_when_locked_memory_runs_out)
 	check(pin_more(&far, second, BUFFER_SIZE));
 	check(!pin_more(&far, second, BUFFER_SIZE));
 	check(arrives(&near, READ, first, BUFFER_SIZE));
+}
+
+TEST(cache_limit, an_idle_entry_makes_room_for_the_buffers_that_copies_pass_through)
+{
+	uint8_t *bytes = map_apart(BUFFER_SIZE), *copied = map_apart(BUFFER_SIZE);
+
+	connect_with_little_locked_memory();
+	leave_room_for_one(copied);
+	expect_cached(READ, bytes, BUFFER_SIZE);
+	/* This read wants more buffers than an endpoint starts with, and gets them. */
+	check(registrations_for(READ, copied, PAGE_LIMIT));
 }
 
 TEST(cache_limit, it_takes_half_of_the_locked_memory_at_most)

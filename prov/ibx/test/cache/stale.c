@@ -161,7 +161,7 @@ static const struct replacement {
 	REPLACEMENT(make_on_heap, trim_heap, true),
 	REPLACEMENT(make_at_break, lower_break, true),
 	REPLACEMENT(make_two_mappings, attach_segment),
-	REPLACEMENT(make_mapping, attach_and_detach),
+	REPLACEMENT(make_two_mappings, attach_and_detach),
 };
 
 /* Returns a buffer that was cached, and has other pages now. */
@@ -253,9 +253,10 @@ TEST(cache_stale, pages_that_were_never_written_may_be_written_later)
 TEST(cache_stale, memory_with_a_file_behind_it_is_not_cached)
 {
 	static const int kinds[] = { MAP_SHARED, MAP_PRIVATE, MAP_SHARED | MAP_ANONYMOUS };
-	int fd = memfd_create("cache_stale", 0);
+	int fd = memfd_create("cache_stale", 0), regions;
 
 	connect_for_cache();
+	regions = device_use.regions;
 	for (int old = 0; old < 2; old++)
 		FOR_EACH(kind, kinds) {
 			uint8_t *bytes = make_mapping(), *half = bytes + PAGE_LIMIT;
@@ -267,6 +268,7 @@ TEST(cache_stale, memory_with_a_file_behind_it_is_not_cached)
 				must(ftruncate(fd, 0));
 				must(ftruncate(fd, PAGE_LIMIT));
 				check_eq(registrations_for(READ, bytes, BUFFER_SIZE), 1);
+				check_eq(device_use.regions, regions);
 			}
 		}
 	must(close(fd));
