@@ -6,6 +6,8 @@
 #include <netdb.h>
 #include <pthread.h>
 #include <rdma/fabric.h>
+#include <search.h>
+#include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +16,7 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/timerfd.h>
+#include <unistd.h>
 
 #include "imports.h"
 
@@ -41,6 +44,8 @@ static bool strikes(const char *function)
 	X(void *, mmap, MAP_FAILED, (void *a, size_t b, int c, int d, int e, off_t f), \
 	  (a, b, c, d, e, f)) \
 	X(struct fi_info *, fi_dupinfo, NULL, (const struct fi_info *a), (a)) \
+	X(void *, tsearch, NULL, (const void *a, void **b, comparison_fn_t c), (a, b, c)) \
+	X(int, getentropy, -1, (void *a, size_t b), (a, b)) \
 	X(int, eventfd, -1, (unsigned int a, int b), (a, b)) \
 	X(int, timerfd_create, -1, (int a, int b), (a, b)) \
 	X(int, epoll_create1, -1, (int a), (a)) \
@@ -70,12 +75,26 @@ STAND_IN(int, epoll_ctl, (int set, int action, int fd, struct epoll_event *event
 	return next_epoll_ctl(set, action, fd, event);
 }
 
+/* For userfaultfd. None of the plug-in's has more than two arguments. */
+STAND_IN(long, syscall, (long number, ...))
+{
+	long first, second;
+	va_list arguments;
+
+	va_start(arguments, number);
+	first = va_arg(arguments, long);
+	second = va_arg(arguments, long);
+	va_end(arguments);
+	return strikes("syscall") ? -1 : next_syscall(number, first, second);
+}
+
 static void install(void)
 {
 	if (next_malloc)
 		return;
 	FOR_REQUESTS(INSTALL)
 	DIVERT(epoll_ctl);
+	DIVERT(syscall);
 }
 
 void plant_shortage(int occasion)
