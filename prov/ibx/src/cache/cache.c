@@ -457,13 +457,16 @@ static unsigned int access_to_keep(unsigned int access)
 /* Returns a hit, a new pin that is still to be registered, or NULL. */
 static struct ibx_pin *choose(const struct ibx_pin *wanted, bool optional)
 {
-	struct ibx_pin *pin = find(wanted);
-	bool blocked;
+	struct ibx_pin *pin;
+	bool blocked = false;
 
-	if (pin && is_sound(pin))
-		return use(pin, wanted);
-	/* While a mapping is changing, a kept pin can be neither trusted nor replaced. */
-	blocked = pin && pin->kept;
+	/* Several may contain it, and a new pin is admitted only when none does. */
+	while (!blocked && (pin = find(wanted))) {
+		if (is_sound(pin))
+			return use(pin, wanted);
+		/* While a mapping is changing, a kept pin can be neither trusted nor replaced. */
+		blocked = pin->kept;
+	}
 	if (optional && (blocked || !has_earned_registration(wanted->bytes)))
 		return NULL;
 	pin = malloc(sizeof(*pin));

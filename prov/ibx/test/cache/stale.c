@@ -294,3 +294,26 @@ TEST(cache_stale, no_event_is_lost_in_a_flood)
 	check(!kernel.before_probe);
 	check_eq(registrations_for(READ, quiet, BUFFER_SIZE), 1);
 }
+
+static void discard_quiet(void)
+{
+	must(madvise(quiet, 1, MADV_DONTNEED));
+}
+
+/* Either may be the one that is found first, and is then seen to have lost a page. */
+TEST(cache_stale, of_two_entries_that_contain_a_buffer_the_sound_one_serves_it)
+{
+	enum { SIZE = BUFFER_SIZE + PAGE_LIMIT };
+
+	for (int last = 0; last < 2; last++) {
+		uint8_t *bytes = map_apart(SIZE + PAGE_LIMIT);
+
+		connect_for_cache();
+		expect_cached(READ, bytes, SIZE);
+		expect_cached(READ, bytes + PAGE_LIMIT, SIZE);
+		quiet = last ? bytes + SIZE : bytes;
+		kernel.before_probe = discard_quiet;
+		check_eq(registrations_for(READ, bytes + PAGE_LIMIT, BUFFER_SIZE), 0);
+		check(!kernel.before_probe);
+	}
+}
