@@ -235,8 +235,7 @@ static void *keep_house(void *arg)
 	return NULL;
 }
 
-/* The limit on locked memory, if it binds this process. */
-static size_t lockable_size(void)
+size_t ibx_lockable_size(void)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
@@ -289,7 +288,7 @@ static bool is_running(void)
 	    !ibx_settings.cache_entries)
 		return cache.keeper;
 	/* Queues and other libraries lock memory too, and cannot ask for room. */
-	cache.size_limit = ibx_min(ibx_settings.cache_size, lockable_size() / 2);
+	cache.size_limit = ibx_min(ibx_settings.cache_size, ibx_lockable_size() / 2);
 	cache.keeper = start_keeper();
 	cache.unavailable = !cache.keeper;
 	return cache.keeper;
@@ -352,7 +351,7 @@ int ibx_register(struct ibv_pd *pd, const void *buffer, size_t size, uint64_t io
 	int ret = ibx_device_register(pd, buffer, size, iova, access, mr);
 
 	/* No room would be enough for more than the limit. */
-	if (ret != -FI_ENOMEM || size > lockable_size())
+	if (ret != -FI_ENOMEM || size > ibx_lockable_size())
 		return ret;
 	make_room(size);
 	if (disposals != cache.disposals)

@@ -31,6 +31,9 @@ void ibx_cache_flush(struct ibv_pd *pd);
 /* Unpins all that is idle, for a call that ran out of locked memory. Returns false if none was. */
 bool ibx_cache_yield(void);
 
+/* The limit on locked memory, or SIZE_MAX if none binds this process. */
+size_t ibx_lockable_size(void);
+
 /* ibx_device_register(), for which idle entries make room. The result is not cached. */
 int ibx_register(struct ibv_pd *pd, const void *buffer, size_t size, uint64_t iova,
 		 unsigned int access, struct ibv_mr **mr);
