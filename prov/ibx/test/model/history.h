@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "../harness/operation.h"
+#include "../rdm/group.h"
 
 enum {
 	NODE_LIMIT = 4,
@@ -15,9 +15,8 @@ enum {
 	RECORD_LIMIT = 4096,
 	/* A message is known by this many of its first bytes, or else by its CQ data. */
 	SIGNATURE = 4,
-	/* The largest messages that go in one packet, that need no match, and that are tried. */
-	PACKET_BYTES = 8192,
-	PUSH_BYTES = 65536,
+	/* A node's memory, and the most that one operation moves. */
+	ARENA_SIZE = 12 << 20,
 	MOST_BYTES = 100000,
 	/* Each atomic adds 1 to a byte of its own among these, at the start of its target's memory.
 	 */

@@ -24,7 +24,7 @@ static bool has_succeeded(const struct record *record)
 static bool waits_for_match(const struct record *record)
 {
 	return record->kind == MESSAGE &&
-	       (record->operation.size > PUSH_BYTES || record->operation.flags & FI_MATCH_COMPLETE);
+	       (record->operation.size > PUSH_SIZE || record->operation.flags & FI_MATCH_COMPLETE);
 }
 
 /* An endpoint that closes takes with it what it has not reported. */

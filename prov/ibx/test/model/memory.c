@@ -9,7 +9,7 @@
 
 #include "history.h"
 
-enum { ARENA_SIZE = 12 << 20, GAP = 8, STRIDE = 7 };
+enum { GAP = 8, STRIDE = 7 };
 
 /* They outlast a seed, since faulting in their pages would take most of its time. */
 static uint8_t *arenas[NODE_LIMIT];

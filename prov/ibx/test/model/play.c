@@ -23,9 +23,9 @@ static size_t choose_size(void)
 {
 	/* Inline on two kinds of device, one packet, two, and the most that is pushed. */
 	if (!choose(8))
-		return ONE_OF(8, 16, 40, 232, PACKET_BYTES, 2 * PACKET_BYTES, PUSH_BYTES) +
-		       choose(3) - 1;
-	return choose(ONE_OF(20, 20, 20, 300, 300, 300, 3000, 2 * PACKET_BYTES, MOST_BYTES));
+		return ONE_OF(8, 16, 40, 232, EAGER_SIZE, 2 * EAGER_SIZE, PUSH_SIZE) + choose(3) -
+		       1;
+	return choose(ONE_OF(20, 20, 20, 300, 300, 300, 3000, 2 * EAGER_SIZE, MOST_BYTES));
 }
 
 static uint64_t choose_tag(void)
@@ -66,7 +66,7 @@ static bool transmit(struct record *record)
 	bool general = operation->call == WRITEMSG || operation->call == READMSG;
 
 	if (is_inject(operation->call) || operation->flags & FI_INJECT)
-		operation->size %= PACKET_BYTES + 1;
+		operation->size %= EAGER_SIZE + 1;
 	if (operation->size < SIGNATURE && !record->source &&
 	    (!carries_data(operation) || record->bad_address))
 		operation->size = SIGNATURE;
@@ -219,6 +219,9 @@ static size_t fitting_size(const struct record *receive)
 
 static void post_receive(struct record *record, size_t size)
 {
+	/* Many may be made to fit one large message, and each take a small one. */
+	if (record->life->node->used > ARENA_SIZE / 2)
+		size %= MEDIUM;
 	record->operation.size = size < SIGNATURE ? SIGNATURE : size;
 	give_buffers(record);
 	submit(record, false);
@@ -240,7 +243,7 @@ static void receive_with(bool tagged, uint64_t flags)
 	}
 	if (target->side.ep)
 		post_receive(record, flags == FI_MULTI_RECV || choose(2) ?
-					     ONE_OF(300, 3000, 3 * PACKET_BYTES, MOST_BYTES) :
+					     ONE_OF(300, 3000, 3 * EAGER_SIZE, MOST_BYTES) :
 					     fitting_size(record));
 }
 
@@ -291,7 +294,7 @@ static void remove_address(void)
 }
 
 /* A node that is down starts again when it is next to act. */
-static void close_endpoint(void)
+static void go_down(void)
 {
 	if (history->life_count < LIFE_LIMIT - NODE_LIMIT)
 		end_life(actor);
@@ -321,7 +324,7 @@ static const struct step {
 	bool optional;
 } steps[] = {
 	/* First, for play() to know whether it is left out. */
-	{ close_endpoint, 3, true },
+	{ go_down, 3, true },
 	{ send_message, 100 },
 	{ receive_one, 80 },
 	{ poll_one, 40 },

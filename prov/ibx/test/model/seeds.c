@@ -15,6 +15,7 @@
 
 enum { QUICK_SEEDS = 200, QUICK_JOBS = 10, JOB_LIMIT = 64, SEEDS_OF_A_JOB = 250 };
 
+#define PURGE "SOFTVERBS_PURGE_COMPLETIONS=yes"
 #define LATE \
 	"SOFTVERBS_HOLD_COMPLETIONS=10%", "SOFTVERBS_HOLD_EVENTS=10%", "SOFTVERBS_LATE_WRITES=30%"
 
@@ -23,11 +24,11 @@ static const struct climate {
 	char *settings[8];
 } climates[] = {
 	{ false },
-	{ false, { "FI_IBX_UNEXPECTED_LIMIT=10k", "SOFTVERBS_PURGE_COMPLETIONS=yes" } },
+	{ false, { "FI_IBX_UNEXPECTED_LIMIT=10k" } },
 	{ false, { LATE } },
-	{ false, { LATE, "FI_IBX_UNEXPECTED_LIMIT=0" } },
-	{ true, { "SOFTVERBS_BREAK_CONNECTION=1.5%", "SOFTVERBS_PURGE_COMPLETIONS=yes" } },
-	{ true, { LATE, "SOFTVERBS_BREAK_CONNECTION=1%" } },
+	{ false, { LATE, PURGE, "FI_IBX_UNEXPECTED_LIMIT=0" } },
+	{ true, { "SOFTVERBS_BREAK_CONNECTION=1.5%" } },
+	{ true, { LATE, PURGE, "SOFTVERBS_BREAK_CONNECTION=1%" } },
 	{ true, { "SOFTVERBS_FAIL_POST=0.5%" } },
 	{ true, { "SOFTVERBS_FAIL_REGISTRATION=20%" } },
 	{ true, { "SOFTVERBS_FAIL_ALLOCATION=2%", "SOFTVERBS_FAIL_CALL=2%" } },
