@@ -4,14 +4,21 @@
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 
 #include "log.h"
 
 int ibx_log_errno(const char *call)
 {
 	int code = errno > 0 ? errno : FI_EOTHER;
+	struct rlimit limit;
 
-	ibx_warn(CORE, "%s: %s", call, fi_strerror(code));
+	/* A NIC's queues are pinned too, and a driver does not say which memory it lacked. */
+	if (code == ENOMEM && !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY)
+		ibx_warn(CORE, "%s: %s; the locked-memory limit (ulimit -l) is %zu KiB", call,
+			 fi_strerror(code), (size_t)limit.rlim_cur / 1024);
+	else
+		ibx_warn(CORE, "%s: %s", call, fi_strerror(code));
 	/* To an application EAGAIN means "try again", which would repeat the failure for ever. */
 	return code == EAGAIN ? -FI_ENOMEM : -code;
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../survival/log.h"
 #include "device.h"
 #include "stranger.h"
 
@@ -223,6 +224,7 @@ RDM_TEST(rdm_wire, a_malformed_packet_ends_only_its_connection)
 	};
 	struct request *receive;
 
+	capture_log("warn");
 	connect_group(2);
 	receive = start_receive(alice, SMALL, TAG);
 	FOR_EACH(each, cases) {
@@ -231,6 +233,7 @@ RDM_TEST(rdm_wire, a_malformed_packet_ends_only_its_connection)
 		stranger_send(&each->packet);
 		stranger_expect_hang_up();
 		stranger_close();
+		check(strstr(take_log(), ":ibx:"));
 		expect_pending(receive);
 	}
 	expect_match(receive, start_send(bob, SMALL, TAG));

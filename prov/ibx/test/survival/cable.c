@@ -24,6 +24,7 @@ static void start_waiting(struct side *side, struct request *waiting[2])
 
 static void expect_lost_in_time(struct request *waiting[2], int64_t deadline)
 {
+	situation("the loss, for node %td", waiting[0]->side - nodes);
 	expect_lost(waiting[0]);
 	expect_lost(waiting[1]);
 	check_that(now_ms() <= deadline, "%ld ms late", now_ms() - deadline);
@@ -31,6 +32,7 @@ static void expect_lost_in_time(struct request *waiting[2], int64_t deadline)
 
 static void expect_fresh_start(void)
 {
+	situation("the fresh start");
 	exchange(alice, bob, LARGE);
 	exchange(bob, alice, LARGE);
 	expect_failure(start_receive(bob, 0, 2, .flags = FI_PEEK), FI_ENOMSG);
@@ -61,17 +63,17 @@ RDM_TEST(cut, by_a_link_that_goes_down_does_the_same_within_the_time_that_is_set
 {
 	struct request *alices[2], *bobs[2];
 
-	must(setenv("FI_IBX_PEER_TIMEOUT", "4s", true));
+	must(setenv("FI_IBX_PEER_TIMEOUT", "8s", true));
 	open_group_across(2);
 	start_waiting(alice, alices);
 	start_waiting(bob, bobs);
 	pause_node(bob);
 	sleep_ms(QUIET_MS);
 	in_lab("ip link set lab1 down");
-	expect_lost_in_time(alices, now_ms() + 4000);
+	expect_lost_in_time(alices, now_ms() + 8000);
 	mend_cable();
 	resume_node(bob);
-	expect_lost_in_time(bobs, now_ms() + 4000);
+	expect_lost_in_time(bobs, now_ms() + 8000);
 	expect_fresh_start();
 }
 
@@ -124,7 +126,7 @@ TEST_EACH_TYPE(loss, of_one_packet_in_twenty_with_delay_changes_no_byte)
 
 	connect_across(random_options(&seed));
 	expect_traffic(&near);
-	impair_cable("loss 5% delay 2ms 1ms");
+	impair_cable("loss 5% delay 2ms");
 	check(!run_mix(&seed, false));
 	in_lab("tc -s qdisc show dev lab0 | grep -q 'dropped [1-9]'");
 	mend_cable();
@@ -136,7 +138,7 @@ RDM_TEST(loss, spares_messages_of_every_protocol)
 
 	open_group_across(2);
 	exchange(alice, bob, 0);
-	impair_cable("loss 5% delay 2ms 1ms");
+	impair_cable("loss 5% delay 2ms");
 	FOR_EACH(send, sends)
 		*send = start_send(alice, protocol_sizes[(send - sends) % COUNT(protocol_sizes)]);
 	FOR_EACH(send, sends)

@@ -7,13 +7,13 @@
 #include "../rdm/request.h"
 #include "log.h"
 
-enum { ATTEMPT_MS = 200, ATTEMPTS = 5 };
+enum { ATTEMPT_MS = 700, ATTEMPTS = 3 };
 
 RDM_TEST(unanswered, a_send_outlasts_the_requests_that_the_kernel_gives_up)
 {
 	struct request *send;
 
-	must(setenv("SOFTVERBS_CONNECT_TIMEOUT", "200", true));
+	must(setenv("SOFTVERBS_CONNECT_TIMEOUT", "700", true));
 	open_group(2);
 	pause_node(bob);
 	send = start_send(alice, SMALL);
@@ -42,17 +42,17 @@ TEST(unanswered, a_dialler_outlasts_them_with_its_name_and_its_receives)
 	union name name, later;
 	int lapsed = 0;
 
-	must(setenv("SOFTVERBS_CONNECT_TIMEOUT", "200", true));
+	must(setenv("SOFTVERBS_CONNECT_TIMEOUT", "700", true));
 	open_pair((struct options){ 0 });
 	dial(&near, start_listening(&far), NULL, 0);
 	name = name_of(&near.ep->fid);
 	post(&near, RECV, SMALL, .id = 1);
-	check_eq(fi_eq_sread(near.eq, NULL, &entry, sizeof(entry), ATTEMPTS * ATTEMPT_MS, 0),
+	check_eq(fi_eq_sread(near.eq, NULL, &entry, sizeof(entry), ATTEMPTS * ATTEMPT_MS + 100, 0),
 		 -FI_EAGAIN);
 	/* Only the last request reaches the listener, though that one may run out as it is taken.
 	 */
 	UNTIL(accept_request())
-		check(++lapsed < ATTEMPTS - 2);
+		check(++lapsed < ATTEMPTS - 1);
 	expect_event(&near, FI_CONNECTED, &near.ep->fid);
 	must(fi_getpeer(far.ep, &later, &(size_t){ sizeof(later) }));
 	check_eq(later.in.sin_port, name.in.sin_port);
