@@ -12,29 +12,32 @@ tier() {
 plan() {
 	local conda=$1 full=$2
 	local stock=(info pingpong-{msg,rdm}) programs=({messages,rma}-{msg,rdm} atomics-rdm)
-	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg) lab_unit=unit-core
+	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg)
 	local old_mpis=(openmpi4-{mtl,btl}) new_mpis=(openmpi5-{mtl,btl} mpich-ofi)
+	# Emulation is slow, so the two guests share a selection out between them.
+	local old_lab=(unit-core network-core pingpong-msg rma-rdm opcodes-msg openmpi4-mtl-2)
+	local new_lab=(libraries unit-core messages-msg opcodes-rdm instructions mpich-ofi-2)
 
-	if [[ -n $full ]]; then lab_unit=unit; fi
+	if [[ -n $full ]]; then
+		old_lab=(unit stress-lab "${everywhere[@]}" opcodes-{msg,rdm} verbs "${old_mpis[@]/%/-4}"
+			hpcc-2 network)
+		new_lab=(libraries unit "${everywhere[@]}" opcodes-{msg,rdm} instructions verbs
+			"${new_mpis[@]/%/-4}" network-core)
+	fi
 	tier package install dependencies
-	tier soft softverbs verbs-programs options unit faults "${everywhere[@]}" \
+	tier soft softverbs verbs-programs options unit faults stress "${everywhere[@]}" \
 		"${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
-	tier asan softverbs unit faults "${programs[@]}" atomics-msg
+	tier asan softverbs unit faults stress-heap "${programs[@]}" atomics-msg
 	tier tsan softverbs unit faults "${programs[@]}" atomics-msg
 	if [[ -n $conda ]]; then
 		tier soft-new libraries unit "${everywhere[@]}" "${new_mpis[@]/%/-4}" \
-			{openmpi5-mtl,mpich-ofi}-16
+			{openmpi5-mtl,mpich-ofi}-16 benchmark
 	fi
 	if has_kernel_device; then tier device unit "${everywhere[@]}" "${old_mpis[@]/%/-2}"; fi
-	tier rxe "$lab_unit" "${everywhere[@]}" opcodes-{msg,rdm} "${old_mpis[@]/%/-2}"
-	if [[ -n $full ]]; then tier rxe verbs "${old_mpis[@]/%/-4}" hpcc-2; fi
-	if [[ -n $conda ]]; then
-		tier rxe-new libraries "$lab_unit" "${everywhere[@]}" opcodes-{msg,rdm} \
-			"${new_mpis[@]/%/-2}"
-		if [[ -n $full ]]; then tier rxe-new verbs "${new_mpis[@]/%/-4}"; fi
-	fi
+	tier rxe "${old_lab[@]}"
+	if [[ -n $conda ]]; then tier rxe-new "${new_lab[@]}"; fi
 }
 
 # build_tests TREE [COMPILER_FLAGS]
@@ -49,6 +52,7 @@ prepare() {
 	local all=" $* " groups=(build tests) mpi
 	if [[ $all == *" rxe"* ]]; then groups+=(lab); fi
 	if [[ $all =~ /(openmpi4|hpcc) ]]; then groups+=(mpi hpcc); fi
+	if [[ $all == */instructions* ]]; then groups+=(bench); fi
 	need_packages "${groups[@]}"
 	if [[ $all == *-new/* ]]; then need_conda new; fi
 	if [[ $all == *" rxe"* ]]; then "$root/contrib/guest/make-image" >/dev/null; fi
