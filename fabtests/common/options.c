@@ -13,7 +13,8 @@
 #define DEFAULT_PORT "9228"
 
 /* Around the limits of inline data, of an MTU, of eager messages and of segmented ones. */
-static const size_t sizes[] = { 0, 1, 8, 63, 256, 4096, 4097, 8192, 8193, 65536, 65537, 1 << 20 };
+static const size_t sizes[] = { 0,    1,    8,	   63,	  256,	 4096,	 4097,
+				8192, 8193, 32768, 32769, 65537, 1 << 20 };
 
 static void usage(const char *purpose)
 {

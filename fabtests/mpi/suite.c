@@ -47,8 +47,8 @@ void fail(const char *file, int line, const char *condition)
 
 bool size_at(int index, int *size)
 {
-	static const int sizes[] = { 0,	   1,	  8,	 200,	4096,	      8192,
-				     8193, 30001, 65536, 65537, (1 << 20) + 3 };
+	static const int sizes[] = { 0,	   1,	  8,	 200,	4096,  8192,
+				     8193, 30001, 32768, 32769, 65537, (1 << 20) + 3 };
 
 	*size = index < COUNT(sizes) ? sizes[index] : 0;
 	return index < COUNT(sizes);

@@ -7,8 +7,11 @@
 
 #include "rdm/link.h"
 
-/* Copying this much takes about as long as the round trips of an offer. */
-enum { IBX_PUSH_SIZE = 65536 };
+/*
+ * On a NIC, copying this much at 10 GB/s takes about as long as an offer's extra round trip of 2 us
+ * and its two hits in the registration cache.
+ */
+enum { IBX_PUSH_SIZE = 32768 };
 
 /* Returns false, having sent nothing, if the call needs its general form, as any bad call does. */
 bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_t flags,

@@ -116,7 +116,7 @@ const struct sample samples[] = {
 		SAY(RESULT, 0, STAMP, 1), 0, 0,
 		SAY(RESULT, 0, STAMP, 0), 0, 8),
 	PACKETS("credit", 4,
-		TRANSMIT, DELIVERED, N65536,
+		TRANSMIT, DELIVERED, SHORT, 0x00, 0x80,
 		BARE(ACK),
 		PACKET, ACK, 0, HOLD, 0, 0, 0, 0,
 		TRANSMIT, FENCED, 8,

@@ -15,8 +15,11 @@ enum {
 	RECORD_LIMIT = 4096,
 	/* A message is known by this many of its first bytes, or else by its CQ data. */
 	SIGNATURE = 4,
-	/* A node's memory, and the most that one operation moves. */
+	/* A node's memory. */
 	ARENA_SIZE = 12 << 20,
+	/* The largest messages that go in one packet, that need no match, and that are tried. */
+	PACKET_BYTES = 8192,
+	PUSH_BYTES = 32768,
 	MOST_BYTES = 100000,
 	/* Each atomic adds 1 to a byte of its own among these, at the start of its target's memory.
 	 */

@@ -9,7 +9,7 @@
 enum { GROUP_LIMIT = 8 };
 
 /* The largest messages that go inline, in one packet, and without waiting for their match. */
-enum { INLINE_SIZE = 232, EAGER_SIZE = 8192, PUSH_SIZE = 65536 };
+enum { INLINE_SIZE = 232, EAGER_SIZE = 8192, PUSH_SIZE = 32768 };
 
 /* A message of each protocol. */
 enum { SMALL = 40, MEDIUM = 3000, PUSHED = 30001, LARGE = 100003 };
