@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "cache/cache.h"
 #include "clock.h"
 #include "core/unsupported.h"
 #include "log.h"
@@ -19,7 +20,8 @@
 #include "verbs/status.h"
 
 enum {
-	COMPLETION_QUEUE_SIZE = 32767,
+	LARGEST_QUEUE = 32767,
+	SMALLEST_QUEUE = 1023,
 	/* 2 MiB: Open MPI opens two endpoints, and an ordinary user may lock 8 MiB. */
 	SHARED_BUFFERS = 255,
 	FEWEST_SHARED_BUFFERS = 3,
@@ -82,10 +84,18 @@ static void close_queues(struct ibx_rdm *ep)
 	ibx_poller_close(&ep->poller);
 }
 
+/* On a NIC its entries are 64 bytes of locked memory each. It takes about a sixteenth of that. */
+static size_t completion_queue_size(void)
+{
+	size_t size = ibx_round_up_pow2(ibx_min(ibx_lockable_size() / 1024, LARGEST_QUEUE)) - 1;
+
+	return ibx_max(size, SMALLEST_QUEUE);
+}
+
 static int enable(struct ibx_rdm *ep)
 {
 	struct ibx_domain *domain = ep->base.domain;
-	int size = ibx_min(COMPLETION_QUEUE_SIZE, domain->device->attr.max_cqe), ret;
+	int size = ibx_min(completion_queue_size(), domain->device->attr.max_cqe), ret;
 
 	if (ep->base.enabled)
 		return 0;
@@ -258,6 +268,8 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 
 	ibx_lock(ep->base.lock);
 	ret = command == FI_ENABLE ? enable(ep) : ibx_endpoint_control(&ep->base, command, arg);
+	if (ret == -FI_ENOMEM && command == FI_ENABLE && ibx_cache_yield())
+		ret = enable(ep);
 	ibx_rdm_derive_send_forms(ep);
 	ibx_rdm_derive_receive_flags(ep);
 	ibx_unlock(ep->base.lock);

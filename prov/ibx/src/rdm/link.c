@@ -6,11 +6,13 @@
 #include <stdlib.h>
 #include <sys/random.h>
 
+#include "cache/cache.h"
 #include "clock.h"
 #include "log.h"
 #include "rdm/completion.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
+#include "verbs/liveness.h"
 #include "verbs/status.h"
 
 enum {
@@ -92,6 +94,17 @@ static int draw_stamp(const struct ibx_rdm *ep, uint32_t *stamp)
 	return 0;
 }
 
+/* A NIC's queues count against locked memory, of which the cache may hold some idle. */
+static int create_queue_pair(struct ibx_link *link, struct ibv_qp_init_attr *attr)
+{
+	const struct ibx_domain *domain = link->ep->base.domain;
+	int ret = ibx_connection_create_qp(&link->connection, domain->device, domain->pd, attr);
+
+	if (ret == -FI_ENOMEM && ibx_cache_yield())
+		ret = ibx_connection_create_qp(&link->connection, domain->device, domain->pd, attr);
+	return ret;
+}
+
 static int create_queues(struct ibx_link *link)
 {
 	struct ibx_rdm *ep = link->ep;
@@ -118,8 +131,7 @@ static int create_queues(struct ibx_link *link)
 				"the completion queue has no room for another peer");
 	if ((!ep->srq && (ret = ibx_slab_create(&link->inbox, domain, inbox_size(ep),
 						IBV_ACCESS_LOCAL_WRITE))) ||
-	    (ret = ibx_connection_create_qp(&link->connection, domain->device, domain->pd,
-					    &attr)) ||
+	    (ret = create_queue_pair(link, &attr)) ||
 	    (ret = ibx_sq_open(&link->sq, &ep->sender, link->connection.id->qp, capacity,
 			       run_task)))
 		return ret;
@@ -377,6 +389,10 @@ void ibx_link_sweep(struct ibx_link *link)
 
 	if (link->ep->poller.watch.broken)
 		ibx_link_break(link, FI_EIO);
+	/* Its dialler may have gone before it could be probed. */
+	if (link->state == IBX_LINK_ACCEPTED &&
+	    (link->connection.waited += ibx_sweep_interval()) > (int64_t)ibx_settings.connect_timeout)
+		ibx_link_break(link, FI_ETIMEDOUT);
 	if (sq->stopped || !may_probe(link))
 		return;
 	if (link->asks_again)

@@ -88,6 +88,17 @@ RDM_TEST(rdm_absent, a_lack_of_our_own_queue_pairs_fails_one_send_and_not_the_ne
 	exchange(alice, bob, SMALL);
 }
 
+RDM_TEST(rdm_absent, idle_registrations_make_room_for_a_queue_pair)
+{
+	open_group(3);
+	exchange(alice, bob, 0);
+	post(alice, WRITE, LARGE, .local_region = &(struct region){ alice->memory->bytes }, .id = 1);
+	expect_entry(alice->tx, 1, 0);
+	device_use.failing_queue_pair = 1;
+	exchange(alice, carol, SMALL);
+	check(!device_use.failing_queue_pair);
+}
+
 RDM_TEST(rdm_absent, a_step_of_connecting_that_fails_ends_the_send_once_and_the_next_works)
 {
 	open_group(2);

@@ -57,8 +57,7 @@ RDM_TEST(cut, fails_what_only_waits_within_the_default_time_and_the_address_work
 	expect_fresh_start();
 }
 
-/* `bob` sits it out: rxe's connection manager never recovers from sending on an interface that is
- * down. */
+/* rxe's connection manager dies if it sends without a route, so nothing may stir `bob`'s until then. */
 RDM_TEST(cut, by_a_link_that_goes_down_does_the_same_within_the_time_that_is_set)
 {
 	struct request *alices[2], *bobs[2];
@@ -71,6 +70,7 @@ RDM_TEST(cut, by_a_link_that_goes_down_does_the_same_within_the_time_that_is_set
 	sleep_ms(QUIET_MS);
 	in_lab("ip link set lab1 down");
 	expect_lost_in_time(alices, now_ms() + 8000);
+	drop_everything();
 	mend_cable();
 	resume_node(bob);
 	expect_lost_in_time(bobs, now_ms() + 8000);

@@ -34,8 +34,8 @@ void impair_cable(const char *how)
 /* An interface loses its routes when it goes down. */
 void mend_cable(void)
 {
-	in_lab("tc qdisc del dev lab0 root 2>/dev/null; tc qdisc del dev lab1 root 2>/dev/null;"
-	       "ip link set lab1 up && ip route replace $LAB_ADDR dev lab1 table 11 &&"
+	in_lab("ip link set lab1 up && ip route replace $LAB_ADDR dev lab1 table 11 &&"
+	       "{ tc qdisc del dev lab0 root; tc qdisc del dev lab1 root; true; } 2>/dev/null &&"
 	       "until [ $(rdma link | grep -c 'rxe[01]/.*ACTIVE') = 2 ]; do sleep 0.1; done");
 }
 

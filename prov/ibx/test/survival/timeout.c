@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../rdm/device.h"
 #include "../rdm/request.h"
 #include "log.h"
 
@@ -38,6 +39,26 @@ RDM_TEST(connect_timeout, does_not_count_the_time_in_which_the_dialler_computes)
 	send = start_send(alice, SMALL);
 	sleep_ms(LIMIT_MS * 3 / 2);
 	expect_match(start_receive(bob, SMALL), send);
+}
+
+RDM_TEST(connect_timeout, frees_an_accepted_connection_whose_dialler_never_speaks)
+{
+	struct request *send;
+
+	limit_connecting();
+	open_group(2);
+	pause_node(bob);
+	send = start_send(alice, SMALL);
+	linger();
+	pause_node(alice);
+	resume_node(bob);
+	expect_connections(1);
+	UNTIL(device_use.queue_pairs == 1)
+		collect();
+	resume_node(alice);
+	if (!await(send)->entry.err)
+		expect_received(start_receive(bob, SMALL), send);
+	exchange(alice, bob, SMALL);
 }
 
 TEST(connect_timeout, wakes_a_sleeping_dialler_and_cancels_its_receives)
