@@ -8,33 +8,9 @@
 
 enum { CLOSE_TIMEOUT_MS = 10000, FIRST_PORT = 24000, CLAIMS = 1000 };
 
-#define INSIST(call) \
-	for (int attempts = 0, result; (result = (call)); attempts++) \
-	check_that(history->lossy &&attempts < 100, "%s: %s", #call, fi_strerror(-result))
-
-static void open_queues(struct side *side)
-{
-	struct fi_cq_attr attr = { .size = side->options.cq_size, .format = FI_CQ_FORMAT_TAGGED };
-
-	INSIST(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, side));
-	own(side, &side->av->fid);
-	INSIST(fi_cq_open(side->domain, &attr, &side->tx, side));
-	own(side, &side->tx->fid);
-	side->rx = side->tx;
-	if (!side->options.shared_cq) {
-		INSIST(fi_cq_open(side->domain, &attr, &side->rx, side));
-		own(side, &side->rx->fid);
-	}
-	for (int i = 0; i < COUNTED && side->options.counters; i++) {
-		INSIST(fi_cntr_open(side->domain, &(struct fi_cntr_attr){ 0 }, &side->counters[i],
-				    side));
-		own(side, &side->counters[i]->fid);
-	}
-}
-
 static void register_view(struct side *side, struct region *view, uint64_t access)
 {
-	INSIST(fi_mr_reg(side->domain, view->bytes, view->size, access, 0, 0, 0, &view->mr, NULL));
+	insist(fi_mr_reg(side->domain, view->bytes, view->size, access, 0, 0, 0, &view->mr, NULL));
 	own(side, &view->mr->fid);
 	view->desc = fi_mr_desc(view->mr);
 	view->key = fi_mr_key(view->mr);
@@ -63,17 +39,12 @@ static in_port_t lasting_port(const struct node *node)
 
 void open_node(struct node *node, struct options options, bool may_restart)
 {
-	struct fi_info *hints = make_hints(options);
 	struct side *side = &node->side;
 
-	*node = (struct node){ .side.options = options, .used = TALLY_SIZE };
-	INSIST(fi_getinfo(API_VERSION, test_address(), NULL, FI_SOURCE, hints, &side->info));
-	fi_freeinfo(hints);
-	INSIST(fi_fabric(side->info->fabric_attr, &side->fabric, side));
-	own(side, &side->fabric->fid);
-	INSIST(fi_domain(side->fabric, side->info, &side->domain, side));
-	own(side, &side->domain->fid);
-	open_queues(side);
+	*node = (struct node){ .used = TALLY_SIZE };
+	excuses = history->lossy ? 1000 : 0;
+	options.memory_size = 1;
+	open_side(side, options);
 	FOR_EACH(view, node->views)
 		*view = map_memory(node);
 	register_view(side, &node->views[1], FI_SEND | FI_RECV | FI_READ | FI_WRITE);
@@ -85,24 +56,9 @@ void open_node(struct node *node, struct options options, bool may_restart)
 	start_life(node);
 }
 
-static int try_to_start(struct node *node)
-{
-	struct side *side = &node->side;
-	int ret = fi_endpoint(side->domain, side->info, &side->ep, side);
-
-	if (ret)
-		return ret;
-	own(side, &side->ep->fid);
-	bind_endpoint(side);
-	ret = fi_enable(side->ep);
-	if (ret)
-		close_early(side, &side->ep->fid);
-	return ret;
-}
-
 void start_life(struct node *node)
 {
-	INSIST(try_to_start(node));
+	open_endpoint(&node->side, NULL);
 	node->name = name_of(&node->side.ep->fid);
 	check(history->life_count < LIFE_LIMIT);
 	node->life = &history->lives[history->life_count++];
