@@ -266,6 +266,12 @@ ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int
 		ibx_op_release(op, 0, 0);
 		return 0;
 	}
+	/* Part of it has gone, so it cannot be turned away, and the rest cannot wait. */
+	if (whole && op->references > 1) {
+		ibx_link_break(op->link, FI_ECONNRESET);
+		ibx_op_release(op, FI_ECONNRESET, 0);
+		return end_call(ep, 0);
+	}
 	if (whole || peer->request_count >= ep->base.tx.size)
 		return turn_away(ep, peer, op);
 	op->flags &= ~FI_MORE;
