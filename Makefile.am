@@ -22,9 +22,11 @@ test-programs: $(check_PROGRAMS)
 
 include prov/ibx/Makefile.include
 include prov/ibx/src/cache/Makefile.include
+include prov/ibx/src/dgram/Makefile.include
 include prov/ibx/test/Makefile.include
 include prov/ibx/test/rdm/Makefile.include
 include prov/ibx/test/cache/Makefile.include
+include prov/ibx/test/dgram/Makefile.include
 include prov/ibx/test/fuzz/Makefile.include
 include prov/ibx/test/model/Makefile.include
 include prov/ibx/test/stress/Makefile.include

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The plug-in's entry point. Every libfabric process loads it, so loading touches no device. */
 #include "core/domain.h"
+#include "dgram/dgram.h"
 #include "info/getinfo.h"
 #include "log.h"
 #include "msg/msg.h"
@@ -14,6 +15,8 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 		return ibx_fail(FI_EINVAL, EP_CTRL, "fi_endpoint needs an fi_info from fi_getinfo");
 	if (info->ep_attr->type == FI_EP_RDM)
 		return ibx_rdm_open(domain, info, ep, context);
+	if (info->ep_attr->type == FI_EP_DGRAM)
+		return ibx_dgram_open(domain, info, ep, context);
 	return ibx_msg_open(domain, info, ep, context);
 }
 
@@ -22,6 +25,8 @@ static int query_atomic(struct fid_domain *domain, enum fi_datatype datatype, en
 {
 	if (((struct ibx_domain *)domain)->type == FI_EP_RDM)
 		return ibx_rdm_query_atomic(datatype, op, attr, flags);
+	if (((struct ibx_domain *)domain)->type == FI_EP_DGRAM)
+		return -FI_EOPNOTSUPP;
 	return ibx_msg_query_atomic(domain, datatype, op, attr, flags);
 }
 

@@ -21,6 +21,13 @@ struct ibx_av_entry {
 	uint32_t next;
 };
 
+/* An entry keeps its serial in a word that its family does not use, and so is no larger for it. */
+static void *serial_in(union ibx_address *address)
+{
+	return ibx_address_is_ipv6(address) ? (void *)&address->in6.sin6_flowinfo :
+					      (void *)address->in.sin_zero;
+}
+
 uint64_t ibx_av_hash(const union ibx_address *address)
 {
 	uint64_t hash = ibx_address_port(address);
@@ -93,7 +100,10 @@ static int add(struct ibx_av *av, const union ibx_address *address, fi_addr_t *i
 	if (av->lowest_free == av->room && (ret = grow(av)))
 		return ret;
 	av->end = ibx_max(av->end, av->lowest_free + 1);
+	av->last_serial = av->last_serial % UINT32_MAX + 1;
 	av->entries[av->lowest_free].address = *address;
+	memcpy(serial_in(&av->entries[av->lowest_free].address), &av->last_serial,
+	       sizeof(av->last_serial));
 	chain(av, av->lowest_free);
 	*index = av->lowest_free;
 	return 0;
@@ -280,16 +290,23 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint6
 	return ret;
 }
 
-bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
+uint32_t ibx_av_get_serial(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
 {
-	bool used;
+	uint32_t serial = 0;
 
 	pthread_mutex_lock(&av->lock);
-	used = is_used(av, index);
-	if (used)
+	if (is_used(av, index)) {
 		*address = av->entries[index].address;
+		memcpy(&serial, serial_in(address), sizeof(serial));
+		memset(serial_in(address), 0, sizeof(serial));
+	}
 	pthread_mutex_unlock(&av->lock);
-	return used;
+	return serial;
+}
+
+bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
+{
+	return ibx_av_get_serial(av, index, address);
 }
 
 fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address)
@@ -332,6 +349,21 @@ void ibx_av_watch(struct ibx_av *av, struct ibx_av_view *view)
 	pthread_mutex_lock(&av->lock);
 	LIST_INSERT_HEAD(&av->views, view, link);
 	pthread_mutex_unlock(&av->lock);
+}
+
+int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct fid *fid,
+		struct ibx_av_view *view)
+{
+	struct ibx_av *av = (struct ibx_av *)fid;
+
+	if (av->domain != domain)
+		return ibx_fail(FI_EDOMAIN, EP_CTRL,
+				"the address vector belongs to another domain");
+	if (*bound)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "an address vector is already bound");
+	*bound = av;
+	ibx_av_watch(av, view);
+	return 0;
 }
 
 void ibx_av_unwatch(struct ibx_av *av, struct ibx_av_view *view)

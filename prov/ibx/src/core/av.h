@@ -27,6 +27,7 @@ struct ibx_av {
 	uint32_t end, room;
 	/* No entry below this one is free. */
 	uint32_t lowest_free;
+	uint32_t last_serial;
 	LIST_HEAD(, ibx_av_view) views;
 };
 
@@ -35,8 +36,15 @@ int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 void ibx_av_watch(struct ibx_av *av, struct ibx_av_view *view);
 void ibx_av_unwatch(struct ibx_av *av, struct ibx_av_view *view);
 
+/* Answers fi_ep_bind() for an endpoint of the domain: sets *bound, and watches it. */
+int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct fid *av,
+		struct ibx_av_view *view);
+
 /* Returns false if the index is not in use. */
 bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address);
+
+/* The same, with a number that differs for each insertion. It is 0 if the index is not in use. */
+uint32_t ibx_av_get_serial(struct ibx_av *av, fi_addr_t index, union ibx_address *address);
 
 /* An index that has the address, or FI_ADDR_NOTAVAIL. */
 fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address);

@@ -225,12 +225,13 @@ static void note_refusal(struct query *query, const char *refusal)
 		return;
 	}
 	if (query->refusal_count < REFUSAL_LIMIT)
-		memcpy(query->refusals[query->refusal_count++], refusal, IBX_REFUSAL_SIZE);
+		snprintf(query->refusals[query->refusal_count++], IBX_REFUSAL_SIZE, "%s", refusal);
 }
 
 static int consider(struct query *query, const struct ibx_interface *interface,
 		    enum fi_ep_type type)
 {
+	const char *lack = ibx_offer_lack(interface->device, type);
 	const union ibx_address *destination = NULL;
 	const struct fi_info *hints = query->hints;
 	char subnet[IBX_ADDRESS_TEXT];
@@ -239,6 +240,11 @@ static int consider(struct query *query, const struct ibx_interface *interface,
 	struct fi_info *info;
 	uint32_t format;
 
+	if (lack) {
+		if (hints && hints->ep_attr && hints->ep_attr->type == type)
+			note_refusal(query, lack);
+		return 0;
+	}
 	ibx_offer_make(&offer, interface, type);
 	ibx_interface_subnet(interface, subnet, sizeof(subnet));
 	if (!ibx_match(&offer, hints, query->version) ||

@@ -14,6 +14,8 @@ enum {
 	/* RDM's queues are lists in memory: these only say when a post gives -FI_EAGAIN. */
 	RDM_QUEUE_SIZE = 16384,
 	RDM_QUEUE_LIMIT = 1 << 30,
+	/* Each place in a datagram queue pins a packet, so both together take 2 MiB. */
+	DGRAM_QUEUE_SIZE = 256,
 };
 
 #define MESSAGE_CAPS (FI_MSG | FI_SEND | FI_RECV)
@@ -31,7 +33,7 @@ enum {
 #define RDM_ORDER ((RC_ORDER & ~(FI_ORDER_RAS | FI_ORDER_WAS)) | ATOMIC_ORDER | FI_ORDER_ATOMIC_WAR)
 
 /* MPICH takes its capabilities from the first entry, whatever its type. */
-const enum fi_ep_type ibx_offer_types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_UNSPEC };
+const enum fi_ep_type ibx_offer_types[] = { FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM, FI_EP_UNSPEC };
 
 static void offer_common(struct ibx_offer *offer, const struct ibx_interface *interface)
 {
@@ -66,21 +68,28 @@ static void offer_common(struct ibx_offer *offer, const struct ibx_interface *in
 	};
 }
 
+/* For an endpoint that is one queue pair. */
+static void offer_queues(struct ibx_offer *offer, const struct ibx_device *device, size_t size)
+{
+	/* Both directions of an endpoint may have to fit in one completion queue. */
+	size_t depth = ibx_min(device->attr.max_qp_wr, device->attr.max_cqe / 2);
+
+	offer->most.tx_size = depth - IBX_SQ_SPARE;
+	offer->most.rx_size = depth;
+	offer->tx.size = ibx_min(offer->most.tx_size, size);
+	offer->rx.size = ibx_min(offer->most.rx_size, size);
+}
+
 static void offer_msg(struct ibx_offer *offer, const struct ibx_interface *interface)
 {
 	const struct ibx_device *device = interface->device;
-	/* Both directions of an endpoint may have to fit in one completion queue. */
-	size_t depth = ibx_min(device->attr.max_qp_wr, device->attr.max_cqe / 2);
 
 	offer->ep.type = FI_EP_MSG;
 	offer->ep.protocol = IBX_PROTO_MSG;
 	offer->ep.max_msg_size = interface->port.max_msg_sz;
 	offer->ep.max_order_raw_size = offer->ep.max_order_waw_size = offer->ep.max_msg_size;
-	offer->most.tx_size = depth - IBX_SQ_SPARE;
-	offer->most.rx_size = depth;
+	offer_queues(offer, device, DEFAULT_QUEUE_SIZE);
 	offer->most.iov_limit = device->max_sge;
-	offer->tx.size = ibx_min(offer->most.tx_size, DEFAULT_QUEUE_SIZE);
-	offer->rx.size = ibx_min(offer->most.rx_size, DEFAULT_QUEUE_SIZE);
 	offer->tx.iov_limit = offer->rx.iov_limit = ibx_min(device->max_sge, DEFAULT_IOV_LIMIT);
 	offer->tx.inject_size = device->max_inline;
 	offer->tx.msg_order = RC_ORDER;
@@ -120,12 +129,37 @@ static void offer_rdm(struct ibx_offer *offer)
 	offer->domain.cq_data_size = sizeof(uint64_t);
 }
 
+static void offer_dgram(struct ibx_offer *offer, const struct ibx_interface *interface)
+{
+	offer->caps = MESSAGE_CAPS | REACH_CAPS | FI_SOURCE | FI_SOURCE_ERR;
+	offer->ep.type = FI_EP_DGRAM;
+	offer->ep.protocol = IBX_PROTO_DGRAM;
+	offer->ep.max_msg_size = (128 << interface->port.active_mtu) - IBX_DGRAM_HEADER_SIZE -
+				 ibx_address_host_size(&interface->address);
+	offer_queues(offer, interface->device, DGRAM_QUEUE_SIZE);
+	offer->most.iov_limit = IBX_SGE_LIMIT;
+	offer->most.tx_op_flags &= ~FI_DELIVERY_COMPLETE;
+	offer->tx.iov_limit = offer->rx.iov_limit = DEFAULT_IOV_LIMIT;
+	offer->tx.inject_size = offer->ep.max_msg_size;
+	offer->tx.rma_iov_limit = 0;
+	offer->domain.cq_data_size = sizeof(uint32_t);
+}
+
+const char *ibx_offer_lack(const struct ibx_device *device, enum fi_ep_type type)
+{
+	if (type != FI_EP_DGRAM || !device->iwarp)
+		return NULL;
+	return "ep_attr.type: asked FI_EP_DGRAM, offered FI_EP_RDM or FI_EP_MSG, as iWARP has no datagrams";
+}
+
 void ibx_offer_make(struct ibx_offer *offer, const struct ibx_interface *interface,
 		    enum fi_ep_type type)
 {
 	offer_common(offer, interface);
 	if (type == FI_EP_RDM)
 		offer_rdm(offer);
+	else if (type == FI_EP_DGRAM)
+		offer_dgram(offer, interface);
 	else
 		offer_msg(offer, interface);
 }

@@ -9,12 +9,15 @@
 /* The top bit marks a protocol of a provider's own. */
 #define IBX_PROTO_MSG 0x80696201U
 #define IBX_PROTO_RDM 0x80696202U
+#define IBX_PROTO_DGRAM 0x80696203U
 
 enum {
 	IBX_REFUSAL_SIZE = 512,
 	/* On RDM endpoints: what one packet carries, and the operand of one atomic. */
 	IBX_RDM_EAGER_SIZE = 8192,
 	IBX_RDM_ATOMIC_SIZE = 4032,
+	/* What a datagram has before its sender's host and its payload. */
+	IBX_DGRAM_HEADER_SIZE = 12,
 };
 
 struct ibx_offer {
@@ -36,6 +39,9 @@ struct ibx_offer {
 
 /* The endpoint types, in the order in which they are listed. Ends with FI_EP_UNSPEC. */
 extern const enum fi_ep_type ibx_offer_types[];
+
+/* NULL, or why the device has no endpoint of one of those types. */
+const char *ibx_offer_lack(const struct ibx_device *device, enum fi_ep_type type);
 
 void ibx_offer_make(struct ibx_offer *offer, const struct ibx_interface *interface,
 		    enum fi_ep_type type);

@@ -74,8 +74,12 @@ static void set_rnr_timer(struct ibx_connection *connection)
 		ibv_modify_qp(qp, &attr, IBV_QP_MIN_RNR_TIMER);
 }
 
-static int reason_for_end(enum rdma_cm_event_type type, int status)
+static int reason_for_end(const struct ibx_connection *connection, enum rdma_cm_event_type type,
+			  int status)
 {
+	/* That is how the reject of a datagram request comes. */
+	if (connection->datagram && type == RDMA_CM_EVENT_UNREACHABLE && status > 0)
+		return FI_ECONNREFUSED;
 	switch (type) {
 	case RDMA_CM_EVENT_DISCONNECTED:
 		return FI_ECONNRESET;
@@ -103,7 +107,8 @@ static void stop_waiting(struct ibx_connection *connection)
 
 static int resolve(struct ibx_connection *connection, union ibx_address from, union ibx_address to)
 {
-	set_ack_timeout(connection);
+	if (!connection->datagram)
+		set_ack_timeout(connection);
 	if (rdma_resolve_addr(connection->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
 		return ibx_errno("rdma_resolve_addr");
 	return 0;
@@ -119,7 +124,7 @@ static int dial_again(struct ibx_connection *connection)
 	union ibx_address to = ibx_connection_peer(connection);
 	struct rdma_cm_id *spent = connection->id, *id;
 
-	if (rdma_create_id(connection->channel->events, &id, connection, RDMA_PS_TCP))
+	if (rdma_create_id(connection->channel->events, &id, connection, spent->ps))
 		return ibx_errno("rdma_create_id");
 	id->qp = spent->qp;
 	spent->qp = NULL;
@@ -141,7 +146,8 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 			event->error = -ibx_errno("rdma_resolve_route");
 		return event->error;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		if (connection->id->qp && rdma_connect(connection->id, &param))
+		if ((connection->id->qp || connection->datagram) &&
+		    rdma_connect(connection->id, &param))
 			event->error = -ibx_errno("rdma_connect");
 		return event->error;
 	case RDMA_CM_EVENT_CONNECT_REQUEST:
@@ -161,7 +167,7 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 		    connection->unanswered)
 			event->error = -dial_again(connection);
 		else
-			event->error = reason_for_end(type, event->status);
+			event->error = reason_for_end(connection, type, event->status);
 		return event->error;
 	}
 }
@@ -180,10 +186,13 @@ static void read_events(struct ibx_channel *channel)
 		enum rdma_cm_event_type type = raw->event;
 		bool request = type == RDMA_CM_EVENT_CONNECT_REQUEST;
 		struct ibx_connection *connection = (request ? raw->listen_id : raw->id)->context;
-		struct ibx_cm_event event = { .status = raw->status,
-					      .id = raw->id,
-					      .terms = raw->param.conn };
+		struct ibx_cm_event event = { .status = raw->status, .id = raw->id };
 
+		/* Both begin with the private data. */
+		if (connection->datagram)
+			event.route = raw->param.ud;
+		else
+			event.terms = raw->param.conn;
 		if (event.terms.private_data)
 			memcpy(event.hello, event.terms.private_data,
 			       ibx_min(event.terms.private_data_len, sizeof(event.hello)));
@@ -236,7 +245,8 @@ int ibx_connection_bind(struct ibx_connection *connection, struct ibx_channel *c
 	struct rdma_cm_id *id;
 	int code;
 
-	if (rdma_create_id(channel->events, &id, connection, RDMA_PS_TCP))
+	if (rdma_create_id(channel->events, &id, connection,
+			   connection->datagram ? RDMA_PS_UDP : RDMA_PS_TCP))
 		return ibx_errno("rdma_create_id");
 	if (rdma_bind_addr(id, (struct sockaddr *)&address->any)) {
 		code = errno == ENODEV || errno <= 0 ? FI_EADDRNOTAVAIL : errno;
@@ -271,7 +281,7 @@ void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from)
 int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel *channel,
 			  const union ibx_address *address)
 {
-	struct ibx_connection bound = { 0 };
+	struct ibx_connection bound = { .datagram = connection->datagram };
 	int ret;
 
 	if (connection->id) {
@@ -302,7 +312,7 @@ int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx
 				device->name);
 	connection->reads_in = ibx_min(connection->reads_in, device->attr.max_qp_rd_atom);
 	connection->reads_out = ibx_min(connection->reads_out, device->attr.max_qp_init_rd_atom);
-	attr->qp_type = IBV_QPT_RC;
+	attr->qp_type = connection->datagram ? IBV_QPT_UD : IBV_QPT_RC;
 	return rdma_create_qp(connection->id, pd, attr) ? ibx_errno("rdma_create_qp") : 0;
 }
 
@@ -345,6 +355,44 @@ int ibx_connection_accept(struct ibx_connection *connection, const void *hello, 
 		return ibx_errno("rdma_accept");
 	set_rnr_timer(connection);
 	return 0;
+}
+
+void ibx_connection_answer(const struct ibx_connection *listener, struct rdma_cm_id *id,
+			   const void *hello, size_t size)
+{
+	struct rdma_conn_param param = { .private_data = hello,
+					 .private_data_len = size,
+					 .qp_num = listener->id->qp->qp_num };
+
+	/* EINVAL says that the peer has given up already. */
+	if (rdma_accept(id, &param) && errno != EINVAL)
+		ibx_errno("rdma_accept");
+	rdma_destroy_id(id);
+}
+
+static int modify_qp(struct ibx_connection *connection, struct ibv_qp_attr attr, int mask)
+{
+	return ibx_result("ibv_modify_qp",
+			  ibv_modify_qp(connection->id->qp, &attr, IBV_QP_STATE | mask));
+}
+
+int ibx_connection_reset_qp(struct ibx_connection *connection)
+{
+	return modify_qp(connection, (struct ibv_qp_attr){ .qp_state = IBV_QPS_RESET }, 0);
+}
+
+int ibx_connection_start_qp(struct ibx_connection *connection)
+{
+	struct ibv_qp_attr init = { .qp_state = IBV_QPS_INIT };
+	int mask, ret;
+
+	if (rdma_init_qp_attr(connection->id, &init, &mask))
+		return ibx_errno("rdma_init_qp_attr");
+	if ((ret = modify_qp(connection, init, mask)) ||
+	    (ret = modify_qp(connection, (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTR }, 0)))
+		return ret;
+	return modify_qp(connection, (struct ibv_qp_attr){ .qp_state = IBV_QPS_RTS },
+			 IBV_QP_SQ_PSN);
 }
 
 int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size)

@@ -2,6 +2,8 @@
 /*
  * One rdma_cm identifier: a listener, or an RC connection with its queue pair. No call waits for
  * the network. The owner serializes all that share a channel.
+ *
+ * For datagrams it is the listener that has a queue pair, and dialling only asks for the way there.
  */
 #pragma once
 
@@ -13,6 +15,9 @@
 
 /* What an InfiniBand connection request has room for. */
 enum { IBX_HELLO_LIMIT = 56 };
+
+/* The status of a datagram request that was refused because nobody has the port. */
+enum { IBX_CM_NO_LISTENER = 1 };
 
 enum ibx_cm_event_type {
 	/* On a listener. The handler must adopt or refuse the request. */
@@ -27,7 +32,10 @@ struct ibx_cm_event {
 	/* For IBX_CM_ENDED: a positive libfabric code, and rdma_cm's own status. */
 	int error, status;
 	struct rdma_cm_id *id;
-	struct rdma_conn_param terms;
+	union {
+		struct rdma_conn_param terms;
+		struct rdma_ud_param route;
+	};
 	/* The peer's private data, padded with zeroes. */
 	uint8_t hello[IBX_HELLO_LIMIT];
 };
@@ -45,6 +53,8 @@ struct ibx_connection {
 	struct ibx_channel *channel;
 	/* May close the connection. */
 	void (*handle)(struct ibx_connection *connection, const struct ibx_cm_event *event);
+	/* Set with the handler, for the port space and the queue pair of datagrams. */
+	bool datagram;
 	/* How many reads may be under way, in each direction. */
 	uint8_t reads_in, reads_out;
 	bool dialled;
@@ -81,6 +91,14 @@ int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx
 int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
 			const void *hello, size_t size);
 int ibx_connection_accept(struct ibx_connection *connection, const void *hello, size_t size);
+
+/* Names a listener's queue pair to a datagram request, and destroys the request's identifier. */
+void ibx_connection_answer(const struct ibx_connection *listener, struct rdma_cm_id *id,
+			   const void *hello, size_t size);
+
+/* A datagram queue pair that has failed is reset, and then started again under the same number. */
+int ibx_connection_reset_qp(struct ibx_connection *connection);
+int ibx_connection_start_qp(struct ibx_connection *connection);
 
 /* Rejects a request and destroys its identifier. */
 int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * The receive half of a queue pair, holding an application's buffers. Receives finish in the
- * order of posting, so a wr_id names only the queue.
+ * The receive half of a queue pair, holding its owner's buffers. Receives finish in the order of
+ * posting, so a wr_id names only the queue.
  */
 #pragma once
 

@@ -400,8 +400,15 @@ void ibx_sq_stop(struct ibx_send_queue *sq)
 						.send_flags = IBV_SEND_SIGNALED };
 
 	ibx_sq_halt(sq);
-	if (enter_error_state(sq) && !sq->draining && ibx_sq_used(sq))
+	if (enter_error_state(sq) && !sq->draining && ibx_sq_used(sq) &&
+	    sq->qp->qp_type != IBV_QPT_UD)
 		sq->draining = !ibv_post_send(sq->qp, &marker, &refused);
+}
+
+void ibx_sq_restart(struct ibx_send_queue *sq)
+{
+	sq->stopped = false;
+	sq->signaled = sq->head;
 }
 
 static void fail_oldest(struct ibx_send_queue *sq, enum ibv_wc_status status,

@@ -11,6 +11,8 @@
  *   the next window.
  * - Work that has a slot is accepted, and ends exactly once through the owner's callbacks. If the
  *   device refuses it, the queue stops and the work fails with everything else.
+ * - The queue's own requests are RDMA, which a UD queue pair lacks. Its owner signals all its work,
+ *   and asks for no fence, delivery or probe.
  */
 #pragma once
 
@@ -158,6 +160,15 @@ void ibx_sq_halt(struct ibx_send_queue *sq);
  */
 void ibx_sq_stop(struct ibx_send_queue *sq);
 void ibx_sq_cancel(struct ibx_send_queue *sq, ibx_work_failed *failed);
+
+/* On a stopped UD queue pair, in place of sq->draining. */
+static inline bool ibx_sq_has_posted_work(const struct ibx_send_queue *sq)
+{
+	return sq->tail < sq->unposted;
+}
+
+/* Takes work again after ibx_sq_cancel(), once the queue pair is ready to send. */
+void ibx_sq_restart(struct ibx_send_queue *sq);
 
 /* Handles a failed completion. The owner's task will find the queue stopped. */
 void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work_done *done,

@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The life of a DGRAM endpoint: its address, its queue pair and its packets. */
+#include "dgram/endpoint.h"
+
+#include <rdma/fi_cm.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+
+#include "core/unsupported.h"
+#include "dgram/dgram.h"
+#include "dgram/peer.h"
+#include "log.h"
+
+enum { BACKLOG = 4096 };
+
+int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction)
+{
+	if (likely(ep->base.enabled && !ep->poller.watch.broken && ep->base.caps & direction))
+		return 0;
+	if (!ep->base.enabled)
+		return ibx_fail(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled yet");
+	if (ep->base.caps & direction)
+		return ibx_fail(FI_EIO, EP_DATA, "the endpoint's device or queues have failed");
+	return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "the endpoint's caps rule out this direction");
+}
+
+static uint32_t send_capacity(const struct ibx_dgram *ep)
+{
+	return ibx_max(ep->base.caps & FI_SEND ? ep->base.tx.size : 0, IBX_SQ_MIN_CAPACITY);
+}
+
+/* Even an endpoint that only sends has one, whose flush tells that the queue pair has failed. */
+static uint32_t receive_capacity(const struct ibx_dgram *ep)
+{
+	return ep->base.caps & FI_RECV ? ep->base.rx.size : 1;
+}
+
+static size_t mapping_size(const struct ibx_dgram *ep)
+{
+	return (send_capacity(ep) + receive_capacity(ep)) * sizeof(struct ibx_datagram);
+}
+
+static int open_buffers(struct ibx_dgram *ep)
+{
+	/* Pages of its own: none is shared with the application, and all go back with it. */
+	struct ibx_datagram *packets = mmap(NULL, mapping_size(ep), PROT_READ | PROT_WRITE,
+					    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	if (packets == MAP_FAILED)
+		return ibx_errno("mmap");
+	ep->packets = packets;
+	ep->receives = calloc(receive_capacity(ep), sizeof(*ep->receives));
+	if (!ep->receives)
+		return -FI_ENOMEM;
+	for (uint32_t i = 0; i < receive_capacity(ep); i++) {
+		ibx_list_append(&ep->spent, &packets[send_capacity(ep) + i].list);
+		ibx_list_append(&ep->unused_receives, &ep->receives[i].list);
+	}
+	return ibx_device_register(ep->base.domain->pd, packets, mapping_size(ep),
+				   (uintptr_t)packets, IBV_ACCESS_LOCAL_WRITE, &ep->mr);
+}
+
+static int open_queues(struct ibx_dgram *ep)
+{
+	struct ibx_domain *domain = ep->base.domain;
+	struct ibv_qp_init_attr attr = {
+		.send_cq = ep->poller.cq,
+		.recv_cq = ep->poller.cq,
+		.cap = { .max_send_wr = send_capacity(ep) + IBX_SQ_SPARE,
+			 .max_recv_wr = receive_capacity(ep),
+			 .max_send_sge = 2,
+			 .max_recv_sge = 1,
+			 .max_inline_data = ep->base.max_inline },
+	};
+	int ret;
+
+	/* The poller has an entry for every slot, so credits never run low. */
+	ibx_sender_init(&ep->sender, &ep->poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
+			ibx_domain_sink(domain));
+	if ((ret = ibx_connection_create_qp(&ep->listener, domain->device, domain->pd, &attr)) ||
+	    (ret = ibx_rq_open(&ep->rq, ep->listener.id->qp, receive_capacity(ep))))
+		return ret;
+	return ibx_sq_open(&ep->sq, &ep->sender, ep->listener.id->qp, send_capacity(ep),
+			   ibx_dgram_service);
+}
+
+/* Leaves the endpoint as it was before fi_enable(), from any step of that. */
+static void close_queues(struct ibx_dgram *ep)
+{
+	ibx_connection_destroy_qp(&ep->listener);
+	ibx_sq_close(&ep->sq);
+	ibx_rq_close(&ep->rq);
+	ibx_sender_release(&ep->sender);
+	ibx_poller_close(&ep->poller);
+	if (ep->mr)
+		ibx_result("ibv_dereg_mr", ibv_dereg_mr(ep->mr));
+	if (ep->packets)
+		munmap(ep->packets, mapping_size(ep));
+	free(ep->receives);
+	ep->mr = NULL;
+	ep->packets = NULL;
+	ep->receives = NULL;
+	ibx_list_init(&ep->spent);
+	ibx_list_init(&ep->unused_receives);
+}
+
+static int enable(struct ibx_dgram *ep)
+{
+	int entries = send_capacity(ep) + IBX_SQ_SPARE + receive_capacity(ep), ret;
+
+	if (ep->base.enabled)
+		return 0;
+	if (!ep->av)
+		return ibx_fail(FI_ENOAV, EP_CTRL, "a DGRAM endpoint needs a bound address vector");
+	if ((ret = ibx_endpoint_check_queues(&ep->base)) ||
+	    (ret = ibx_poller_open(&ep->poller, ep->base.domain->device, entries)))
+		return ret;
+	ibx_dgram_init_source(ep);
+	if ((ret = open_buffers(ep)) || (ret = open_queues(ep)) ||
+	    (ret = ibx_endpoint_attach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV)))
+		goto close_queues;
+	/* Last, since it cannot be undone. */
+	ret = ibx_connection_listen(&ep->listener, BACKLOG);
+	if (ret)
+		goto detach;
+	ibx_dgram_replenish(ep);
+	ep->base.enabled = true;
+	return 0;
+
+detach:
+	ibx_endpoint_detach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV);
+close_queues:
+	close_queues(ep);
+	return ret;
+}
+
+static void disable(struct ibx_dgram *ep)
+{
+	ibx_endpoint_detach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV);
+	ibx_dgram_flush(ep);
+	ibx_connection_close(&ep->listener);
+	ibx_dgram_peers_forget(ep, 0);
+	ibx_dgram_free_routes(ep);
+	close_queues(ep);
+}
+
+static int endpoint_close(struct fid *fid)
+{
+	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
+
+	ibx_lock(ep->base.lock);
+	if (ep->base.enabled)
+		disable(ep);
+	ibx_unlock(ep->base.lock);
+	ibx_connection_close(&ep->listener);
+	ibx_channel_close(&ep->channel);
+	ibx_hash_close(&ep->peers_by_index);
+	ibx_hash_close(&ep->peers_by_address);
+	if (ep->av)
+		ibx_av_unwatch(ep->av, &ep->view);
+	ibx_endpoint_release(&ep->base);
+	free(ep);
+	return 0;
+}
+
+static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
+
+	if (!ep->base.enabled && other && other->fclass == FI_CLASS_AV)
+		return ibx_av_bind(&ep->av, ep->base.domain, other, &ep->view);
+	return ibx_endpoint_bind(fid, other, flags);
+}
+
+static int endpoint_control(struct fid *fid, int command, void *arg)
+{
+	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
+	int ret;
+
+	ibx_lock(ep->base.lock);
+	ret = command == FI_ENABLE ? enable(ep) : ibx_endpoint_control(&ep->base, command, arg);
+	ibx_unlock(ep->base.lock);
+	return ret;
+}
+
+/* A send that the device has is not found, and ends as it would have. */
+static ssize_t endpoint_cancel(struct fid *fid, void *context)
+{
+	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
+
+	if (!context)
+		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
+	ibx_lock(ep->base.lock);
+	if (!ibx_dgram_cancel_receive(ep, context))
+		ibx_dgram_peers_cancel(ep, context);
+	ibx_unlock(ep->base.lock);
+	return 0;
+}
+
+static int cm_setname(struct fid *fid, void *name, size_t size)
+{
+	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
+	const union ibx_address *home = &ep->base.domain->interface.address;
+	union ibx_address address;
+	int ret;
+
+	if (ep->base.enabled)
+		return ibx_fail(FI_EOPBADSTATE, EP_CTRL,
+				"the endpoint's address is already in use");
+	ret = ibx_endpoint_source(ep->base.domain, name, size, &address);
+	if (ret)
+		return ret;
+	/* The header's size, and so max_msg_size, go by the family. */
+	if (address.any.sa_family != home->any.sa_family)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "%s is not of the family of the domain's %s",
+				ibx_address_text(&address), ibx_address_text(home));
+	ret = ibx_connection_rebind(&ep->listener, &ep->channel, &address);
+	if (!ret)
+		ep->name = ibx_connection_name(&ep->listener);
+	return ret;
+}
+
+static int cm_getname(struct fid *fid, void *name, size_t *size)
+{
+	return ibx_address_get(&((struct ibx_dgram *)fid)->name, name, size);
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(endpoint_close, endpoint_bind, endpoint_control);
+static struct fi_ops_ep ep_ops = IBX_EP_OPS(endpoint_cancel, IBX_ENOPROTOOPT, IBX_ENOPROTOOPT);
+
+static struct fi_ops_cm cm_ops = {
+	.size = sizeof(cm_ops),
+	.setname = cm_setname,
+	.getname = cm_getname,
+	.getpeer = IBX_ENOSYS,
+	.connect = IBX_ENOSYS,
+	.listen = IBX_ENOSYS,
+	.accept = IBX_ENOSYS,
+	.reject = IBX_ENOSYS,
+	.shutdown = IBX_ENOSYS,
+	.join = IBX_ENOSYS,
+};
+
+static int open_parts(struct ibx_dgram *ep, const struct fi_info *info)
+{
+	int ret;
+
+	ep->base.fid.ops = &ep_ops;
+	ep->base.fid.cm = &cm_ops;
+	ep->base.msg_ops.sendmsg = ibx_dgram_sendmsg;
+	ep->base.msg_ops.recvmsg = ibx_dgram_recvmsg;
+	ep->listener = (struct ibx_connection){ .handle = ibx_dgram_answer, .datagram = true };
+	ibx_list_init(&ep->arrived);
+	ibx_list_init(&ep->unexpected);
+	ibx_list_init(&ep->spent);
+	ibx_list_init(&ep->posted_receives);
+	ibx_list_init(&ep->unused_receives);
+	ibx_list_init(&ep->ready_peers);
+	ibx_list_init(&ep->retired_routes);
+	if (getentropy(&ep->incarnation, sizeof(ep->incarnation)))
+		return ibx_errno("getentropy");
+	if ((ret = ibx_hash_open(&ep->peers_by_index, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&ep->peers_by_address, IBX_HASH_SMALL)) ||
+	    (ret = ibx_channel_open(&ep->channel)))
+		return ret;
+	return cm_setname(&ep->base.fid.fid, info->src_addr, info->src_addrlen);
+}
+
+int ibx_dgram_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep **opened,
+		   void *context)
+{
+	struct ibx_domain *domain = (struct ibx_domain *)fid;
+	const char *lack = ibx_offer_lack(domain->device, FI_EP_DGRAM);
+	struct ibx_dgram *ep;
+	int ret;
+
+	if (lack)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", lack);
+	ep = calloc(1, sizeof(*ep));
+	if (!ep)
+		return -FI_ENOMEM;
+	ret = ibx_endpoint_init(&ep->base, domain, info, &fid_ops, context);
+	if (ret)
+		free(ep);
+	else if ((ret = open_parts(ep, info)))
+		endpoint_close(&ep->base.fid.fid);
+	else
+		*opened = &ep->base.fid;
+	return ret;
+}

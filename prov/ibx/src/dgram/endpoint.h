@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * The DGRAM endpoint, as its files share it. All of it is under the domain's lock.
+ *
+ * The device receives into the endpoint's own packets, each as long as any datagram. So nothing
+ * from the wire can fail the queue pair or touch an application's buffer before it is checked, and
+ * the application's receives can be cancelled, and outlive a reset of the queue pair.
+ */
+#pragma once
+
+#include "core/av.h"
+#include "core/endpoint.h"
+#include "dgram/wire.h"
+#include "verbs/connection.h"
+#include "verbs/recv_queue.h"
+#include "verbs/rma_map.h"
+
+enum { IBX_LARGEST_MTU = 4096 };
+
+struct ibx_datagram {
+	/* One that has arrived: its place, its size with `routing`, and its immediate value. */
+	struct ibx_list list;
+	uint32_t size, data;
+	bool has_data;
+	/* The device keeps this much room before whatever it receives. */
+	_Alignas(8) struct ibv_grh routing;
+	union {
+		struct ibx_dgram_header header;
+		uint8_t bytes[IBX_LARGEST_MTU];
+	};
+};
+
+/* An application's receive, or a send that has yet to be posted. */
+struct ibx_dgram_op {
+	struct ibx_list list;
+	void *context;
+	uint64_t flags;
+	uint32_t data;
+	bool registered;
+	struct ibx_segments local;
+};
+
+struct ibx_dgram {
+	struct ibx_endpoint base;
+	struct ibx_poller poller;
+	struct ibx_source source;
+	/* In ms, the last look at the channel. */
+	int64_t looked_at;
+
+	/* In one mapping: a packet for each slot of the send queue, and then those that receive. */
+	struct ibx_datagram *packets;
+	struct ibv_mr *mr;
+	struct ibx_send_queue sq;
+	struct ibx_sender sender;
+	struct ibx_recv_queue rq;
+	/* Packets that are yet to be checked, that wait for a receive, and that are to be posted.
+	 */
+	struct ibx_list arrived, unexpected, spent;
+	struct ibx_dgram_op *receives;
+	struct ibx_list posted_receives, unused_receives;
+	/* Since the last sweep, so that a stream of them does not flood the log. */
+	bool logged_foreign;
+
+	struct ibx_av *av;
+	struct ibx_av_view view;
+	struct ibx_hash peers_by_index, peers_by_address;
+	/* The peers whose sends wait only for room, and the routes that are only still in use. */
+	struct ibx_list ready_peers, retired_routes;
+
+	struct ibx_channel channel;
+	/* Holds the queue pair. */
+	struct ibx_connection listener;
+	union ibx_address name;
+	/* Random, and only ever compared or copied, so it has no byte order. */
+	uint32_t incarnation;
+};
+
+static inline struct ibx_dgram *ibx_dgram_of(struct ibx_channel *channel)
+{
+	return ibx_container(channel, struct ibx_dgram, channel);
+}
+
+/* endpoint.c. Checks that the endpoint works, and that its capabilities include the direction. */
+int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction);
+
+/* progress.c */
+void ibx_dgram_init_source(struct ibx_dgram *ep);
+void ibx_dgram_progress(struct ibx_dgram *ep);
+
+/* The send queue's task. */
+void ibx_dgram_service(struct ibx_task *task);
+
+/* Lets what has been accepted reach the wire, and reports nothing. */
+void ibx_dgram_flush(struct ibx_dgram *ep);
+
+/* send.c */
+ssize_t ibx_dgram_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags);
+
+/* Posts the sends of the ready peers, as far as there is room. */
+void ibx_dgram_pump(struct ibx_dgram *ep);
+
+/* receive.c */
+ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags);
+
+/* Delivers or drops the packets that have arrived. */
+void ibx_dgram_take_arrivals(struct ibx_dgram *ep);
+
+/* Posts the spent packets. Those that the device refuses are left for the next time. */
+void ibx_dgram_replenish(struct ibx_dgram *ep);
+
+/* Returns whether there was a receive with the context. */
+bool ibx_dgram_cancel_receive(struct ibx_dgram *ep, const void *context);
+void ibx_dgram_fail_receives(struct ibx_dgram *ep, int error);

@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Receiving a datagram. One that finds no receive stays in its packet until one is posted. The
+ * device drops those that find no packet.
+ */
+#include <string.h>
+
+#include "core/arguments.h"
+#include "dgram/peer.h"
+#include "log.h"
+
+void ibx_dgram_replenish(struct ibx_dgram *ep)
+{
+	IBX_LIST_FOREACH(at, &ep->spent) {
+		struct ibx_datagram *packet = (struct ibx_datagram *)at;
+
+		ep->rq.sge[0] = (struct ibv_sge){ (uintptr_t)&packet->routing,
+						  sizeof(packet->routing) + sizeof(packet->bytes),
+						  ep->mr->lkey };
+		if (ep->sq.stopped || ibx_rq_post(&ep->rq, 1, packet, 0))
+			return;
+		ibx_list_remove(at);
+	}
+}
+
+static void move(struct ibx_list *member, struct ibx_list *to)
+{
+	ibx_list_remove(member);
+	ibx_list_append(to, member);
+}
+
+/* It has our family, and if it needs a scope, that is ours too. */
+static union ibx_address sender_of(const struct ibx_dgram *ep, const struct ibx_datagram *packet)
+{
+	union ibx_address sender = ep->name;
+
+	memcpy(ibx_address_host(&sender), packet->bytes + sizeof(packet->header),
+	       ibx_address_host_size(&sender));
+	ibx_address_set_port(&sender, le16toh(packet->header.port));
+	return sender;
+}
+
+static size_t scatter(struct ibx_segments *to, const uint8_t *from, size_t size)
+{
+	size_t copied = 0;
+
+	while (copied < size && to->size) {
+		struct ibx_segment piece = ibx_segments_take(to, size - copied);
+
+		memcpy((void *)(uintptr_t)piece.address, from + copied, piece.size);
+		copied += piece.size;
+	}
+	return copied;
+}
+
+static void report(struct ibx_dgram *ep, const struct ibx_datagram *packet,
+		   struct fi_cq_tagged_entry entry)
+{
+	union ibx_address sender = sender_of(ep, packet);
+	fi_addr_t source =
+		ep->base.caps & FI_SOURCE ? ibx_dgram_peers_index(ep, &sender) : FI_ADDR_NOTAVAIL;
+
+	if (source != FI_ADDR_NOTAVAIL || !(ep->base.caps & FI_SOURCE_ERR))
+		ibx_cq_write(ep->base.rx.cq, entry, source);
+	else
+		ibx_cq_store_error(ep->base.rx.cq,
+				   &(struct ibx_completion){ entry, .error = FI_EADDRNOTAVAIL,
+							     .address = sender });
+}
+
+static void deliver(struct ibx_dgram *ep, const struct ibx_datagram *packet,
+		    struct ibx_dgram_op *receive)
+{
+	size_t offset = ibx_dgram_payload_offset(&ep->name);
+	size_t size = packet->size - sizeof(packet->routing) - offset;
+	struct fi_cq_tagged_entry entry = {
+		.op_context = receive->context,
+		.flags = FI_MSG | FI_RECV | (packet->has_data ? FI_REMOTE_CQ_DATA : 0),
+		.len = scatter(&receive->local, packet->bytes + offset, size),
+		.data = packet->data,
+	};
+
+	if (unlikely(entry.len < size)) {
+		ibx_endpoint_fail(&ep->base,
+				  &(struct ibx_completion){ entry, .overflow = size - entry.len,
+							    .error = FI_ETRUNC });
+		return;
+	}
+	if (likely(receive->flags & FI_COMPLETION))
+		report(ep, packet, entry);
+	if (unlikely(ep->base.counted & FI_RECV))
+		ibx_endpoint_count(&ep->base, FI_RECV, false);
+}
+
+static void match(struct ibx_dgram *ep)
+{
+	while (!ibx_list_is_empty(&ep->unexpected) && !ibx_list_is_empty(&ep->posted_receives)) {
+		struct ibx_list *packet = ep->unexpected.next, *receive = ep->posted_receives.next;
+
+		deliver(ep, (struct ibx_datagram *)packet, (struct ibx_dgram_op *)receive);
+		move(packet, &ep->spent);
+		move(receive, &ep->unused_receives);
+	}
+	ibx_dgram_replenish(ep);
+}
+
+/* Returns NULL, or why the packet is to be dropped. */
+static const char *find_fault(const struct ibx_dgram *ep, const struct ibx_datagram *packet)
+{
+	if (packet->size < sizeof(packet->routing) + ibx_dgram_payload_offset(&ep->name) ||
+	    packet->header.magic != IBX_DGRAM_MAGIC || packet->header.version != IBX_DGRAM_VERSION)
+		return "is foreign or malformed";
+	/* Queue pair numbers are used again, also by endpoints at other addresses. */
+	return packet->header.to == ep->incarnation ? NULL : "is meant for another endpoint";
+}
+
+void ibx_dgram_take_arrivals(struct ibx_dgram *ep)
+{
+	IBX_LIST_FOREACH(at, &ep->arrived) {
+		const struct ibx_datagram *packet = (struct ibx_datagram *)at;
+		const char *fault = find_fault(ep, packet);
+
+		if (likely(!fault)) {
+			union ibx_address sender = sender_of(ep, packet);
+
+			ibx_dgram_peers_hear(ep, &sender, packet->header.from);
+		} else if (!ep->logged_foreign) {
+			ibx_warn(EP_DATA, "dropping a datagram that %s", fault);
+			ep->logged_foreign = true;
+		}
+		move(at, fault ? &ep->spent : &ep->unexpected);
+	}
+	match(ep);
+}
+
+ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
+	struct ibx_dgram_op *receive;
+	int ret;
+
+	if ((ret = ibx_dgram_check_call(ep, FI_RECV)) ||
+	    (ret = ibx_check_flags(flags, FI_COMPLETION | FI_MORE)))
+		return ret;
+	if (ibx_list_is_empty(&ep->unused_receives))
+		return -FI_EAGAIN;
+	receive = (struct ibx_dgram_op *)ep->unused_receives.previous;
+	ret = ibx_local_segments(&receive->local, msg->msg_iov, msg->desc, msg->iov_count,
+				 ep->base.rx.iov_limit, &receive->registered);
+	if (ret)
+		return ret;
+	receive->context = msg->context;
+	receive->flags = flags | ep->base.rx.forced;
+	move(&receive->list, &ep->posted_receives);
+	match(ep);
+	return 0;
+}
+
+static void fail(struct ibx_dgram *ep, struct ibx_dgram_op *receive, int error)
+{
+	ibx_endpoint_fail_work(&ep->base, receive->context, FI_MSG | FI_RECV, error, 0);
+	move(&receive->list, &ep->unused_receives);
+}
+
+bool ibx_dgram_cancel_receive(struct ibx_dgram *ep, const void *context)
+{
+	IBX_LIST_FOREACH(at, &ep->posted_receives) {
+		struct ibx_dgram_op *receive = (struct ibx_dgram_op *)at;
+
+		if (receive->context == context) {
+			fail(ep, receive, FI_ECANCELED);
+			return true;
+		}
+	}
+	return false;
+}
+
+void ibx_dgram_fail_receives(struct ibx_dgram *ep, int error)
+{
+	IBX_LIST_FOREACH(at, &ep->posted_receives)
+		fail(ep, (struct ibx_dgram_op *)at, error);
+}

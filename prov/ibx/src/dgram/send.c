@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Sending a datagram. Every request is signaled: UD has no empty write to signal others with, and
+ * a route must be known to be out of use before it is freed.
+ */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/arguments.h"
+#include "dgram/peer.h"
+#include "log.h"
+
+#define VALID_FLAGS \
+	(FI_COMPLETION | FI_INJECT | FI_MORE | FI_REMOTE_CQ_DATA | FI_INJECT_COMPLETE | \
+	 FI_TRANSMIT_COMPLETE | IBX_NO_ENTRY)
+
+static void write_header(const struct ibx_dgram *ep, const struct ibx_route *route,
+			 struct ibx_datagram *packet)
+{
+	packet->header = (struct ibx_dgram_header){ IBX_DGRAM_MAGIC, IBX_DGRAM_VERSION,
+						    htole16(ibx_address_port(&ep->name)),
+						    ep->incarnation, route->incarnation };
+	memcpy(packet->bytes + sizeof(packet->header), ibx_address_host(&ep->name),
+	       ibx_address_host_size(&ep->name));
+}
+
+/* Takes the payload from where it is if the device can, and otherwise copies it into the packet. */
+static void add_payload(const struct ibx_dgram *ep, struct ibx_dgram_op *send,
+			struct ibx_datagram *packet, struct ibv_send_wr *request)
+{
+	struct ibv_sge *sge = request->sg_list;
+	struct ibx_segment piece;
+
+	if (sge->length + send->local.size <= ep->base.max_inline) {
+		request->send_flags |= IBV_SEND_INLINE | IBX_SEND_LENT;
+	} else if (send->registered && send->local.count == 1 && !(send->flags & FI_INJECT)) {
+		piece = ibx_segments_take(&send->local, UINT64_MAX);
+		sge[request->num_sge++] = (struct ibv_sge){ piece.address, piece.size, piece.key };
+	}
+	for (; send->local.size; sge->length += piece.size) {
+		piece = ibx_segments_take(&send->local, UINT64_MAX);
+		memcpy(packet->bytes + sge->length, (void *)(uintptr_t)piece.address, piece.size);
+	}
+}
+
+static void post(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, struct ibx_dgram_op *send)
+{
+	struct ibx_datagram *packet = &ep->packets[ep->sq.head % ep->sq.capacity];
+	struct ibv_sge sge[2] = { { (uintptr_t)packet->bytes, ibx_dgram_payload_offset(&ep->name),
+				    ep->mr->lkey } };
+	struct ibx_route *route = peer->route;
+	struct ibv_send_wr request = {
+		.sg_list = sge,
+		.num_sge = 1,
+		.opcode = send->flags & FI_REMOTE_CQ_DATA ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND,
+		.send_flags = IBV_SEND_SIGNALED,
+		.imm_data = htobe32(send->data),
+		.wr.ud = { route->handle, route->qp_number, route->qkey },
+	};
+
+	write_header(ep, route, packet);
+	add_payload(ep, send, packet, &request);
+	ibx_sq_submit(&ep->sq, &request, 1,
+		      (struct ibx_work){ send->context, send->flags, IBX_WORK_OPERATION });
+	route->used_until = ep->sq.head;
+	peer->used = true;
+}
+
+static int reserve(struct ibx_dgram *ep)
+{
+	return ep->sq.stopped ? -FI_EAGAIN : ibx_sq_reserve(&ep->sq, 1);
+}
+
+void ibx_dgram_pump(struct ibx_dgram *ep)
+{
+	while (!ibx_list_is_empty(&ep->ready_peers) && !reserve(ep)) {
+		struct ibx_dgram_peer *peer =
+			ibx_container(ep->ready_peers.next, struct ibx_dgram_peer, ready);
+		struct ibx_dgram_op *send = (struct ibx_dgram_op *)peer->sends.next;
+
+		post(ep, peer, send);
+		ibx_dgram_peer_release(peer, send);
+	}
+}
+
+/* An inject that is accepted has to reach the device without another call, so none waits here. */
+static int wait_for_route(struct ibx_dgram *ep, struct ibx_dgram_peer *peer,
+			  const struct ibx_dgram_op *send)
+{
+	int error = peer->error, ret;
+	struct ibx_dgram_op *copy;
+
+	peer->error = 0;
+	if (error && send->flags & FI_INJECT)
+		return -error;
+	ret = ibx_dgram_peer_ask(ep, peer);
+	if (ret)
+		return ret;
+	peer->inject_waits |= !!(send->flags & FI_INJECT);
+	if (send->flags & FI_INJECT || peer->send_count >= ep->base.tx.size)
+		return -FI_EAGAIN;
+	copy = malloc(sizeof(*copy));
+	if (!copy)
+		return -FI_ENOMEM;
+	*copy = *send;
+	copy->flags &= ~FI_MORE;
+	ibx_list_append(&peer->sends, &copy->list);
+	peer->send_count++;
+	return 0;
+}
+
+static int try_send(struct ibx_dgram *ep, fi_addr_t to, struct ibx_dgram_op *send)
+{
+	struct ibx_dgram_peer *peer;
+	int ret;
+
+	if ((ret = ibx_dgram_check_call(ep, FI_SEND)) ||
+	    (ret = ibx_dgram_peer_look_up(ep, to, &peer)))
+		return ret;
+	if (unlikely(!peer->route))
+		return wait_for_route(ep, peer, send);
+	ret = peer->send_count ? -FI_EAGAIN : reserve(ep);
+	if (!ret)
+		post(ep, peer, send);
+	return ret;
+}
+
+static int describe(const struct ibx_dgram *ep, struct ibx_dgram_op *send, const struct fi_msg *msg,
+		    uint64_t flags)
+{
+	int ret;
+
+	if ((ret = ibx_check_flags(flags, VALID_FLAGS)) ||
+	    (ret = ibx_local_segments(&send->local, msg->msg_iov, msg->desc, msg->iov_count,
+				      ep->base.tx.iov_limit, &send->registered)) ||
+	    (ret = ibx_check_transmit_size(&ep->base, send->local.size, flags)))
+		return ret;
+	if (flags & FI_REMOTE_CQ_DATA && msg->data > UINT32_MAX)
+		return ibx_fail(FI_EINVAL, EP_DATA, "CQ data %#" PRIx64 " is over 4 bytes long",
+				msg->data);
+	send->context = msg->context;
+	send->flags = ibx_endpoint_tx_flags(&ep->base, flags) | FI_MSG | FI_SEND;
+	send->data = flags & FI_REMOTE_CQ_DATA ? msg->data : 0;
+	return 0;
+}
+
+static int send_or_wait(struct ibx_dgram *ep, fi_addr_t to, struct ibx_dgram_op *send)
+{
+	int ret;
+
+	if (send->flags & FI_COMPLETION && ep->base.tx.cq && ibx_cq_is_full(ep->base.tx.cq))
+		return -FI_EAGAIN;
+	ret = try_send(ep, to, send);
+	if (likely(ret != -FI_EAGAIN))
+		return ret;
+	/* An application that only injects has no reason to read. */
+	ibx_dgram_progress(ep);
+	return try_send(ep, to, send);
+}
+
+ssize_t ibx_dgram_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
+	struct ibx_dgram_op send;
+	int ret = describe(ep, &send, msg, flags);
+
+	if (!ret)
+		ret = send_or_wait(ep, msg->addr, &send);
+	/* What FI_MORE held back goes also with a call that fails, or whose own send has to wait.
+	 */
+	if (unlikely(ep->sq.first_staged) && (ret || !(flags & FI_MORE)))
+		ibx_sq_service(&ep->sq);
+	return ret;
+}
