@@ -21,8 +21,6 @@ test-programs: $(check_PROGRAMS)
 .PHONY: test-programs
 
 include prov/ibx/Makefile.include
-include prov/ibx/src/cache/Makefile.include
-include prov/ibx/src/dgram/Makefile.include
 include prov/ibx/test/Makefile.include
 include prov/ibx/test/rdm/Makefile.include
 include prov/ibx/test/cache/Makefile.include

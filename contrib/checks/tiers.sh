@@ -12,7 +12,7 @@ tier() {
 plan() {
 	local conda=$1 full=$2
 	local stock=(info pingpong-{msg,rdm}) programs=({messages,rma}-{msg,rdm} atomics-rdm)
-	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg)
+	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg pingpong-dgram)
 	local old_mpis=(openmpi4-{mtl,btl}) new_mpis=(openmpi5-{mtl,btl} mpich-ofi)
 	# Emulation is slow, so the two guests share a selection out between them.
 	local old_lab=(unit-core network-core pingpong-msg rma-rdm opcodes-msg openmpi4-mtl-2)

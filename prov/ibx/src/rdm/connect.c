@@ -161,16 +161,37 @@ static void handle_link_event(struct ibx_connection *connection, const struct ib
 		establish(link, event);
 }
 
+/*
+ * A host has some 28,000 ports to hand out, and its ranks may have more connections than that.
+ * iWARP's are TCP's, which cannot use the same two ports again at once.
+ */
+static int bind_origin(struct ibx_rdm *ep, struct ibx_connection *connection)
+{
+	union ibx_address source = ep->name;
+	int ret;
+
+	connection->shares_port = !ep->base.domain->device->iwarp;
+	ibx_address_set_port(&source, connection->shares_port && ep->links.count ? ep->origin : 0);
+	ret = ibx_connection_bind(connection, &ep->channel, &source);
+	if (ret == -FI_EADDRINUSE) {
+		ibx_address_set_port(&source, 0);
+		ret = ibx_connection_bind(connection, &ep->channel, &source);
+	}
+	if (ret)
+		return ret;
+	source = ibx_connection_name(connection);
+	ep->origin = ibx_address_port(&source);
+	return 0;
+}
+
 static int dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 {
 	struct ibx_connection connection = { .handle = handle_link_event };
 	struct ibx_hello hello;
-	union ibx_address source = ep->name;
 	struct ibx_link *link;
 	int ret;
 
-	ibx_address_set_port(&source, 0);
-	if ((ret = ibx_connection_bind(&connection, &ep->channel, &source)) ||
+	if ((ret = bind_origin(ep, &connection)) ||
 	    (ret = ibx_link_create(&link, ep, peer, &connection))) {
 		ibx_connection_close(&connection);
 		return ret;

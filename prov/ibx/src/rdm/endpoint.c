@@ -247,18 +247,10 @@ static int endpoint_close(struct fid *fid)
 static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
-	struct ibx_av *av = (struct ibx_av *)other;
 
-	if (ep->base.enabled || !other || other->fclass != FI_CLASS_AV)
-		return ibx_endpoint_bind(fid, other, flags);
-	if (av->domain != ep->base.domain)
-		return ibx_fail(FI_EDOMAIN, EP_CTRL,
-				"the address vector belongs to another domain");
-	if (ep->av)
-		return ibx_fail(FI_EINVAL, EP_CTRL, "an address vector is already bound");
-	ep->av = av;
-	ibx_av_watch(av, &ep->view);
-	return 0;
+	if (!ep->base.enabled && other && other->fclass == FI_CLASS_AV)
+		return ibx_av_bind(&ep->av, ep->base.domain, other, &ep->view);
+	return ibx_endpoint_bind(fid, other, flags);
 }
 
 static int endpoint_control(struct fid *fid, int command, void *arg)

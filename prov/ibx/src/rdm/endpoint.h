@@ -87,6 +87,8 @@ struct ibx_rdm {
 	struct ibx_channel channel;
 	struct ibx_connection listener;
 	union ibx_address name;
+	/* The port from which it last dialled. */
+	uint16_t origin;
 	uint64_t incarnation, next_serial;
 
 	/* In ms: the last look at the channel, and until when every poll looks. */

@@ -19,6 +19,11 @@ enum {
 	RNR_TIMER = 12,
 	/* InfiniBand's reason for a reject that the peer's own timeout caused. */
 	REJECT_TIMEOUT = 4,
+	/*
+	 * The kernel of a busy peer keeps a request for about 17 minutes. If it lapses, that kernel
+	 * takes its queue pair's next request for stale; if it is withdrawn, it does not.
+	 */
+	WITHDRAW_MS = 10 * 60 * 1000,
 };
 
 int ibx_channel_open(struct ibx_channel *channel)
@@ -114,6 +119,22 @@ static int resolve(struct ibx_connection *connection, union ibx_address from, un
 	return 0;
 }
 
+static int create_id(struct ibx_connection *connection, struct ibx_channel *channel,
+		     struct rdma_cm_id **id)
+{
+	int ret, yes = 1;
+
+	if (rdma_create_id(channel->events, id, connection,
+			   connection->datagram ? RDMA_PS_UDP : RDMA_PS_TCP))
+		return ibx_errno("rdma_create_id");
+	if (!connection->shares_port ||
+	    !rdma_set_option(*id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &yes, sizeof(yes)))
+		return 0;
+	ret = ibx_errno("rdma_set_option");
+	rdma_destroy_id(*id);
+	return ret;
+}
+
 /*
  * The kernel gives up on a request after about a minute, and the identifier is then spent. Its
  * queue pair is untouched and may hold receives, so it goes on with another at the same address.
@@ -123,9 +144,10 @@ static int dial_again(struct ibx_connection *connection)
 	union ibx_address from = ibx_connection_name(connection);
 	union ibx_address to = ibx_connection_peer(connection);
 	struct rdma_cm_id *spent = connection->id, *id;
+	int ret = create_id(connection, connection->channel, &id);
 
-	if (rdma_create_id(connection->channel->events, &id, connection, spent->ps))
-		return ibx_errno("rdma_create_id");
+	if (ret)
+		return ret;
 	id->qp = spent->qp;
 	spent->qp = NULL;
 	rdma_destroy_id(spent);
@@ -219,8 +241,13 @@ static void count_waiting(struct ibx_channel *channel, int64_t now)
 	struct ibx_connection *connection;
 
 	channel->next_count = now + ibx_sweep_interval();
-	LIST_FOREACH(connection, &channel->unanswered, link)
+	LIST_FOREACH(connection, &channel->unanswered, link) {
 		connection->waited += ibx_sweep_interval();
+		/* If that fails, the connection waits out its time. */
+		if (connection->waited % WITHDRAW_MS < ibx_sweep_interval() &&
+		    connection->waited < (int64_t)ibx_settings.connect_timeout)
+			dial_again(connection);
+	}
 	while ((connection = first_overdue(channel)))
 		tell(connection, &(struct ibx_cm_event){ IBX_CM_ENDED, .error = FI_ETIMEDOUT,
 							 .status = -ETIMEDOUT });
@@ -243,11 +270,10 @@ int ibx_connection_bind(struct ibx_connection *connection, struct ibx_channel *c
 			const union ibx_address *address)
 {
 	struct rdma_cm_id *id;
-	int code;
+	int code = create_id(connection, channel, &id);
 
-	if (rdma_create_id(channel->events, &id, connection,
-			   connection->datagram ? RDMA_PS_UDP : RDMA_PS_TCP))
-		return ibx_errno("rdma_create_id");
+	if (code)
+		return code;
 	if (rdma_bind_addr(id, (struct sockaddr *)&address->any)) {
 		code = errno == ENODEV || errno <= 0 ? FI_EADDRNOTAVAIL : errno;
 		rdma_destroy_id(id);
@@ -273,6 +299,7 @@ void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from)
 	to->id = from->id;
 	to->id->context = to;
 	to->channel = from->channel;
+	to->shares_port = from->shares_port;
 	to->reads_in = from->reads_in;
 	to->reads_out = from->reads_out;
 	from->id = NULL;
@@ -414,6 +441,10 @@ void ibx_connection_hang_up(struct ibx_connection *connection)
 	stop_waiting(connection);
 	if (connection->id && connection->id->verbs)
 		rdma_disconnect(connection->id);
+	/* The identifier of a repeated request has no device until its address has been resolved.
+	 */
+	else if (connection->id && connection->id->qp)
+		modify_qp(connection, (struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, 0);
 }
 
 void ibx_connection_destroy_qp(struct ibx_connection *connection)

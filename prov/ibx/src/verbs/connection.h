@@ -55,6 +55,8 @@ struct ibx_connection {
 	void (*handle)(struct ibx_connection *connection, const struct ibx_cm_event *event);
 	/* Set with the handler, for the port space and the queue pair of datagrams. */
 	bool datagram;
+	/* Set with it too, for a port that others which set it may be bound to as well. */
+	bool shares_port;
 	/* How many reads may be under way, in each direction. */
 	uint8_t reads_in, reads_out;
 	bool dialled;

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "clock.h"
 #include "compiler.h"
@@ -134,10 +135,32 @@ static struct ibx_device *add_device(struct ibv_context *context)
 	return device;
 }
 
+static pid_t loader;
+
+__attribute__((constructor)) static void note_loader(void)
+{
+	loader = getpid();
+}
+
+/*
+ * librdmacm hands the child of a fork its parent's context. That has no doorbells there, and its
+ * events point into the parent. The kernel refuses any write to it before it looks at the bytes.
+ */
+static bool is_inherited(const struct ibv_context *context)
+{
+	return getpid() != loader && write(context->cmd_fd, "", 0) < 0 && errno == EACCES;
+}
+
 const struct ibx_device *ibx_device_get(struct ibv_context *context)
 {
 	struct ibx_device *device;
 
+	if (is_inherited(context)) {
+		ibx_warn(CORE,
+			 "device %s was opened before a fork: the child has to exec to use it",
+			 ibv_get_device_name(context->device));
+		return NULL;
+	}
 	pthread_mutex_lock(&devices_lock);
 	/* librdmacm closes the context of a device that is removed, and another may take its place.
 	 */

@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <pthread.h>
-#include <unistd.h>
 
 #include "log.h"
 #include "verbs/status.h"
@@ -12,13 +11,9 @@
 static LIST_HEAD(, ibx_watch) watches;
 static pthread_mutex_t watches_lock = PTHREAD_MUTEX_INITIALIZER;
 
-/* The child of a fork shares the descriptor, but an event points into the memory of its parent. */
-static _Atomic pid_t reader;
-
 int ibx_events_prepare(struct ibv_context *context)
 {
-	if (!reader)
-		reader = getpid();
+
 	return fcntl(context->async_fd, F_SETFL, O_NONBLOCK) ? ibx_errno("fcntl") : 0;
 }
 
@@ -105,7 +100,7 @@ void ibx_events_read(struct ibv_context *context)
 {
 	struct ibv_async_event event;
 
-	while (reader == getpid() && !ibv_get_async_event(context, &event)) {
+	while (!ibv_get_async_event(context, &event)) {
 		handle(context, &event);
 		ibv_ack_async_event(&event);
 	}

@@ -81,5 +81,5 @@ uint8_t *map_apart(size_t size)
 
 bool device_pins(void)
 {
-	return strcmp(near.info->domain_attr->name, "soft0") != 0;
+	return !device_is_softverbs();
 }

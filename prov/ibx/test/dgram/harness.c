@@ -53,7 +53,7 @@ void open_datagram_pair(struct options options)
 	options.caps |= FI_MSG;
 	close_pair();
 	open_side(&near, options);
-	options.address = options.address ? options.address : getenv("IBX_TEST_PEER_ADDR");
+	options.address = options.address ? options.address : getenv("LAB_PEER_ADDR");
 	open_side(&far, options);
 	join(&near, &far);
 }

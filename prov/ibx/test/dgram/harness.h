@@ -17,7 +17,7 @@ void run_on_datagrams(void (*body)(void));
 
 /*
  * These take the fields of the options. Each side has the other in its vector, and after the second
- * its route too. `far` is at IBX_TEST_PEER_ADDR, if that is set.
+ * its route too. `far` is at LAB_PEER_ADDR, if that is set.
  */
 #define open_datagrams(...) open_datagram_pair((struct options){ __VA_ARGS__ })
 #define connect_datagrams(...) \

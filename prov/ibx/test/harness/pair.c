@@ -80,6 +80,15 @@ bool device_is_softverbs(void)
 	return soft;
 }
 
+void expect_no_offer(void)
+{
+	struct fi_info *hints = make_hints((struct options){ 0 }), *found;
+
+	check_eq(fi_getinfo(API_VERSION, test_address(), NULL, FI_SOURCE, hints, &found),
+		 -FI_ENODATA);
+	fi_freeinfo(hints);
+}
+
 void own(struct side *side, struct fid *fid)
 {
 	check(side->owned_count < OWNED_LIMIT);

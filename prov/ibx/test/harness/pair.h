@@ -104,6 +104,9 @@ bool device_is_iwarp(void);
 /* This opens nothing, so a process may ask before it starts children. */
 bool device_is_softverbs(void);
 
+/* Checks that fi_getinfo() finds nothing at the test's address. */
+void expect_no_offer(void);
+
 /* Opens all but the endpoint, after closing whatever the side had. */
 void open_side(struct side *side, struct options options);
 

@@ -14,6 +14,17 @@ RDM_TEST(rdm_connect, only_a_transmit_connects_and_only_to_its_peer)
 	check_eq(device_use.queue_pairs_made, 2);
 }
 
+RDM_TEST(rdm_connect, an_endpoint_dials_all_its_peers_from_one_port)
+{
+	int first;
+
+	open_group(3);
+	exchange(alice, bob, 0);
+	first = device_use.origin;
+	exchange(alice, carol, 0);
+	check_eq(device_use.origin == first, !device_is_iwarp());
+}
+
 RDM_TEST(rdm_connect, any_operation_can_be_the_first)
 {
 	open_group(2);

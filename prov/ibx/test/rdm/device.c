@@ -50,6 +50,7 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
 {
 	struct rdma_conn_param sent = altered(*parameters, device_use.alter_request);
 
+	device_use.origin = rdma_get_src_port(id);
 	return STEP(rdma_connect, id, &sent);
 }
 

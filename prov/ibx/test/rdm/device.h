@@ -16,6 +16,8 @@ struct device_use {
 	atomic_int failing_queue_pair;
 	/* The same for the other calls that make a connection. */
 	atomic_int failing_step;
+	/* The port from which the last connection was dialled. */
+	atomic_int origin;
 	/* The newest queue pair. */
 	struct ibv_qp *_Atomic queue_pair;
 	/* If set, the device's next asynchronous event. */

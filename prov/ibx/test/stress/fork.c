@@ -73,22 +73,18 @@ static void disown_pair(void)
 	near = far = (struct side){ 0 };
 }
 
-/*
- * librdmacm gives the child its parent's context, through which the kernel lets it open things and
- * send nothing. Its operations then have to fail, and not hang.
- */
+/* librdmacm gives the child its parent's context, which only softverbs lets it use. */
 static void open_its_own(void)
 {
+
 	disown_pair();
-	if (device_is_softverbs()) {
-		connect_in_every_way(FI_PROGRESS_AUTO);
-		start_transfers(100);
-		finish_transfers(100);
-	} else {
-		connect_pair((struct options){ 0 });
-		post(&near, WRITE, SMALL, .id = WRITE_ID);
-		check_eq(next_completion(near.tx).op_context, WRITE_ID);
+	if (!device_is_softverbs()) {
+		expect_no_offer();
+		return;
 	}
+	connect_in_every_way(FI_PROGRESS_AUTO);
+	start_transfers(100);
+	finish_transfers(100);
 	close_pair();
 }
 
