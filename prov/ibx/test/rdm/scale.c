@@ -123,7 +123,7 @@ static void obey_limit(int index)
 	open_group(2);
 	check_eq(dup2(saved, STDERR_FILENO), STDERR_FILENO);
 	check(pread(complaints, text, sizeof(text) - 1, 0) >= 0);
-	check_eq(!!strstr(text, "unexpected_limit"), limit == SIZE_MAX);
+	check_eq(!!strstr(text, "FI_IBX_UNEXPECTED_LIMIT"), limit == SIZE_MAX);
 	if (limit != SIZE_MAX)
 		send_until_held(limit);
 	for (int i = 0; limit == SIZE_MAX && i < 64; i++)

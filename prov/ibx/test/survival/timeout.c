@@ -95,6 +95,21 @@ static void read_time(int index)
 		 times[index].valid);
 }
 
+TEST(settings, a_misspelt_name_is_named_and_a_right_one_is_not)
+{
+	const char *log;
+
+	must(setenv("FI_IBX_PEER_TIMEOUTS", "5", true));
+	must(setenv("fi_ibx_cache_size", "0", true));
+	must(setenv("FI_IBX_CONNECT_TIMEOUT", "5", true));
+	capture_log("warn");
+	open_side(&near, (struct options){ 0 });
+	log = take_log();
+	check(strstr(log, "FI_IBX_PEER_TIMEOUTS is no setting"));
+	check(strstr(log, "fi_ibx_cache_size is no setting"));
+	check(!strstr(log, "CONNECT_TIMEOUT"));
+}
+
 TEST(peer_timeout, takes_each_form_of_a_time_and_names_a_wrong_one)
 {
 	pid_t children[COUNT(times)];
