@@ -390,8 +390,8 @@ void ibx_link_sweep(struct ibx_link *link)
 	if (link->ep->poller.watch.broken)
 		ibx_link_break(link, FI_EIO);
 	/* Its dialler may have gone before it could be probed. */
-	if (link->state == IBX_LINK_ACCEPTED &&
-	    (link->connection.waited += ibx_sweep_interval()) > (int64_t)ibx_settings.connect_timeout)
+	if (link->state == IBX_LINK_ACCEPTED && (link->connection.waited += ibx_sweep_interval()) >
+							(int64_t)ibx_settings.connect_timeout)
 		ibx_link_break(link, FI_ETIMEDOUT);
 	if (sq->stopped || !may_probe(link))
 		return;

@@ -92,7 +92,8 @@ RDM_TEST(rdm_absent, idle_registrations_make_room_for_a_queue_pair)
 {
 	open_group(3);
 	exchange(alice, bob, 0);
-	post(alice, WRITE, LARGE, .local_region = &(struct region){ alice->memory->bytes }, .id = 1);
+	post(alice, WRITE, LARGE, .local_region = &(struct region){ alice->memory->bytes },
+	     .id = 1);
 	expect_entry(alice->tx, 1, 0);
 	device_use.failing_queue_pair = 1;
 	exchange(alice, carol, SMALL);

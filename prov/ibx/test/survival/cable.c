@@ -57,7 +57,8 @@ RDM_TEST(cut, fails_what_only_waits_within_the_default_time_and_the_address_work
 	expect_fresh_start();
 }
 
-/* rxe's connection manager dies if it sends without a route, so nothing may stir `bob`'s until then. */
+/* rxe's connection manager dies if it sends without a route, so nothing may stir `bob`'s until
+ * then. */
 RDM_TEST(cut, by_a_link_that_goes_down_does_the_same_within_the_time_that_is_set)
 {
 	struct request *alices[2], *bobs[2];
