@@ -23,6 +23,7 @@ test-programs: $(check_PROGRAMS)
 include prov/ibx/Makefile.include
 include prov/ibx/test/Makefile.include
 include prov/ibx/test/rdm/Makefile.include
+include prov/ibx/test/admin/Makefile.include
 include prov/ibx/test/cache/Makefile.include
 include prov/ibx/test/dgram/Makefile.include
 include prov/ibx/test/fuzz/Makefile.include

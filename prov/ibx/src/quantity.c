@@ -31,18 +31,26 @@ static bool is_spelt(const struct unit *unit, const char *text)
 	return false;
 }
 
-/* The units end with one whose factor is 0. */
-static bool parse(const char *text, const struct unit *unit, uint64_t *value)
+/* Returns what follows the number and its spaces, or NULL if there is no number. */
+static const char *read_number(const char *text, uint64_t *number)
 {
-	uint64_t number;
 	char *end;
 
 	text = skip_spaces(text);
 	errno = 0;
-	number = strtoull(text, &end, 10);
-	if (!isdigit((unsigned char)*text) || errno)
+	*number = strtoull(text, &end, 10);
+	return isdigit((unsigned char)*text) && !errno ? skip_spaces(end) : NULL;
+}
+
+/* The units end with one whose factor is 0. */
+static bool parse(const char *text, const struct unit *unit, uint64_t *value)
+{
+	uint64_t number;
+
+	text = read_number(text, &number);
+	if (!text)
 		return false;
-	while (unit->factor && !is_spelt(unit, skip_spaces(end)))
+	while (unit->factor && !is_spelt(unit, text))
 		unit++;
 	return unit->factor && !__builtin_mul_overflow(number, unit->factor, value);
 }
@@ -72,4 +80,15 @@ bool ibx_parse_duration(const char *text, uint64_t *milliseconds)
 	};
 
 	return parse(text, units, milliseconds);
+}
+
+bool ibx_parse_range(const char *text, uint64_t *first, uint64_t *last)
+{
+	text = read_number(text, first);
+	*last = *first;
+	if (text && (*text == '-' || *text == ':'))
+		text = read_number(text + 1, last);
+	else if (text && !strncmp(text, "..", 2))
+		text = read_number(text + 2, last);
+	return text && !*text;
 }

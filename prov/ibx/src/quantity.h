@@ -10,3 +10,6 @@ bool ibx_parse_size(const char *text, uint64_t *bytes);
 
 /* Takes 1500ms, 30s, 2 min and 1h. A bare number is seconds. */
 bool ibx_parse_duration(const char *text, uint64_t *milliseconds);
+
+/* Takes 100-199, 100:199, 100..199, and 100 for a range of one. The first may exceed the last. */
+bool ibx_parse_range(const char *text, uint64_t *first, uint64_t *last);

@@ -1,17 +1,41 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The FI_IBX_* settings. One table in settings.c defines them all. */
+/* The FI_IBX_* settings. One table in settings.c defines them, for fi_info and the manual too. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
+
+enum { IBX_NAME_LIMIT = 32, IBX_NAME_SIZE = 72 };
+
+/* The first `chosen` names are to be used, and the rest are not. None chosen means all. */
+struct ibx_names {
+	int count, chosen;
+	char at[IBX_NAME_LIMIT][IBX_NAME_SIZE];
+};
+
+/* Both ends belong to it. Both are 0 if any port will do. */
+struct ibx_port_range {
+	uint16_t first, last;
+};
 
 /* Times are in milliseconds, and sizes in bytes. */
 struct ibx_settings {
 	uint64_t peer_timeout, connect_timeout;
 	uint64_t unexpected_limit;
 	uint64_t cache_size, cache_entries, cache_lifetime;
+	struct ibx_port_range ports;
+	bool statistics;
+	struct ibx_names devices, interfaces;
 };
 
 /* Constant once the provider is loaded. */
 extern struct ibx_settings ibx_settings;
 
+/* Names each wrong value and misspelt name on standard error. */
 void ibx_settings_read(void);
+
+/* The same, but each goes to complain: the variable, and a sentence that names it. */
+void ibx_settings_load(void (*complain)(const char *variable, const char *complaint));
+
+/* Whether one of a list's names, which may have wildcards, stands for this one. */
+bool ibx_name_matches(const char *pattern, const char *name);

@@ -4,35 +4,90 @@
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <rdma/rdma_cma.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "log.h"
+#include "settings.h"
 #include "verbs/status.h"
 
-/* Only rdma_cm knows which device carries an address, through VLANs and bonds: ask by binding. */
-static bool find_port(struct rdma_event_channel *channel, struct ibx_interface *interface)
+const char *ibx_obstacle_text(enum ibx_obstacle obstacle)
 {
-	const char *obstacle = NULL;
+	static const char *const texts[] = {
+		[IBX_NO_OBSTACLE] = "it can be used",
+		[IBX_NO_DEVICE] = "no RDMA device carries it",
+		[IBX_DEVICE_EXCLUDED] = "FI_IBX_DEVICES leaves it out",
+		[IBX_INTERFACE_EXCLUDED] = "FI_IBX_INTERFACES leaves it out",
+		[IBX_PORT_INACTIVE] = "its port is not active",
+		[IBX_DEVICE_UNUSABLE] = "its device cannot be used",
+	};
+
+	return texts[obstacle];
+}
+
+bool ibx_port_is_named(const char *pattern, const char *device, unsigned int port)
+{
+	char with_port[IBV_SYSFS_NAME_MAX + sizeof(":4294967295")];
+
+	snprintf(with_port, sizeof(with_port), "%s:%u", device, port);
+	return ibx_name_matches(pattern, strchr(pattern, ':') ? with_port : device);
+}
+
+/* The last name that matches decides, and the excluded ones come last. */
+bool ibx_port_is_chosen(const char *device, unsigned int port)
+{
+	const struct ibx_names *names = &ibx_settings.devices;
+
+	for (int i = names->count; i--;)
+		if (ibx_port_is_named(names->at[i], device, port))
+			return i < names->chosen;
+	return !names->chosen;
+}
+
+static bool interface_is_chosen(const char *name)
+{
+	const struct ibx_names *names = &ibx_settings.interfaces;
+
+	for (int i = names->count; i--;)
+		if (ibx_name_matches(names->at[i], name))
+			return i < names->chosen;
+	return !names->chosen;
+}
+
+/* Only rdma_cm knows which device carries an address, through VLANs and bonds: ask by binding. */
+static enum ibx_obstacle find_port(struct rdma_cm_id *id, struct ibx_candidate *candidate)
+{
+	struct ibx_interface *interface = &candidate->interface;
+
+	if (rdma_bind_addr(id, &interface->address.any) || !id->verbs)
+		return IBX_NO_DEVICE;
+	snprintf(candidate->device_name, sizeof(candidate->device_name), "%s",
+		 ibv_get_device_name(id->verbs->device));
+	candidate->port_number = id->port_num;
+	if (!ibx_port_is_chosen(candidate->device_name, id->port_num))
+		return IBX_DEVICE_EXCLUDED;
+	if (!interface_is_chosen(interface->name))
+		return IBX_INTERFACE_EXCLUDED;
+	if (ibv_query_port(id->verbs, id->port_num, &interface->port) ||
+	    interface->port.state != IBV_PORT_ACTIVE)
+		return IBX_PORT_INACTIVE;
+	interface->device = ibx_device_get(id->verbs);
+	return interface->device ? IBX_NO_OBSTACLE : IBX_DEVICE_UNUSABLE;
+}
+
+static bool examine(struct rdma_event_channel *channel, struct ibx_candidate *candidate)
+{
 	struct rdma_cm_id *id;
 
 	if (rdma_create_id(channel, &id, NULL, RDMA_PS_TCP)) {
 		ibx_errno("rdma_create_id");
 		return false;
 	}
-	if (rdma_bind_addr(id, &interface->address.any) || !id->verbs)
-		obstacle = "no RDMA device carries it";
-	else if (ibv_query_port(id->verbs, id->port_num, &interface->port) ||
-		 interface->port.state != IBV_PORT_ACTIVE)
-		obstacle = "its port is not active";
-	else if (!(interface->device = ibx_device_get(id->verbs)))
-		obstacle = "its device cannot be used";
+	candidate->obstacle = find_port(id, candidate);
 	rdma_destroy_id(id);
-	if (obstacle)
-		ibx_info(CORE, "leaving out %s on %s: %s", ibx_address_text(&interface->address),
-			 interface->name, obstacle);
-	return !obstacle;
+	return true;
 }
 
 static bool read_address(const struct ifaddrs *from, struct ibx_interface *interface)
@@ -44,83 +99,126 @@ static bool read_address(const struct ifaddrs *from, struct ibx_interface *inter
 }
 
 /* Applications take the first entry, so addresses that other hosts can reach come first. */
-static int rank(const struct ibx_interface *interface)
+static int rank(const struct ibx_candidate *candidate)
 {
-	const union ibx_address *address = &interface->address;
+	const union ibx_address *address = &candidate->interface.address;
 
 	return 4 * ibx_address_is_link_local(address) + 2 * ibx_address_is_loopback(address) +
 	       ibx_address_is_ipv6(address);
 }
 
-static void insert(struct ibx_interface *sorted, int count, const struct ibx_interface *interface)
+static void insert(struct ibx_candidate *sorted, int count, const struct ibx_candidate *candidate)
 {
-	for (; count && rank(&sorted[count - 1]) > rank(interface); count--)
+	for (; count && rank(&sorted[count - 1]) > rank(candidate); count--)
 		sorted[count] = sorted[count - 1];
-	sorted[count] = *interface;
-}
-
-static bool has_device(const struct ibx_interface *found, int count, const char *name)
-{
-	while (count--)
-		if (!strcmp(found[count].device->name, name))
-			return true;
-	return false;
-}
-
-static void name_unused_devices(const struct ibx_interface *found, int count)
-{
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-
-	if (!devices)
-		return;
-	for (struct ibv_device **at = devices; *at; at++)
-		if (!has_device(found, count, ibv_get_device_name(*at)))
-			ibx_info(CORE,
-				 "leaving out device %s: it has no active port with an IP address",
-				 ibv_get_device_name(*at));
-	ibv_free_device_list(devices);
+	sorted[count] = *candidate;
 }
 
 static int collect(struct rdma_event_channel *channel, const struct ifaddrs *all,
-		   struct ibx_interface **interfaces)
+		   struct ibx_candidate **candidates)
 {
-	struct ibx_interface *found, interface;
 	int room = 1, count = 0;
 
 	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
 		room++;
-	found = calloc(room, sizeof(*found));
-	if (!found)
+	*candidates = calloc(room, sizeof(**candidates));
+	if (!*candidates)
 		return -FI_ENOMEM;
-	for (const struct ifaddrs *at = all; at; at = at->ifa_next)
-		if (read_address(at, &interface) && find_port(channel, &interface))
-			insert(found, count++, &interface);
-	if (fi_log_enabled(&ibx_provider, FI_LOG_INFO, FI_LOG_CORE))
-		name_unused_devices(found, count);
-	if (!count) {
-		free(found);
-		return ibx_fail(FI_ENODATA, CORE, "no active RDMA port has an IP address");
+	for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
+		struct ibx_candidate candidate = { 0 };
+
+		if (read_address(at, &candidate.interface) && examine(channel, &candidate))
+			insert(*candidates, count++, &candidate);
 	}
-	*interfaces = found;
 	return count;
 }
 
-int ibx_interfaces_scan(struct ibx_interface **interfaces)
+int ibx_interfaces_survey(struct ibx_candidate **candidates)
 {
 	struct rdma_event_channel *channel = rdma_create_event_channel();
 	struct ifaddrs *all;
 	int ret;
 
+	*candidates = NULL;
 	if (!channel)
 		return ibx_fail(FI_ENODATA, CORE, "no RDMA device: rdma_cm does not open: %s",
 				fi_strerror(errno));
 	if (getifaddrs(&all)) {
 		ret = ibx_errno("getifaddrs");
 	} else {
-		ret = collect(channel, all, interfaces);
+		ret = collect(channel, all, candidates);
 		freeifaddrs(all);
 	}
 	rdma_destroy_event_channel(channel);
+	return ret;
+}
+
+static bool has_device(const struct ibx_candidate *candidates, int count, const char *name)
+{
+	while (count--)
+		if (!strcmp(candidates[count].device_name, name))
+			return true;
+	return false;
+}
+
+static void log_left_out(const struct ibx_candidate *candidates, int count)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	for (const struct ibx_candidate *at = candidates; at < candidates + count; at++)
+		if (at->obstacle)
+			ibx_info(CORE, "leaving out %s on %s: %s",
+				 ibx_address_text(&at->interface.address), at->interface.name,
+				 ibx_obstacle_text(at->obstacle));
+	if (!devices)
+		return;
+	for (struct ibv_device **at = devices; *at; at++)
+		if (!has_device(candidates, count, ibv_get_device_name(*at)))
+			ibx_info(CORE,
+				 "leaving out device %s: it has no active port with an IP address",
+				 ibv_get_device_name(*at));
+	ibv_free_device_list(devices);
+}
+
+/* A list that leaves nothing is a wrong value, and is named like one: outside the log, and once. */
+static int explain_none(const struct ibx_candidate *candidates, int count)
+{
+	static atomic_flag told = ATOMIC_FLAG_INIT;
+
+	for (const struct ibx_candidate *at = candidates; at < candidates + count; at++) {
+		if (at->obstacle != IBX_DEVICE_EXCLUDED && at->obstacle != IBX_INTERFACE_EXCLUDED)
+			continue;
+		if (!atomic_flag_test_and_set(&told))
+			fprintf(stderr, "ibx: no port is left to use; as for %s:%u on %s, %s\n",
+				at->device_name, at->port_number, at->interface.name,
+				ibx_obstacle_text(at->obstacle));
+		return ibx_fail(FI_ENODATA, CORE,
+				"no chosen RDMA port is active with an IP address");
+	}
+	return ibx_fail(FI_ENODATA, CORE, "no active RDMA port has an IP address");
+}
+
+int ibx_interfaces_scan(struct ibx_interface **interfaces)
+{
+	struct ibx_candidate *candidates;
+	int count = ibx_interfaces_survey(&candidates), ret = 0;
+	struct ibx_interface *usable;
+
+	if (count < 0)
+		return count;
+	if (fi_log_enabled(&ibx_provider, FI_LOG_INFO, FI_LOG_CORE))
+		log_left_out(candidates, count);
+	usable = calloc(count + 1, sizeof(*usable));
+	for (int i = 0; usable && i < count; i++)
+		if (!candidates[i].obstacle)
+			usable[ret++] = candidates[i].interface;
+	if (ret) {
+		*interfaces = usable;
+	} else {
+		ret = usable ? explain_none(candidates, count) : -FI_ENOMEM;
+		free(usable);
+	}
+	free(candidates);
 	return ret;
 }
 

@@ -15,6 +15,35 @@ struct ibx_interface {
 	union ibx_address netmask;
 };
 
+enum ibx_obstacle {
+	IBX_NO_OBSTACLE,
+	IBX_NO_DEVICE,
+	IBX_DEVICE_EXCLUDED,
+	IBX_INTERFACE_EXCLUDED,
+	IBX_PORT_INACTIVE,
+	IBX_DEVICE_UNUSABLE,
+};
+
+/* A local address, and what keeps ibx from using it. */
+struct ibx_candidate {
+	/* With an obstacle, only the name, the address and the netmask are valid. */
+	struct ibx_interface interface;
+	enum ibx_obstacle obstacle;
+	char device_name[IBV_SYSFS_NAME_MAX];
+	uint8_t port_number;
+};
+
+const char *ibx_obstacle_text(enum ibx_obstacle obstacle);
+
+/* Whether a name in FI_IBX_DEVICES, such as "mlx5_*" or "mlx5_0:1", stands for this port. */
+bool ibx_port_is_named(const char *pattern, const char *device, unsigned int port);
+
+/* Whether FI_IBX_DEVICES lets ibx use it. */
+bool ibx_port_is_chosen(const char *device, unsigned int port);
+
+/* As ibx_interfaces_scan(), but for every address of an interface that is up, so perhaps none. */
+int ibx_interfaces_survey(struct ibx_candidate **candidates);
+
 /*
  * Looks afresh on each call, so that a link that has just come up is seen. Returns the number of
  * interfaces, the most useful first, in an array for the caller to free. If there is none it logs
