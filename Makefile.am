@@ -21,6 +21,7 @@ test-programs: $(check_PROGRAMS)
 .PHONY: test-programs
 
 include prov/ibx/Makefile.include
+include prov/ibx/util/Makefile.include
 include prov/ibx/test/Makefile.include
 include prov/ibx/test/rdm/Makefile.include
 include prov/ibx/test/admin/Makefile.include

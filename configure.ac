@@ -25,6 +25,7 @@ AC_DEFUN([IBX_NEED], [PKG_CHECK_MODULES([$1], [$2], [],
 IBX_NEED([FABRIC], [libfabric >= 1.17], [libfabric-dev], [libfabric-devel])
 IBX_NEED([VERBS], [libibverbs], [libibverbs-dev], [rdma-core-devel])
 IBX_NEED([RDMACM], [librdmacm], [librdmacm-dev], [rdma-core-devel])
+IBX_NEED([JANSSON], [jansson >= 2.11], [libjansson-dev], [jansson-devel])
 
 AC_ARG_ENABLE([tests], [AS_HELP_STRING([--disable-tests], [build without Criterion and the tests])])
 AS_IF([test "$enable_tests" != no],

@@ -5,14 +5,18 @@
 
 declare -A package_groups=(
 	[build]="gcc libc6-dev make autoconf automake libtool pkg-config libfabric-dev
-		libfabric-bin libibverbs-dev librdmacm-dev ibverbs-providers"
-	[tests]="libcriterion-dev binutils iproute2 ibverbs-utils rdmacm-utils perftest"
+		libfabric-bin libibverbs-dev librdmacm-dev ibverbs-providers libjansson-dev xz-utils"
+	[tests]="libcriterion-dev binutils iproute2 ibverbs-utils rdmacm-utils perftest jq"
 	[lab]="qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd"
 	[mpi]="openmpi-bin libopenmpi-dev"
 	[hpcc]="hpcc"
 	[bench]="valgrind strace"
 	[fuzz]="clang libclang-rt-dev llvm"
-	[lint]="git clang clang-format clang-tidy shellcheck valgrind libucx-dev"
+	[lint]="git clang clang-format clang-tidy shellcheck flake8 mypy valgrind libucx-dev"
+	[clang]="clang"
+	[deb]="build-essential debhelper lintian"
+	[rpm]="rpm"
+	[debootstrap]="debootstrap debian-archive-keyring"
 )
 
 declare -A conda_environments=(

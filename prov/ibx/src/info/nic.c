@@ -107,8 +107,13 @@ static void read_bus(const struct ibx_device *device, struct fi_bus_attr *bus)
 		bus->bus_type = FI_BUS_PCI;
 }
 
-/* In bits a second. Width and speed each have one bit set, as ibv_query_port(3) lists them. */
-static size_t link_speed(const struct ibv_port_attr *port)
+const char *ibx_link_layer(const struct ibv_port_attr *port)
+{
+	return port->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand";
+}
+
+/* Width and speed each have one bit set, as ibv_query_port(3) lists them. */
+size_t ibx_link_speed(const struct ibv_port_attr *port)
 {
 	static const size_t lanes[] = { 0, 1, 4, 8, 12, 2, 0, 0, 0 };
 	static const size_t megabits[] = {
@@ -125,7 +130,7 @@ struct fid_nic *ibx_nic_create(const struct ibx_interface *interface)
 	struct nic nic = {
 		.fid.fid = { FI_CLASS_NIC, NULL, &fid_ops },
 		.link = { .mtu = 128U << port->active_mtu,
-			  .speed = link_speed(port),
+			  .speed = ibx_link_speed(port),
 			  .state = FI_LINK_UP },
 	};
 
@@ -134,8 +139,7 @@ struct fid_nic *ibx_nic_create(const struct ibx_interface *interface)
 	snprintf(nic.version, TEXT_SIZE, "%u", device->attr.hw_ver);
 	snprintf(nic.vendor_id, TEXT_SIZE, "%#06x", device->attr.vendor_id);
 	snprintf(nic.firmware, TEXT_SIZE, "%s", device->attr.fw_ver);
-	snprintf(nic.network_type, TEXT_SIZE, "%s",
-		 port->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand");
+	snprintf(nic.network_type, TEXT_SIZE, "%s", ibx_link_layer(port));
 	inet_ntop(interface->address.any.sa_family, ibx_address_host(&interface->address),
 		  nic.address, TEXT_SIZE);
 	read_link(device, "device/driver", nic.driver);

@@ -8,3 +8,8 @@
 
 /* Returns NULL if memory is short. fi_freeinfo() closes it. */
 struct fid_nic *ibx_nic_create(const struct ibx_interface *interface);
+
+const char *ibx_link_layer(const struct ibv_port_attr *port);
+
+/* In bits a second. */
+size_t ibx_link_speed(const struct ibv_port_attr *port);

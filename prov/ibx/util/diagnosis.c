@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "diagnosis.h"
+
+#include <rdma/fi_errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "cache/cache.h"
+#include "cache/monitor.h"
+#include "devices.h"
+#include "node.h"
+#include "plugin.h"
+#include "report.h"
+#include "settings.h"
+#include "warnings.h"
+
+/* The cache takes half of the limit, and an MPI rank easily reuses 512 MiB of buffers. */
+#define AMPLE_LOCKED_MEMORY ((size_t)1 << 30)
+
+/* Part of libibverbs' stable interface, but declared only for its drivers. */
+int ibv_dontfork_range(void *base, size_t size);
+
+static void note_wrong_setting(const char *variable, const char *complaint)
+{
+	report_finding("wrong-setting", EFFECT_NOTE, text("%s", complaint),
+		       text("unset %s", variable));
+}
+
+static json_t *command_to_lift_limit(void)
+{
+	struct rlimit limit;
+
+	if (!getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_max == RLIM_INFINITY)
+		return text("ulimit -l unlimited");
+	return text("echo '* - memlock unlimited' | %stee /etc/security/limits.d/rdma.conf"
+		    "  # then log in again",
+		    as_root());
+}
+
+static void report_locked_memory(bool explained)
+{
+	size_t limit = ibx_lockable_size();
+
+	report_set("locked_memory", limit == SIZE_MAX ? json_null() : json_integer(limit));
+	if (limit < AMPLE_LOCKED_MEMORY && !explained)
+		report_finding(
+			"locked-memory", EFFECT_SLOWS,
+			text("the locked-memory limit is %zu KiB. The registration cache keeps at most "
+			     "half of that, and what cannot be registered is copied",
+			     limit / 1024),
+			command_to_lift_limit());
+}
+
+static bool cache_can_run(void)
+{
+	static const char off[] = "so each large transfer registers its buffer anew";
+	struct ibx_monitor *monitor;
+
+	if (!ibx_settings.cache_size || !ibx_settings.cache_entries) {
+		report_finding("cache-off", EFFECT_SLOWS,
+			       text("the settings turn the registration cache off, %s", off),
+			       text("unset FI_IBX_CACHE_SIZE FI_IBX_CACHE_ENTRIES"));
+		return false;
+	}
+	/* It fails on a page that is never mapped, unless it has nothing to do. */
+	if (ibv_dontfork_range((void *)(uintptr_t)getpagesize(), 1)) {
+		report_finding(
+			"fork-safe", EFFECT_SLOWS,
+			text("ibv_fork_init() is in effect, %s. Linux 5.12 does not need it", off),
+			text("unset RDMAV_FORK_SAFE IBV_FORK_SAFE"));
+		return false;
+	}
+	warnings_take();
+	monitor = ibx_monitor_start();
+	if (monitor)
+		ibx_monitor_stop(monitor);
+	else
+		report_finding(
+			"no-userfaultfd", EFFECT_SLOWS,
+			text("%s. The cache needs Linux 5.13 and userfaultfd, which a container's "
+			     "seccomp profile may forbid",
+			     warnings_take()),
+			text("docker run --security-opt seccomp=PROFILE ...  # one that allows userfaultfd"));
+	return monitor;
+}
+
+/* Only a trial shows that everything fits together, within the limit on locked memory too. */
+static bool message_itself(struct node *node)
+{
+	char sent[] = "ibx", received[sizeof(sent)] = "";
+	union ibx_address name;
+
+	if (!node_open(node, NULL, NULL, 0) || !node_name(node, &name) || !node_meet(node, &name) ||
+	    !node_receive(node, received, sizeof(received)) ||
+	    !node_send(node, 0, sent, sizeof(sent)) || !node_wait(node))
+		return false;
+	return !strcmp(sent, received) || node_fail(node, "the message arrived changed");
+}
+
+/* Returns whether it failed for lack of locked memory. */
+static bool explain_trial(int timeout)
+{
+	struct node node = { .timeout = timeout };
+	bool worked = message_itself(&node), offered = node.info;
+	bool lacking = !worked && strstr(node.error, "locked-memory limit");
+
+	node_close(&node);
+	if (lacking)
+		report_finding(
+			"locked-memory", EFFECT_STOPS,
+			text("there is too little locked memory for an endpoint: %s", node.error),
+			command_to_lift_limit());
+	else if (!offered && getenv("FI_PROVIDER"))
+		report_finding(
+			"provider-hidden", EFFECT_STOPS,
+			text("FI_PROVIDER is \"%s\", which hides ibx", getenv("FI_PROVIDER")),
+			text("export FI_PROVIDER=ibx"));
+	else if (!worked)
+		report_finding("trial-failed", EFFECT_STOPS,
+			       text("an endpoint cannot send itself a message: %s", node.error),
+			       text("FI_LOG_LEVEL=info ibx_info --check"));
+	return lacking;
+}
+
+bool diagnose(int timeout)
+{
+	bool has_port, has_plugin;
+
+	report_set("findings", json_array());
+	ibx_settings_load(note_wrong_setting);
+	has_port = devices_report();
+	has_plugin = plugin_report();
+	report_locked_memory(has_port && has_plugin && explain_trial(timeout));
+	report_set("registration_cache", json_boolean(cache_can_run()));
+	report_set("can_run", json_boolean(has_port && report_worst_effect() != EFFECT_STOPS));
+	return json_is_true(json_object_get(report_get(), "can_run"));
+}

@@ -1,0 +1,8 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* Whether libfabric has loaded the plug-in, and where it is if not. */
+#pragma once
+
+#include <stdbool.h>
+
+/* libfabric must have started. Returns whether it has the plug-in. */
+bool plugin_report(void);
