@@ -33,3 +33,4 @@ include prov/ibx/test/stress/Makefile.include
 include prov/ibx/test/survival/Makefile.include
 include contrib/softverbs/Makefile.include
 include fabtests/Makefile.include
+include examples/Makefile.include
