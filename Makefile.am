@@ -13,8 +13,9 @@ check_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
 CLEANFILES =
-EXTRA_DIST = LICENSE autogen.sh docs contrib/check contrib/checks contrib/guest contrib/lab contrib/lib \
-	contrib/measure contrib/quickstart
+EXTRA_DIST = .clang-format .clang-tidy CONTRIBUTING.md LICENSE autogen.sh docs contrib/check \
+	contrib/checks contrib/coverage contrib/fuzz contrib/guest contrib/lab contrib/lib \
+	contrib/measure contrib/packaging contrib/quickstart
 
 # Builds the tests without running them: they need a device, which contrib/check provides.
 test-programs: $(check_PROGRAMS)

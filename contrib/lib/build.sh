@@ -25,3 +25,11 @@ build_release() {
 	make_tree release install
 	export FI_PROVIDER_PATH=$root/build/release/prefix/lib/libfabric
 }
+
+# Makes the release tarball in build/dist, and prints its path.
+make_tarball() {
+	configure_tree dist --disable-tests
+	rm -f "$root"/build/dist/ibx-*.tar.xz
+	make_tree dist dist
+	echo "$root"/build/dist/ibx-*.tar.xz
+}

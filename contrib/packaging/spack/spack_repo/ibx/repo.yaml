@@ -1,0 +1,3 @@
+repo:
+  namespace: ibx
+  api: v2.0
