@@ -61,8 +61,8 @@ static void read_timeout(struct options *options, const char *argument)
 static void read_flags(struct options *options, int argc, char **argv)
 {
 	static const struct option flags[] = {
-		{ "check", no_argument, NULL, 'c' },
-		{ "listen", no_argument, NULL, 'l' },
+		{ "check", optional_argument, NULL, 'c' },
+		{ "listen", optional_argument, NULL, 'l' },
 		{ "port", required_argument, NULL, 'p' },
 		{ "timeout", required_argument, NULL, 't' },
 		{ "json", no_argument, NULL, 'j' },
@@ -74,10 +74,9 @@ static void read_flags(struct options *options, int argc, char **argv)
 	for (int flag; (flag = getopt_long(argc, argv, "clp:t:jhV", flags, NULL)) != -1;) {
 		switch (flag) {
 		case 'c':
-			options->check = true;
-			break;
 		case 'l':
-			options->listen = true;
+			*(flag == 'c' ? &options->check : &options->listen) = true;
+			options->host = optarg;
 			break;
 		case 'p':
 			read_port(options, optarg);
@@ -105,7 +104,7 @@ static void read_options(struct options *options, int argc, char **argv)
 	const char *colon;
 
 	read_flags(options, argc, argv);
-	if (optind < argc && (options->check || options->listen))
+	if (optind < argc && !options->host && (options->check || options->listen))
 		options->host = argv[optind++];
 	if (optind < argc)
 		errx(EXIT_USAGE, "unexpected argument \"%s\"; --help shows the usage",
