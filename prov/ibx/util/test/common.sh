@@ -9,9 +9,6 @@ tree=$(realpath "$1")
 # shellcheck disable=SC2034 # The tests use it.
 ibx_info=$tree/prov/ibx/util/ibx_info
 export FI_PROVIDER_PATH=$tree/prov/ibx/.libs
-work=$(mktemp -d)
-listener=
-trap '[[ -z $listener ]] || kill -KILL "$listener"; rm -rf "$work"' EXIT
 
 fail() {
 	cat "$work/out" "$work/err"
@@ -82,11 +79,24 @@ end_listener() {
 	((status == $1)) || die "the listener's status is $status: $(cat "$work"/listener.*)"
 }
 
-# Runs each function whose name starts with test_.
+# Call it in a subshell.
+run_test() {
+	work=$(mktemp -d) listener=
+	trap '[[ -z $listener ]] || kill -KILL "$listener"; rm -rf "$work"' EXIT
+	"$1"
+	echo "ok ${1#test_}"
+}
+
+# run_tests JOBS: runs each function whose name starts with test_, so many at a time.
 run_tests() {
-	local name
+	local name started=() status=0
 	for name in $(compgen -A function test_); do
-		"$name"
-		echo "ok ${name#test_}"
+		run_test "$name" &
+		started+=($!)
+		((${#started[@]} == $1)) || continue
+		wait "${started[0]}" || status=1
+		started=("${started[@]:1}")
 	done
+	for name in "${started[@]}"; do wait "$name" || status=1; done
+	return "$status"
 }
