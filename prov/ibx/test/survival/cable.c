@@ -57,25 +57,20 @@ RDM_TEST(cut, fails_what_only_waits_within_the_default_time_and_the_address_work
 	expect_fresh_start();
 }
 
-/* rxe's connection manager dies if it sends without a route, so nothing may stir `bob`'s until
- * then. */
-RDM_TEST(cut, by_a_link_that_goes_down_does_the_same_within_the_time_that_is_set)
+/* The device does not survive this, and the next test's mend_cable() replaces it. */
+RDM_TEST(cut, by_a_link_that_goes_down_fails_both_ends_within_the_time_that_is_set)
 {
 	struct request *alices[2], *bobs[2];
+	int64_t deadline;
 
 	must(setenv("FI_IBX_PEER_TIMEOUT", "8s", true));
 	open_group_across(2);
 	start_waiting(alice, alices);
 	start_waiting(bob, bobs);
-	pause_node(bob);
-	sleep_ms(QUIET_MS);
 	in_lab("ip link set lab1 down");
-	expect_lost_in_time(alices, now_ms() + 8000);
-	drop_everything();
-	mend_cable();
-	resume_node(bob);
-	expect_lost_in_time(bobs, now_ms() + 8000);
-	expect_fresh_start();
+	deadline = now_ms() + 8000;
+	expect_lost_in_time(alices, deadline);
+	expect_lost_in_time(bobs, deadline);
 }
 
 RDM_TEST(cut, reports_each_lost_inject_before_a_later_one_is_accepted)

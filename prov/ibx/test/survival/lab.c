@@ -31,11 +31,16 @@ void impair_cable(const char *how)
 	in_lab("for end in lab0 lab1; do tc qdisc replace dev $end root netem %s; done", how);
 }
 
-/* An interface loses its routes when it goes down. */
+/*
+ * An interface loses its routes when it goes down, and rxe's connection manager dies for good if it
+ * sends without one. Only a new device has a new manager.
+ */
 void mend_cable(void)
 {
-	in_lab("ip link set lab1 up && ip route replace $LAB_ADDR dev lab1 table 11 &&"
-	       "{ tc qdisc del dev lab0 root; tc qdisc del dev lab1 root; true; } 2>/dev/null &&"
+	in_lab("ip link show lab1 up | grep -q . || { rdma link delete rxe1 && ip link set lab1 up &&"
+	       "ip route replace $LAB_ADDR dev lab1 table 11 &&"
+	       "rdma link add rxe1 type rxe netdev lab1; }");
+	in_lab("{ tc qdisc del dev lab0 root; tc qdisc del dev lab1 root; true; } 2>/dev/null &&"
 	       "until [ $(rdma link | grep -c 'rxe[01]/.*ACTIVE') = 2 ]; do sleep 0.1; done");
 }
 
