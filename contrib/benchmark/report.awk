@@ -71,13 +71,18 @@ function judge_unregistered(    i, point, middle, worst, where) {
 		ratio("ibx-unregistered", where, "plain", plain_point(where)))
 }
 
+# Upstream does not wait, so there is nothing to compare. MPICH asks for delivery with every write.
+function waits_for_delivery(subject, point) {
+	return subject ~ /delivery/ || (subject ~ /mpich/ && point ~ /write/)
+}
+
 # Leaves the points that miss in `behind`, worst first.
 function judge_upstream(    i, j, subject, point, middle, compared, lag) {
 	for (i = 1; i <= cells; i++) {
 		subject = cell_subject[i]
 		point = cell_point[i]
-		if (subject !~ /ibx/ || subject ~ /delivery/ || point !~ /latency|stream|chained/ ||
-		    !has(upstream_of(subject), point))
+		if (subject !~ /ibx/ || waits_for_delivery(subject, point) ||
+		    point !~ /latency|stream|chained/ || !has(upstream_of(subject), point))
 			continue
 		compared++
 		middle = ratio(subject, point, upstream_of(subject), point)
@@ -106,14 +111,17 @@ function bandwidth_ratio(subject, large, small) {
 	return ratio(subject, large, subject, small) * size_of(large) / size_of(small)
 }
 
-# The device and the caches have steps of their own, which plain verbs shows at the same sizes.
-function judge_cliff(subject,    i, j, count, point, share, worst, large, small) {
+# The caches have steps of their own. What plain verbs loses between the same sizes is left out.
+function judge_cliff(subject,    i, j, count, point, share, plain, worst, large, small) {
 	for (i = 1; i <= cells; i++)
 		if (cell_subject[i] == subject && cell_point[i] ~ /steps/)
 			point[++count] = cell_point[i]
 	for (i = 2; i <= count; i++) {
 		for (j = 1; j < i; j++) {
 			share = bandwidth_ratio(subject, point[i], point[j])
+			plain = bandwidth_ratio("plain", plain_point(point[i]), plain_point(point[j]))
+			if (plain < 1)
+				share /= plain
 			if (large == "" || share < worst) {
 				worst = share
 				large = point[i]
@@ -121,10 +129,9 @@ function judge_cliff(subject,    i, j, count, point, share, worst, large, small)
 			}
 		}
 	}
-	verdict("Bandwidth of `" subject "` over a smaller message's; worst at " \
+	verdict("Bandwidth of `" subject "` over a smaller message's, cache effects aside; worst at " \
 		bytes(size_of(large)) " over " bytes(size_of(small)), "at least 0.9",
-		sprintf("%.2f; `plain` %.2f", worst,
-			bandwidth_ratio("plain", plain_point(large), plain_point(small))), worst >= 0.9)
+		sprintf("%.2f", worst), worst >= 0.9)
 }
 
 function print_targets(    i) {
