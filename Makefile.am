@@ -2,7 +2,7 @@
 ACLOCAL_AMFLAGS = -I config
 
 # Most parameters are dictated by libfabric's and verbs' function tables, so many go unused.
-AM_CPPFLAGS = -D_GNU_SOURCE
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(top_srcdir)/include
 AM_CFLAGS = -std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter -Wshadow \
 	-Wmissing-prototypes -Wstrict-prototypes $(WERROR)
 

@@ -25,7 +25,7 @@ plan() {
 			"${new_mpis[@]/%/-4}" network-core)
 	fi
 	tier package install dependencies
-	tier soft softverbs verbs-programs options unit faults stress "${everywhere[@]}" \
+	tier soft softverbs verbs-programs options extensions unit faults stress "${everywhere[@]}" \
 		"${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
@@ -38,6 +38,9 @@ plan() {
 	if has_kernel_device; then tier device unit "${everywhere[@]}" "${old_mpis[@]/%/-2}"; fi
 	tier rxe "${old_lab[@]}"
 	if [[ -n $conda ]]; then tier rxe-new "${new_lab[@]}"; fi
+	if [[ -n ${IBX_TEST_FABTESTS:-} ]]; then
+		tier rxe-fabtests upstream-{quick,standard,multinode,threaded,complex}
+	fi
 }
 
 # build_tests TREE [COMPILER_FLAGS]
@@ -79,6 +82,9 @@ run_tier() {
 	asan) title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan ;;
 	tsan) title="softverbs, under TSan" IBX_TEST_TREE=$root/build/tsan ;;
 	device) title="this machine's RDMA device" IBX_TEST_DEVICE=kernel ;;
+	rxe-fabtests)
+		export LAB_MEMORY=${LAB_MEMORY:-12G} LAB_DEVICES=1
+		;&
 	rxe | rxe-new)
 		title="Soft-RoCE in a QEMU guest" IBX_TEST_DEVICE=lab
 		where=(env LAB_SHARED="$2" LAB_TIMEOUT=7200 "$root/contrib/lab")

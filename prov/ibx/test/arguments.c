@@ -97,7 +97,9 @@ TEST(arguments, a_missing_buffer_or_descriptor_is_refused)
 		situation("%s", call_name(call));
 		if (!is_offered(call))
 			continue;
-		check_eq(try_post(&near, call, SIZE, .local_region = &absent), -FI_EINVAL);
+		/* A receive into NULL is an empty one. */
+		if (call < RECV)
+			check_eq(try_post(&near, call, SIZE, .local_region = &absent), -FI_EINVAL);
 		if (!is_inject(call))
 			check_eq(try_post(&near, call, size, .local_region = &unregistered),
 				 -FI_EINVAL);

@@ -161,10 +161,9 @@ TEST_EACH_TYPE(getinfo, the_reply_reflects_the_hints)
 				   .rx_op_flags = FI_COMPLETION };
 	struct fi_info *hints = make_hints(options), *info;
 
-	/* Benchmarks and RPC libraries name a class whatever the provider. */
 	hints->tx_attr->tclass = hints->domain_attr->tclass = FI_TC_LOW_LATENCY;
 	info = discover(hints, test_address());
-	check_eq(info->tx_attr->tclass, FI_TC_UNSPEC);
+	check_eq(info->tx_attr->tclass, FI_TC_LOW_LATENCY);
 	check_eq(info->caps & (FI_MSG | FI_RMA | FI_ATOMIC | FI_TAGGED | ALL_ACCESS), options.caps);
 	check_eq(info->tx_attr->caps & options.caps, options.caps);
 	check(!(info->rx_attr->caps & (FI_SEND | FI_RECV)));

@@ -159,3 +159,14 @@ TEST_EACH_TYPE(message, default_flags_apply_and_can_be_changed)
 	check_eq(fi_control(&near.ep->fid, FI_GETOPSFLAG, &(uint64_t){ FI_TRANSMIT | FI_RECV }),
 		 -FI_EINVAL);
 }
+
+TEST(message, a_receive_into_null_holds_no_bytes)
+{
+	connect_pair((struct options){ 0 });
+	for (uintptr_t id = 1; id <= 2; id++)
+		must(fi_recv(far.ep, NULL, 1024, NULL, 0, (void *)id));
+	post(&near, SEND, 0);
+	check_eq(expect_done(far.rx, 1).len, 0);
+	post(&near, SEND, 1);
+	expect_error(far.rx, 2, FI_ETRUNC);
+}

@@ -78,7 +78,7 @@ TEST(refusal, of_each_endpoint_attribute)
 	REFUSED(rx_attr, msg_order, FI_ORDER_SAR, "FI_ORDER_SAR");
 	REFUSED(tx_attr, comp_order, 1, "1");
 	REFUSED(rx_attr, comp_order, 1, "1");
-	REFUSED(tx_attr, tclass, fi_tc_dscp_set(46), "DSCP 46");
+	REFUSED(tx_attr, tclass, fi_tc_dscp_set(64), "0x140");
 	TOO_MANY(tx_attr, inject_size);
 	TOO_MANY(tx_attr, size);
 	TOO_MANY(tx_attr, iov_limit);
@@ -108,7 +108,7 @@ TEST(refusal, of_each_domain_attribute)
 	REFUSED(domain_attr, av_type, 99, "99");
 	REFUSED(domain_attr, resource_mgmt, 99, "99");
 	REFUSED(domain_attr, caps, FI_SHARED_AV, "FI_SHARED_AV");
-	REFUSED(domain_attr, tclass, fi_tc_dscp_set(46), "DSCP 46");
+	REFUSED(domain_attr, tclass, fi_tc_dscp_set(64), "0x140");
 	TOO_MANY(domain_attr, mr_key_size);
 	TOO_MANY(domain_attr, cq_data_size);
 	TOO_MANY(domain_attr, cq_cnt);

@@ -47,22 +47,23 @@ static void count(atomic_int *counter, const void *caller)
 		++*counter;
 }
 
-#define FORWARD(counter, function, ...) \
+#define FORWARD(function, ...) \
 	static _Atomic(__typeof__(&(function))) next; \
 \
 	if (!next) \
 		next = dlsym(RTLD_NEXT, #function); \
-	count(&spied.counter, __builtin_return_address(0)); \
 	return next(__VA_ARGS__)
 
 int pthread_mutex_lock(pthread_mutex_t *mutex)
 {
-	FORWARD(locks, pthread_mutex_lock, mutex);
+	count(&spied.locks, __builtin_return_address(0));
+	FORWARD(pthread_mutex_lock, mutex);
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
-	FORWARD(queue_pairs, ibv_create_qp, pd, attr);
+	count(&spied.queue_pairs, __builtin_return_address(0));
+	FORWARD(ibv_create_qp, pd, attr);
 }
 
 static int (*real_post_send)(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_send_wr **bad);
@@ -90,18 +91,12 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
 /* ibv_post_send() is an inline call through a table, in a context that librdmacm shares out. */
 const char *record_posts(void (*body)(void))
 {
-	struct ibv_context **contexts = rdma_get_devices(NULL), **context = contexts;
+	struct ibv_context *context = test_device();
 
-	check(contexts);
-	while (*context &&
-	       strcmp(ibv_get_device_name((*context)->device), near.info->domain_attr->name) != 0)
-		context++;
-	check(*context);
 	memset(posts, 0, sizeof(posts));
-	real_post_send = (*context)->ops.post_send;
-	(*context)->ops.post_send = post_send;
+	real_post_send = context->ops.post_send;
+	context->ops.post_send = post_send;
 	body();
-	(*context)->ops.post_send = real_post_send;
-	rdma_free_devices(contexts);
+	context->ops.post_send = real_post_send;
 	return posts;
 }

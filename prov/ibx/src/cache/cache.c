@@ -336,6 +336,16 @@ static void make_room(size_t size)
 	dispose();
 }
 
+size_t ibx_cache_size(void)
+{
+	size_t size;
+
+	pthread_mutex_lock(&cache.lock);
+	size = cache.size;
+	pthread_mutex_unlock(&cache.lock);
+	return size;
+}
+
 bool ibx_cache_yield(void)
 {
 	unsigned int disposals = cache.disposals;
@@ -496,7 +506,7 @@ static void let_go(struct ibx_pin *pin, bool keep)
 }
 
 struct ibx_pin *ibx_cache_acquire(struct ibv_pd *pd, uintptr_t address, size_t size,
-				  unsigned int access, bool optional)
+				  unsigned int access, bool optional, bool *hit)
 {
 	struct ibx_pin wanted = { pd, access_to_keep(access),
 				  .bytes = { address, address + size } };
@@ -511,9 +521,10 @@ struct ibx_pin *ibx_cache_acquire(struct ibv_pd *pd, uintptr_t address, size_t s
 	if (pin && pin->kept)
 		access = pin->access;
 	unlock_and_dispose();
+	*hit = pin && pin->mr;
 	if (!pin || pin->mr)
 		return pin;
-	if (ibx_register(pd, (void *)address, size, address, access, &mr)) {
+	if (ibx_register(pd, (void *)address, size, address, access | IBX_ACCESS_UNORDERED, &mr)) {
 		let_go(pin, false);
 		return NULL;
 	}

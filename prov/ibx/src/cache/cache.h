@@ -15,10 +15,11 @@ struct ibx_pin;
 
 /*
  * Returns NULL if the bytes cannot be registered. A peer gets exactly the remote access that is
- * asked for. If it is optional, NULL also means that copying them is cheaper.
+ * asked for. If it is optional, NULL also means that copying them is cheaper. Sets *hit if it
+ * was kept from before.
  */
 struct ibx_pin *ibx_cache_acquire(struct ibv_pd *pd, uintptr_t address, size_t size,
-				  unsigned int access, bool optional);
+				  unsigned int access, bool optional, bool *hit);
 
 /* Unless keep is set, its keys die as soon as no transfer holds it. */
 void ibx_cache_release(struct ibx_pin *pin, bool keep);
@@ -30,6 +31,9 @@ void ibx_cache_flush(struct ibv_pd *pd);
 
 /* Unpins all that is idle, for a call that ran out of locked memory. Returns false if none was. */
 bool ibx_cache_yield(void);
+
+/* The bytes that are kept pinned. */
+size_t ibx_cache_size(void);
 
 /* The limit on locked memory, or SIZE_MAX if none binds this process. */
 size_t ibx_lockable_size(void);

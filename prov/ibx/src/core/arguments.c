@@ -49,7 +49,7 @@ int ibx_local_segments(struct ibx_segments *segments, const struct iovec *iov, v
 	return 0;
 }
 
-int ibx_remote_segments(struct ibx_segments *segments, const struct fi_rma_iov *iov, size_t count,
+int ibx_remote_segments(struct ibx_segments *segments, const struct ibx_domain *domain, const struct fi_rma_iov *iov, size_t count,
 			uint64_t local_size)
 {
 	if (count > IBX_RMA_IOV_LIMIT || (count && !iov))
@@ -57,10 +57,11 @@ int ibx_remote_segments(struct ibx_segments *segments, const struct fi_rma_iov *
 				IBX_RMA_IOV_LIMIT);
 	ibx_segments_clear(segments);
 	for (size_t i = 0; i < count; i++) {
-		if (iov[i].len && iov[i].key > UINT32_MAX)
-			return ibx_fail(FI_EINVAL, EP_DATA, "key %#" PRIx64 " is over 4 bytes long",
-					iov[i].key);
-		ibx_segments_add(segments, iov[i].addr, iov[i].len, iov[i].key);
+		uint64_t address = iov[i].addr;
+
+		if (unlikely(iov[i].key > UINT32_MAX) && iov[i].len && ibx_mr_decode(domain, iov[i].key, &address))
+			return -FI_EINVAL;
+		ibx_segments_add(segments, address, iov[i].len, iov[i].key);
 	}
 	if (segments->size < local_size)
 		return ibx_fail(FI_EINVAL, EP_DATA,

@@ -415,6 +415,8 @@ int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	if (attr->name || attr->flags & ~FI_SYMMETRIC)
 		return ibx_fail(FI_ENOSYS, AV,
 				"an address vector is neither shared nor asynchronous");
+	if (attr->rx_ctx_bits < 0 || attr->rx_ctx_bits > 32)
+		return ibx_fail(FI_EINVAL, AV, "rx_ctx_bits: asked %d, offered 32", attr->rx_ctx_bits);
 	av = calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
@@ -423,6 +425,7 @@ int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	av->fid = (struct fid_av){ { FI_CLASS_AV, context, &fid_ops }, &av_ops };
 	av->domain = (struct ibx_domain *)domain;
 	av->domain->users++;
+	av->context_bits = attr->rx_ctx_bits;
 	pthread_mutex_init(&av->lock, NULL);
 	*opened = &av->fid;
 	return 0;

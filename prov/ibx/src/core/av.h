@@ -28,6 +28,8 @@ struct ibx_av {
 	/* No entry below this one is free. */
 	uint32_t lowest_free;
 	uint32_t last_serial;
+	/* How many of the top bits of an fi_addr_t name a receive context. */
+	int context_bits;
 	LIST_HEAD(, ibx_av_view) views;
 };
 

@@ -7,11 +7,14 @@
 #include "core/error_entry.h"
 #include "core/unsupported.h"
 #include "log.h"
+#include "verbs/timestamp.h"
 
 enum {
 	DEFAULT_SIZE = 1024,
 	FIRST_BACKLOG = 256,
 };
+
+struct ibx_cq ibx_cq_nowhere;
 
 static bool has_backlog(const struct ibx_cq *cq)
 {
@@ -51,6 +54,8 @@ static void grow(struct ibx_cq *cq)
 /* Grows from half full on, so that memory has to be short for long before an entry is lost. */
 static struct ibx_completion *append(struct ibx_cq *cq)
 {
+	if (unlikely(cq == &ibx_cq_nowhere))
+		return NULL;
 	cq->end = cq->next;
 	ibx_wait_wake(&cq->wait);
 	if (unlikely(cq->stored > cq->mask / 2)) {
@@ -87,6 +92,8 @@ void ibx_cq_store_success(struct ibx_cq *cq, const struct fi_cq_tagged_entry *en
 	stored->entry = *entry;
 	stored->source = source;
 	stored->error = 0;
+	if (unlikely(cq->domain->poller_options.timed))
+		stored->time = ibx_completion_time;
 }
 
 static IBX_NOINLINE ssize_t take_backlog(struct ibx_cq *cq, char *buf, size_t count,
@@ -110,7 +117,8 @@ static IBX_NOINLINE ssize_t take_backlog(struct ibx_cq *cq, char *buf, size_t co
 static IBX_NOINLINE ssize_t read_stored(struct ibx_cq *cq, void *buf, size_t count,
 					fi_addr_t *sources)
 {
-	if (!count || cq->stored < count)
+	/* A caller's own entries, such as those of peeks that miss, may keep a backlog for ever. */
+	if (!count || cq->stored <= ibx_max(count, cq->size))
 		ibx_wait_progress(&cq->wait);
 	return take_backlog(cq, buf, count, sources);
 }
@@ -154,6 +162,22 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_
 
 	ibx_lock(cq->wait.lock);
 	ret = read_stored(cq, buf, count, sources);
+	ibx_unlock(cq->wait.lock);
+	return ret;
+}
+
+ssize_t ibx_cq_read_timed(struct fid_cq *fid, void *buf, size_t count, uint64_t *times)
+{
+	struct ibx_cq *cq = (struct ibx_cq *)fid;
+	ssize_t ret;
+
+	if (!cq->domain->poller_options.timed || (count && !times))
+		return ibx_fail(FI_EINVAL, CQ,
+				"timestamps need an array, and a domain that has them");
+	ibx_lock(cq->wait.lock);
+	ret = read_stored(cq, buf, count, NULL);
+	for (ssize_t i = 0; i < ret; i++)
+		times[i] = cq->backlog[(cq->oldest - ret + i) & cq->mask].time;
 	ibx_unlock(cq->wait.lock);
 	return ret;
 }

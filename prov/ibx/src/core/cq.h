@@ -15,6 +15,8 @@
 struct ibx_completion {
 	struct fi_cq_tagged_entry entry;
 	fi_addr_t source;
+	/* Only in a domain that has timestamps. */
+	uint64_t time;
 	/* The rest is for errors: the bytes cut off, a positive code, and the verbs status. */
 	size_t overflow;
 	int error, status;
@@ -45,6 +47,10 @@ struct ibx_cq {
 int ibx_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **cq,
 		void *context);
 int ibx_cq_trywait(struct ibx_cq *cq);
+ssize_t ibx_cq_read_timed(struct fid_cq *cq, void *buf, size_t count, uint64_t *times);
+
+/* Drops its entries. It stands in for the queue of a context that has none. */
+extern struct ibx_cq ibx_cq_nowhere;
 
 void ibx_cq_store_error(struct ibx_cq *cq, const struct ibx_completion *completion);
 

@@ -10,8 +10,12 @@
 #include "core/counter.h"
 #include "core/cq.h"
 #include "core/eq.h"
+#include "core/extensions.h"
 #include "core/mr.h"
+#include "core/shared.h"
 #include "core/unsupported.h"
+#include "info/match.h"
+#include "info/traffic_class.h"
 #include "log.h"
 #include "verbs/status.h"
 
@@ -69,12 +73,17 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 {
 	bool automatic = attr->data_progress == FI_PROGRESS_AUTO ||
 			 attr->control_progress == FI_PROGRESS_AUTO;
-	bool serialized =
-		attr->threading == FI_THREAD_DOMAIN || attr->threading == FI_THREAD_COMPLETION;
+	bool one_thread = attr->threading == FI_THREAD_DOMAIN;
 
-	domain->lock = serialized && !automatic ? NULL : &domain->mutex;
-	if (domain->lock || attr->threading != FI_THREAD_DOMAIN)
+	/* A region's counter drives every endpoint, whichever thread has its queues. */
+	domain->by_completion = attr->threading == FI_THREAD_COMPLETION && !automatic && !(domain->caps & FI_RMA_EVENT);
+	domain->lock = (one_thread && !automatic) || domain->by_completion ? NULL : &domain->mutex;
+	if (domain->lock || domain->by_completion)
 		domain->regions_lock = &domain->regions_mutex;
+	domain->queues.pd = domain->pd;
+	domain->poller_options.serialized = one_thread;
+	if (one_thread)
+		ibx_thread_domain_open(&domain->queues, domain->pd);
 	return automatic ? ibx_worker_start(&domain->worker, domain->lock) : 0;
 }
 
@@ -86,6 +95,7 @@ static void destroy(struct ibx_domain *domain)
 		ibv_dereg_mr(domain->sink);
 	if (domain->flush_word)
 		ibv_dereg_mr(domain->flush_word);
+	ibx_thread_domain_close(&domain->queues);
 	if (domain->pd)
 		ibx_result("ibv_dealloc_pd", ibv_dealloc_pd(domain->pd));
 	if (domain->eq)
@@ -121,7 +131,7 @@ static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, str
 	return flags ? -FI_EBADFLAGS : domain->ops->endpoint(domain, info, ep, context);
 }
 
-static struct fi_ops fid_ops = IBX_FID_OPS(domain_close, domain_bind, IBX_ENOSYS);
+static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(domain_close, domain_bind, IBX_ENOSYS, ibx_open_timestamps);
 
 int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **opened,
 		    void *context)
@@ -132,6 +142,8 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 
 	if (!info || !info->ep_attr || !info->domain_attr || !info->domain_attr->name)
 		return ibx_fail(FI_EINVAL, DOMAIN, "fi_domain needs an fi_info from fi_getinfo");
+	if (ibx_type_of_service(info->domain_attr->tclass) < 0)
+		return ibx_fail(FI_EINVAL, DOMAIN, "tclass %#x is unknown", info->domain_attr->tclass);
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
@@ -140,11 +152,11 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 		.av_open = ibx_av_open,
 		.cq_open = ibx_cq_open,
 		.endpoint = fabric->transports->endpoint,
-		.scalable_ep = IBX_ENOSYS,
+		.scalable_ep = fabric->transports->scalable_endpoint,
 		.cntr_open = ibx_counter_open,
 		.poll_open = IBX_ENOSYS,
-		.stx_ctx = IBX_ENOSYS,
-		.srx_ctx = IBX_ENOSYS,
+		.stx_ctx = ibx_stx_open,
+		.srx_ctx = fabric->transports->shared_receive_context,
 		.query_atomic = fabric->transports->query_atomic,
 		.query_collective = IBX_ENOSYS,
 		.endpoint2 = domain_endpoint2,
@@ -155,6 +167,10 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 	domain->fabric = fabric;
 	domain->caps = info->caps;
 	domain->type = info->ep_attr->type;
+	domain->tclass = info->domain_attr->tclass;
+	domain->offsets = ibx_uses_offsets(info);
+	ibx_list_init(&domain->targets);
+	ibx_list_init(&domain->region_counters);
 	pthread_mutex_init(&domain->mutex, NULL);
 	pthread_mutex_init(&domain->regions_mutex, NULL);
 	fabric->users++;

@@ -8,6 +8,8 @@
 #include "core/hash.h"
 #include "core/worker.h"
 #include "verbs/interface.h"
+#include "verbs/poller.h"
+#include "verbs/thread_domain.h"
 
 struct ibx_domain {
 	struct fid_domain fid;
@@ -19,20 +21,30 @@ struct ibx_domain {
 	struct ibv_pd *pd;
 	uint64_t caps;
 	enum fi_ep_type type;
+	uint32_t tclass;
+	/* Remote addresses count from the start of their region. See core/mr.h. */
+	bool offsets;
+	/* How its endpoints' queues are made. */
+	struct ibx_thread_domain queues;
+	struct ibx_poller_options poller_options;
 
 	/* NULL, or the mutex: see core/lock.h. */
 	pthread_mutex_t *lock;
 	pthread_mutex_t mutex;
+	/* There is no lock, yet threads may be in the domain at once, each with its own queues. */
+	bool by_completion;
 	/* NULL unless automatic progress was asked for. */
 	struct ibx_worker *worker;
 	/* For endpoints that are bound to no event queue of their own. */
 	struct ibx_eq *eq;
-	atomic_int users;
+	atomic_int users, endpoints;
 
 	/* The regions by key, for the atomics that RDM endpoints execute. NULL is no lock. */
 	struct ibx_hash regions;
 	pthread_mutex_t *regions_lock;
 	pthread_mutex_t regions_mutex;
+	/* See core/targets.h. */
+	struct ibx_list targets, region_counters;
 
 	/*
 	 * Two registered words that hold nothing. Peers read the flush word, at remote address 0,

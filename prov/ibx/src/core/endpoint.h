@@ -3,6 +3,7 @@
 #pragma once
 
 #include <rdma/fi_endpoint.h>
+#include <rdma/fi_ext_ibx.h>
 #include <rdma/fi_tagged.h>
 
 #include "core/counter.h"
@@ -21,7 +22,10 @@
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | \
 	 FI_COMMIT_COMPLETE)
 
-enum ibx_counted { IBX_COUNT_SEND, IBX_COUNT_RECV, IBX_COUNT_READ, IBX_COUNT_WRITE, IBX_COUNTED };
+/* The operations that can have a counter, by direction. */
+#define IBX_TX_COUNTED (FI_SEND | FI_READ | FI_WRITE)
+#define IBX_RX_COUNTED (FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE)
+enum { IBX_COUNTED = 6 };
 
 struct ibx_direction {
 	struct ibx_cq *cq;
@@ -57,9 +61,10 @@ struct ibx_endpoint {
 	pthread_mutex_t *lock;
 	struct ibx_direction tx, rx;
 	struct ibx_form forms[IBX_FORMS];
-	/* The flags, of FI_SEND, FI_RECV, FI_READ and FI_WRITE, that have a counter. */
+	/* The flags of the operations that have a counter. */
 	uint32_t counted;
 	struct ibx_counter *counters[IBX_COUNTED];
+	enum fi_ep_type type;
 	uint64_t caps;
 	size_t inject_size, max_msg_size;
 	/* The most bytes that one work request takes inline, and at all. */
@@ -67,6 +72,14 @@ struct ibx_endpoint {
 	struct ibx_domain *domain;
 	struct ibx_eq *eq;
 	bool enabled;
+	uint8_t type_of_service;
+	struct fi_ibx_statistics statistics;
+
+	/* What holds its receives: itself, or a shared context. See core/shared.h. */
+	struct ibx_endpoint *receiver;
+	struct ibx_list sharers, among_sharers;
+	bool expects_srx;
+	struct ibx_stx *stx;
 	/*
 	 * The calls, without locking. They start as the general forms of core/calls.h, for the type
 	 * of endpoint to fill in.
@@ -86,18 +99,30 @@ int ibx_endpoint_init(struct ibx_endpoint *ep, struct ibx_domain *domain,
 		      const struct fi_info *info, struct fi_ops *ops, void *context);
 void ibx_endpoint_release(struct ibx_endpoint *ep);
 
+/* Checks the attributes of one direction, takes them, and writes back what they have become. */
+int ibx_endpoint_adjust(struct ibx_endpoint *ep, struct fi_tx_attr *tx, struct fi_rx_attr *rx);
+
 /* The address in info, or the domain's if that names no host. */
 int ibx_endpoint_source(const struct ibx_domain *domain, const void *address, size_t size,
 			union ibx_address *source);
 
-/* Binds a completion queue, a counter or an event queue. */
+/* Binds a completion queue, a counter, an event queue or a shared context. */
 int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
+
+/* The first two, for FI_TRANSMIT or FI_RECV alone, while the other direction may be in use. */
+int ibx_endpoint_bind_direction(struct ibx_endpoint *ep, uint64_t direction, struct fid *other, uint64_t flags);
+
+/* From here on, what ends in those directions is reported nowhere. */
+void ibx_endpoint_unbind(struct ibx_endpoint *ep, uint64_t directions);
+
+/* Follows every change to the bindings or the op_flags. */
+void ibx_endpoint_derive_defaults(struct ibx_endpoint *ep);
 
 /* Answers FI_GETOPSFLAG and FI_SETOPSFLAG. */
 int ibx_endpoint_control(struct ibx_endpoint *ep, int command, void *arg);
 
-/* Checks that each direction in use has a completion queue. */
-int ibx_endpoint_check_queues(const struct ibx_endpoint *ep);
+/* Checks that each of these directions, if it is in use, has its queues. */
+int ibx_endpoint_check_queues(const struct ibx_endpoint *ep, uint64_t directions);
 
 /*
  * Has source driven by the queues and counters for the directions given, FI_TRANSMIT and FI_RECV,
@@ -120,7 +145,23 @@ IBX_COLD void ibx_endpoint_fail_work(struct ibx_endpoint *ep, void *context, uin
 /* Work with one of these flags has to be reported to a queue or a counter. */
 static inline uint32_t ibx_endpoint_owed(const struct ibx_endpoint *ep)
 {
-	return FI_COMPLETION | (ep->counted & ~FI_RECV);
+	return FI_COMPLETION | (ep->counted & IBX_TX_COUNTED);
+}
+
+IBX_INLINE void ibx_tally(struct fi_ibx_traffic *traffic, size_t bytes)
+{
+	traffic->count++;
+	traffic->bytes += bytes;
+}
+
+/* What a transmit with these flags is tallied under, unless it is a message of several packets. */
+static inline struct fi_ibx_traffic *ibx_endpoint_traffic(struct ibx_endpoint *ep, uint64_t flags)
+{
+	if (flags & FI_SEND)
+		return &ep->statistics.sent.eager;
+	if (flags & FI_ATOMIC)
+		return &ep->statistics.atomics;
+	return flags & FI_READ ? &ep->statistics.reads : &ep->statistics.writes;
 }
 
 /* The flags that apply to a transmit call that brought its own. */

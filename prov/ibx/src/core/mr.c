@@ -3,13 +3,20 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "cache/cache.h"
+#include "core/targets.h"
 #include "core/unsupported.h"
 #include "log.h"
 #include "verbs/status.h"
 
-#define ACCESS_FLAGS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define LOCAL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)
+#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define ACCESS_FLAGS (LOCAL_ACCESS | REMOTE_ACCESS)
+
+/* Peers may have larger pages than we do. */
+enum { KEY_BITS = 32, LARGEST_PAGE = 65536 };
 
 static unsigned int verbs_access(const struct ibx_domain *domain, uint64_t access)
 {
@@ -29,26 +36,59 @@ static unsigned int verbs_access(const struct ibx_domain *domain, uint64_t acces
 	return verbs;
 }
 
+static struct ibx_mr *find(struct ibx_domain *domain, uint32_t key)
+{
+	struct ibx_hash_node *node = ibx_hash_find(&domain->regions, key);
+
+	return node ? ibx_container(node, struct ibx_mr, by_key) : NULL;
+}
+
 void *ibx_mr_reach(struct ibx_domain *domain, uint32_t key, uint64_t address, uint64_t size,
 		   uint64_t access)
 {
-	struct ibx_hash_node *node = ibx_hash_find(&domain->regions, key);
-	const struct ibx_mr *mr = node ? ibx_container(node, struct ibx_mr, by_key) : NULL;
+	const struct ibx_mr *mr = find(domain, key);
 	uint64_t offset;
 
 	if (!mr || access & ~mr->access)
 		return NULL;
-	offset = address - (uintptr_t)mr->verbs->addr;
+	offset = address - mr->iova;
 	if (offset > mr->verbs->length || size > mr->verbs->length - offset)
 		return NULL;
 	return (char *)mr->verbs->addr + offset;
+}
+
+void ibx_mr_count_write(struct ibx_domain *domain, const uint32_t *keys, size_t count)
+{
+	ibx_lock(domain->regions_lock);
+	for (size_t i = 0; i < count; i++) {
+		struct ibx_mr *mr = find(domain, keys[i]);
+		size_t first = 0;
+
+		while (keys[first] != keys[i])
+			first++;
+		if (mr && mr->counter && first == i)
+			ibx_counter_count(mr->counter, false);
+	}
+	ibx_unlock(domain->regions_lock);
+}
+
+int ibx_mr_decode(const struct ibx_domain *domain, uint64_t key, uint64_t *address)
+{
+	uint64_t start = key >> KEY_BITS;
+
+	if (start >= (domain->offsets ? LARGEST_PAGE : 1))
+		return ibx_fail(FI_EINVAL, EP_DATA, "key %#" PRIx64 " is over %d bytes long", key, domain->offsets ? 6 : 4);
+	/* An offset that wrapped around would be inside the region again. */
+	if (__builtin_add_overflow(*address, start, address))
+		*address = UINT64_MAX;
+	return 0;
 }
 
 static void set_reachable(struct ibx_mr *mr, bool reachable)
 {
 	struct ibx_domain *domain = mr->domain;
 
-	if (!mr->verbs || !(mr->access & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+	if (!mr->verbs || !(mr->access & REMOTE_ACCESS))
 		return;
 	ibx_lock(domain->regions_lock);
 	if (reachable)
@@ -69,9 +109,38 @@ static int mr_close(struct fid *fid)
 		set_reachable(mr, true);
 		return ret;
 	}
+	if (mr->local)
+		ibx_result("ibv_dereg_mr", ibv_dereg_mr(mr->local));
+	if (mr->counter) {
+		ibx_lock(mr->domain->lock);
+		ibx_targets_remove_counter(mr->counter);
+		ibx_unlock(mr->domain->lock);
+	}
 	mr->domain->users--;
 	free(mr);
 	return 0;
+}
+
+static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ibx_counter *counter = (struct ibx_counter *)other;
+	struct ibx_mr *mr = (struct ibx_mr *)fid;
+	int ret;
+
+	if (!other || other->fclass != FI_CLASS_CNTR || mr->counter)
+		return ibx_fail(FI_EINVAL, MR, "only one counter can be bound to a region");
+	if (counter->domain != mr->domain)
+		return ibx_fail(FI_EDOMAIN, MR, "the counter belongs to another domain");
+	if (flags != FI_REMOTE_WRITE)
+		return ibx_fail(FI_EBADFLAGS, MR, "a region's counter is bound for FI_REMOTE_WRITE");
+	if (!(mr->domain->caps & FI_RMA_EVENT))
+		return ibx_fail(FI_EOPNOTSUPP, MR, "a region's counter needs FI_RMA_EVENT");
+	ibx_lock(mr->domain->lock);
+	ret = ibx_targets_add_counter(counter);
+	if (!ret)
+		mr->counter = counter;
+	ibx_unlock(mr->domain->lock);
+	return ret;
 }
 
 /* A region is usable from the moment it is registered. */
@@ -80,19 +149,41 @@ static int mr_control(struct fid *fid, int command, void *arg)
 	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
 
-static struct fi_ops fid_ops = IBX_FID_OPS(mr_close, IBX_ENOSYS, mr_control);
+static struct fi_ops fid_ops = IBX_FID_OPS(mr_close, mr_bind, mr_control);
+
+static int register_memory(struct ibx_mr *mr, const void *buffer, size_t size)
+{
+	struct ibx_domain *domain = mr->domain;
+	bool apart = domain->offsets && mr->access & REMOTE_ACCESS;
+	uint64_t start = apart ? (uintptr_t)buffer % getpagesize() : 0;
+	int ret;
+
+	mr->iova = apart ? start : (uintptr_t)buffer;
+	ret = ibx_register(domain->pd, buffer, size, mr->iova, verbs_access(domain, mr->access), &mr->verbs);
+	if (!ret && apart && mr->access & LOCAL_ACCESS) {
+		ret = ibx_register(domain->pd, buffer, size, (uintptr_t)buffer, verbs_access(domain, mr->access & LOCAL_ACCESS), &mr->local);
+		if (ret)
+			ibv_dereg_mr(mr->verbs);
+	}
+	if (ret)
+		return ret;
+	mr->fid.key = start << KEY_BITS | mr->verbs->rkey;
+	mr->lkey = (mr->local ? mr->local : mr->verbs)->lkey;
+	if (apart && !mr->local)
+		mr->fid.mem_desc = NULL;
+	return 0;
+}
 
 static int mr_reg(struct fid *fid, const void *buffer, size_t size, uint64_t access,
 		  uint64_t offset, uint64_t requested_key, uint64_t flags, struct fid_mr **opened,
 		  void *context)
 {
 	struct ibx_domain *domain = (struct ibx_domain *)fid;
-	const struct ibv_mr *keys = domain->sink;
 	struct ibx_mr *mr;
 	int ret;
 
-	if (flags)
-		return ibx_fail(FI_EBADFLAGS, MR, "flags: asked %#" PRIx64 ", offered none", flags);
+	if (flags & ~FI_RMA_EVENT)
+		return ibx_fail(FI_EBADFLAGS, MR, "flags: asked %#" PRIx64 ", offered FI_RMA_EVENT", flags);
 	if (access & ~ACCESS_FLAGS)
 		return ibx_fail(FI_EINVAL, MR, "access: %#llx is unknown", access & ~ACCESS_FLAGS);
 	if (offset || (size && !buffer))
@@ -100,21 +191,16 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t size, uint64_t acc
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
-	/* Devices refuse an empty region. It borrows a key that leads to none of the application's.
-	 */
-	if (size) {
-		ret = ibx_register(domain->pd, buffer, size, (uintptr_t)buffer,
-				   verbs_access(domain, access), &mr->verbs);
-		if (ret) {
-			free(mr);
-			return ret;
-		}
-		keys = mr->verbs;
-	}
-	mr->fid = (struct fid_mr){ { FI_CLASS_MR, context, &fid_ops }, mr, keys->rkey };
-	mr->lkey = keys->lkey;
+	/* Devices refuse an empty region. It borrows keys that lead to nothing of the caller's. */
+	mr->fid = (struct fid_mr){ { FI_CLASS_MR, context, &fid_ops }, mr, domain->sink->rkey };
+	mr->lkey = domain->sink->lkey;
 	mr->domain = domain;
 	mr->access = access;
+	ret = size ? register_memory(mr, buffer, size) : 0;
+	if (ret) {
+		free(mr);
+		return ret;
+	}
 	set_reachable(mr, true);
 	domain->users++;
 	*opened = &mr->fid;

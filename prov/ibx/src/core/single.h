@@ -32,7 +32,7 @@ IBX_INLINE enum ibx_form_name ibx_single_form(struct ibx_single single)
 }
 
 /* Returns false, having posted nothing, if the call needs its general form. */
-IBX_INLINE bool ibx_single_post(const struct ibx_endpoint *ep, struct ibx_send_queue *sq,
+IBX_INLINE bool ibx_single_post(struct ibx_endpoint *ep, struct ibx_send_queue *sq,
 				struct ibx_sender *sender, struct ibx_single single)
 {
 	const struct ibx_form *form = &ep->forms[ibx_single_form(single)];
@@ -54,6 +54,7 @@ IBX_INLINE bool ibx_single_post(const struct ibx_endpoint *ep, struct ibx_send_q
 	} else {
 		return false;
 	}
+	ibx_tally(single.opcode == IBV_WR_SEND ? &ep->statistics.sent.eager : single.opcode == IBV_WR_RDMA_READ ? &ep->statistics.reads : &ep->statistics.writes, single.len);
 	sender->sge[0].addr = (uintptr_t)single.buf;
 	sender->sge[0].length = single.len;
 	sender->request.opcode = single.opcode;

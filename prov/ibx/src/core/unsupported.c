@@ -32,3 +32,13 @@ struct fi_ops_atomic ibx_no_atomic = { sizeof(ibx_no_atomic), NINE_SLOTS, THREE_
 				       IBX_EOPNOTSUPP };
 struct fi_ops_collective ibx_no_collective = { sizeof(ibx_no_collective), NINE_SLOTS,
 					       IBX_EOPNOTSUPP, IBX_EOPNOTSUPP };
+struct fi_ops_cm ibx_no_cm = IBX_NAME_OPS(IBX_ENOSYS, IBX_ENOSYS);
+
+void ibx_refuse_transfers(struct fid_ep *ep)
+{
+	ep->msg = &ibx_no_msg;
+	ep->tagged = &ibx_no_tagged;
+	ep->rma = &ibx_no_rma;
+	ep->atomic = &ibx_no_atomic;
+	ep->collective = &ibx_no_collective;
+}

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 
+#include "core/extensions.h"
 #include "core/unsupported.h"
 #include "dgram/dgram.h"
 #include "dgram/peer.h"
@@ -49,15 +50,12 @@ static int open_buffers(struct ibx_dgram *ep)
 	if (packets == MAP_FAILED)
 		return ibx_errno("mmap");
 	ep->packets = packets;
-	ep->receives = calloc(receive_capacity(ep), sizeof(*ep->receives));
-	if (!ep->receives)
+	if (!ibx_shares_receives(&ep->base) && ibx_dgram_open_receives(ep, receive_capacity(ep)))
 		return -FI_ENOMEM;
-	for (uint32_t i = 0; i < receive_capacity(ep); i++) {
+	for (uint32_t i = 0; i < receive_capacity(ep); i++)
 		ibx_list_append(&ep->spent, &packets[send_capacity(ep) + i].list);
-		ibx_list_append(&ep->unused_receives, &ep->receives[i].list);
-	}
 	return ibx_device_register(ep->base.domain->pd, packets, mapping_size(ep),
-				   (uintptr_t)packets, IBV_ACCESS_LOCAL_WRITE, &ep->mr);
+				   (uintptr_t)packets, IBV_ACCESS_LOCAL_WRITE | IBX_ACCESS_UNORDERED, &ep->mr);
 }
 
 static int open_queues(struct ibx_dgram *ep)
@@ -77,7 +75,7 @@ static int open_queues(struct ibx_dgram *ep)
 	/* The poller has an entry for every slot, so credits never run low. */
 	ibx_sender_init(&ep->sender, &ep->poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
 			ibx_domain_sink(domain));
-	if ((ret = ibx_connection_create_qp(&ep->listener, domain->device, domain->pd, &attr)) ||
+	if ((ret = ibx_connection_create_qp(&ep->listener, domain->device, domain->queues.pd, &attr)) ||
 	    (ret = ibx_rq_open(&ep->rq, ep->listener.id->qp, receive_capacity(ep))))
 		return ret;
 	return ibx_sq_open(&ep->sq, &ep->sender, ep->listener.id->qp, send_capacity(ep),
@@ -96,24 +94,22 @@ static void close_queues(struct ibx_dgram *ep)
 		ibx_result("ibv_dereg_mr", ibv_dereg_mr(ep->mr));
 	if (ep->packets)
 		munmap(ep->packets, mapping_size(ep));
-	free(ep->receives);
 	ep->mr = NULL;
 	ep->packets = NULL;
-	ep->receives = NULL;
 	ibx_list_init(&ep->spent);
-	ibx_list_init(&ep->unused_receives);
 }
 
 static int enable(struct ibx_dgram *ep)
 {
+	const struct ibx_domain *domain = ep->base.domain;
 	int entries = send_capacity(ep) + IBX_SQ_SPARE + receive_capacity(ep), ret;
 
 	if (ep->base.enabled)
 		return 0;
 	if (!ep->av)
 		return ibx_fail(FI_ENOAV, EP_CTRL, "a DGRAM endpoint needs a bound address vector");
-	if ((ret = ibx_endpoint_check_queues(&ep->base)) ||
-	    (ret = ibx_poller_open(&ep->poller, ep->base.domain->device, entries)))
+	if ((ret = ibx_endpoint_check_queues(&ep->base, FI_TRANSMIT | FI_RECV)) ||
+	    (ret = ibx_poller_open(&ep->poller, domain->device, entries, domain->poller_options)))
 		return ret;
 	ibx_dgram_init_source(ep);
 	if ((ret = open_buffers(ep)) || (ret = open_queues(ep)) ||
@@ -124,6 +120,7 @@ static int enable(struct ibx_dgram *ep)
 	if (ret)
 		goto detach;
 	ibx_dgram_replenish(ep);
+	ep->base.statistics.pinned_bytes = mapping_size(ep);
 	ep->base.enabled = true;
 	return 0;
 
@@ -151,7 +148,9 @@ static int endpoint_close(struct fid *fid)
 	ibx_lock(ep->base.lock);
 	if (ep->base.enabled)
 		disable(ep);
+	ibx_shared_leave(&ep->base);
 	ibx_unlock(ep->base.lock);
+	free(ep->receives);
 	ibx_connection_close(&ep->listener);
 	ibx_channel_close(&ep->channel);
 	ibx_hash_close(&ep->peers_by_index);
@@ -225,21 +224,9 @@ static int cm_getname(struct fid *fid, void *name, size_t *size)
 	return ibx_address_get(&((struct ibx_dgram *)fid)->name, name, size);
 }
 
-static struct fi_ops fid_ops = IBX_FID_OPS(endpoint_close, endpoint_bind, endpoint_control);
+static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, ibx_open_statistics);
 static struct fi_ops_ep ep_ops = IBX_EP_OPS(endpoint_cancel, IBX_ENOPROTOOPT, IBX_ENOPROTOOPT);
-
-static struct fi_ops_cm cm_ops = {
-	.size = sizeof(cm_ops),
-	.setname = cm_setname,
-	.getname = cm_getname,
-	.getpeer = IBX_ENOSYS,
-	.connect = IBX_ENOSYS,
-	.listen = IBX_ENOSYS,
-	.accept = IBX_ENOSYS,
-	.reject = IBX_ENOSYS,
-	.shutdown = IBX_ENOSYS,
-	.join = IBX_ENOSYS,
-};
+static struct fi_ops_cm cm_ops = IBX_NAME_OPS(cm_setname, cm_getname);
 
 static int open_parts(struct ibx_dgram *ep, const struct fi_info *info)
 {
@@ -249,7 +236,7 @@ static int open_parts(struct ibx_dgram *ep, const struct fi_info *info)
 	ep->base.fid.cm = &cm_ops;
 	ep->base.msg_ops.sendmsg = ibx_dgram_sendmsg;
 	ep->base.msg_ops.recvmsg = ibx_dgram_recvmsg;
-	ep->listener = (struct ibx_connection){ .handle = ibx_dgram_answer, .datagram = true };
+	ep->listener = (struct ibx_connection){ .handle = ibx_dgram_answer, .datagram = true, .listens = true };
 	ibx_list_init(&ep->arrived);
 	ibx_list_init(&ep->unexpected);
 	ibx_list_init(&ep->spent);

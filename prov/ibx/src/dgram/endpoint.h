@@ -9,7 +9,7 @@
 #pragma once
 
 #include "core/av.h"
-#include "core/endpoint.h"
+#include "core/shared.h"
 #include "dgram/wire.h"
 #include "verbs/connection.h"
 #include "verbs/recv_queue.h"
@@ -22,6 +22,7 @@ struct ibx_datagram {
 	struct ibx_list list;
 	uint32_t size, data;
 	bool has_data;
+	uint64_t time;
 	/* The device keeps this much room before whatever it receives. */
 	_Alignas(8) struct ibv_grh routing;
 	union {
@@ -80,6 +81,12 @@ static inline struct ibx_dgram *ibx_dgram_of(struct ibx_channel *channel)
 	return ibx_container(channel, struct ibx_dgram, channel);
 }
 
+/* What holds the endpoint's receives. A shared context has those, and no other part. */
+static inline struct ibx_dgram *ibx_dgram_receiver(const struct ibx_dgram *ep)
+{
+	return (struct ibx_dgram *)ep->base.receiver;
+}
+
 /* endpoint.c. Checks that the endpoint works, and that its capabilities include the direction. */
 int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction);
 
@@ -102,12 +109,15 @@ void ibx_dgram_pump(struct ibx_dgram *ep);
 /* receive.c */
 ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags);
 
+/* Makes room for the application's receives, in place of any that there was. */
+int ibx_dgram_open_receives(struct ibx_dgram *ep, size_t count);
+
 /* Delivers or drops the packets that have arrived. */
 void ibx_dgram_take_arrivals(struct ibx_dgram *ep);
 
 /* Posts the spent packets. Those that the device refuses are left for the next time. */
 void ibx_dgram_replenish(struct ibx_dgram *ep);
 
-/* Returns whether there was a receive with the context. */
+/* Returns whether there was a receive with the context. Both report to the queue of ep. */
 bool ibx_dgram_cancel_receive(struct ibx_dgram *ep, const void *context);
 void ibx_dgram_fail_receives(struct ibx_dgram *ep, int error);

@@ -7,6 +7,7 @@
 
 #include "dgram/peer.h"
 #include "log.h"
+#include "verbs/timestamp.h"
 
 static struct ibx_dgram *sender_of(struct ibx_send_queue *sq)
 {
@@ -37,6 +38,7 @@ static void received(struct ibx_dgram *ep, struct ibv_cq_ex *completion)
 	packet->size = ibv_wc_read_byte_len(completion);
 	packet->has_data = ibv_wc_read_wc_flags(completion) & IBV_WC_WITH_IMM;
 	packet->data = packet->has_data ? be32toh(ibv_wc_read_imm_data(completion)) : 0;
+	packet->time = ep->base.domain->poller_options.timed ? ibx_completion_time : 0;
 	ibx_list_append(&ep->arrived, &packet->list);
 }
 

@@ -8,6 +8,20 @@
 #include "core/arguments.h"
 #include "dgram/peer.h"
 #include "log.h"
+#include "verbs/timestamp.h"
+
+int ibx_dgram_open_receives(struct ibx_dgram *ep, size_t count)
+{
+	free(ep->receives);
+	ibx_list_init(&ep->posted_receives);
+	ibx_list_init(&ep->unused_receives);
+	ep->receives = calloc(count, sizeof(*ep->receives));
+	if (!ep->receives)
+		return -FI_ENOMEM;
+	for (size_t i = 0; i < count; i++)
+		ibx_list_append(&ep->unused_receives, &ep->receives[i].list);
+	return 0;
+}
 
 void ibx_dgram_replenish(struct ibx_dgram *ep)
 {
@@ -38,6 +52,11 @@ static union ibx_address sender_of(const struct ibx_dgram *ep, const struct ibx_
 	       ibx_address_host_size(&sender));
 	ibx_address_set_port(&sender, le16toh(packet->header.port));
 	return sender;
+}
+
+static size_t payload_size(const struct ibx_dgram *ep, const struct ibx_datagram *packet)
+{
+	return packet->size - sizeof(packet->routing) - ibx_dgram_payload_offset(&ep->name);
 }
 
 static size_t scatter(struct ibx_segments *to, const uint8_t *from, size_t size)
@@ -72,7 +91,7 @@ static void deliver(struct ibx_dgram *ep, const struct ibx_datagram *packet,
 		    struct ibx_dgram_op *receive)
 {
 	size_t offset = ibx_dgram_payload_offset(&ep->name);
-	size_t size = packet->size - sizeof(packet->routing) - offset;
+	size_t size = payload_size(ep, packet);
 	struct fi_cq_tagged_entry entry = {
 		.op_context = receive->context,
 		.flags = FI_MSG | FI_RECV | (packet->has_data ? FI_REMOTE_CQ_DATA : 0),
@@ -86,20 +105,26 @@ static void deliver(struct ibx_dgram *ep, const struct ibx_datagram *packet,
 							    .error = FI_ETRUNC });
 		return;
 	}
-	if (likely(receive->flags & FI_COMPLETION))
+	if (unlikely(packet->time))
+		ibx_completion_time = packet->time;
+	if (likely((receive->flags | ep->base.rx.forced) & FI_COMPLETION))
 		report(ep, packet, entry);
+	if (unlikely(packet->time))
+		ibx_completion_time = 0;
 	if (unlikely(ep->base.counted & FI_RECV))
 		ibx_endpoint_count(&ep->base, FI_RECV, false);
 }
 
 static void match(struct ibx_dgram *ep)
 {
-	while (!ibx_list_is_empty(&ep->unexpected) && !ibx_list_is_empty(&ep->posted_receives)) {
-		struct ibx_list *packet = ep->unexpected.next, *receive = ep->posted_receives.next;
+	struct ibx_dgram *receiver = ibx_dgram_receiver(ep);
+
+	while (!ibx_list_is_empty(&ep->unexpected) && !ibx_list_is_empty(&receiver->posted_receives)) {
+		struct ibx_list *packet = ep->unexpected.next, *receive = receiver->posted_receives.next;
 
 		deliver(ep, (struct ibx_datagram *)packet, (struct ibx_dgram_op *)receive);
 		move(packet, &ep->spent);
-		move(receive, &ep->unused_receives);
+		move(receive, &receiver->unused_receives);
 	}
 	ibx_dgram_replenish(ep);
 }
@@ -124,6 +149,7 @@ void ibx_dgram_take_arrivals(struct ibx_dgram *ep)
 			union ibx_address sender = sender_of(ep, packet);
 
 			ibx_dgram_peers_hear(ep, &sender, packet->header.from);
+			ibx_tally(&ep->base.statistics.received.eager, payload_size(ep, packet));
 		} else if (!ep->logged_foreign) {
 			ibx_warn(EP_DATA, "dropping a datagram that %s", fault);
 			ep->logged_foreign = true;
@@ -150,21 +176,24 @@ ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 	if (ret)
 		return ret;
 	receive->context = msg->context;
-	receive->flags = flags | ep->base.rx.forced;
+	receive->flags = flags;
 	move(&receive->list, &ep->posted_receives);
 	match(ep);
+	IBX_LIST_FOREACH(at, &ep->base.sharers)
+		if (ibx_sharer_at(at)->enabled)
+			match((struct ibx_dgram *)ibx_sharer_at(at));
 	return 0;
 }
 
 static void fail(struct ibx_dgram *ep, struct ibx_dgram_op *receive, int error)
 {
 	ibx_endpoint_fail_work(&ep->base, receive->context, FI_MSG | FI_RECV, error, 0);
-	move(&receive->list, &ep->unused_receives);
+	move(&receive->list, &ibx_dgram_receiver(ep)->unused_receives);
 }
 
 bool ibx_dgram_cancel_receive(struct ibx_dgram *ep, const void *context)
 {
-	IBX_LIST_FOREACH(at, &ep->posted_receives) {
+	IBX_LIST_FOREACH(at, &ibx_dgram_receiver(ep)->posted_receives) {
 		struct ibx_dgram_op *receive = (struct ibx_dgram_op *)at;
 
 		if (receive->context == context) {
@@ -177,6 +206,6 @@ bool ibx_dgram_cancel_receive(struct ibx_dgram *ep, const void *context)
 
 void ibx_dgram_fail_receives(struct ibx_dgram *ep, int error)
 {
-	IBX_LIST_FOREACH(at, &ep->posted_receives)
+	IBX_LIST_FOREACH(at, &ibx_dgram_receiver(ep)->posted_receives)
 		fail(ep, (struct ibx_dgram_op *)at, error);
 }

@@ -146,16 +146,20 @@ static int describe(const struct ibx_dgram *ep, struct ibx_dgram_op *send, const
 
 static int send_or_wait(struct ibx_dgram *ep, fi_addr_t to, struct ibx_dgram_op *send)
 {
+	size_t size = send->local.size;
 	int ret;
 
 	if (send->flags & FI_COMPLETION && ep->base.tx.cq && ibx_cq_is_full(ep->base.tx.cq))
 		return -FI_EAGAIN;
 	ret = try_send(ep, to, send);
-	if (likely(ret != -FI_EAGAIN))
-		return ret;
 	/* An application that only injects has no reason to read. */
-	ibx_dgram_progress(ep);
-	return try_send(ep, to, send);
+	if (unlikely(ret == -FI_EAGAIN)) {
+		ibx_dgram_progress(ep);
+		ret = try_send(ep, to, send);
+	}
+	if (!ret)
+		ibx_tally(&ep->base.statistics.sent.eager, size);
+	return ret;
 }
 
 ssize_t ibx_dgram_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "compiler.h"
+#include "info/traffic_class.h"
 
 #define MESSAGE_CAPS (FI_MSG | FI_TAGGED)
 #define MEMORY_CAPS (FI_RMA | FI_ATOMIC)
@@ -13,10 +14,12 @@
 #define MEMORY_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 /* Secondary capabilities that cost nothing, and so are given unasked. */
 #define FREE_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_FENCE | FI_MULTI_RECV)
-#define TX_CAPS (MESSAGE_CAPS | MEMORY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE)
+/* The first turns completions into errors, and the second slows RMA down. */
+#define ONLY_ON_REQUEST (FI_SOURCE_ERR | FI_RMA_EVENT)
+#define TX_CAPS (MESSAGE_CAPS | MEMORY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX)
 #define RX_CAPS \
 	(MESSAGE_CAPS | MEMORY_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | \
-	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR)
+	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | ONLY_ON_REQUEST)
 
 /* FI_MR_BASIC, FI_MR_SCALABLE and FI_LOCAL_MR, whose names libfabric 2 warns about. */
 enum { OLD_MR_BASIC = 1, OLD_MR_SCALABLE = 2 };
@@ -110,23 +113,24 @@ static bool match_caps(struct ibx_offer *offer, const struct fi_info *hints)
 	if (!within_bits(offer, "tx_attr.caps", tx, offer->caps, FI_TYPE_CAPS) ||
 	    !within_bits(offer, "rx_attr.caps", rx, offer->caps, FI_TYPE_CAPS))
 		return false;
-	/* FI_SOURCE_ERR turns completions into errors, so it is only ever given on request. */
 	if (hints->caps)
 		offer->caps = complete_caps(hints->caps, offer->caps);
 	else
-		offer->caps &= ~FI_SOURCE_ERR | rx;
+		offer->caps &= ~ONLY_ON_REQUEST | rx;
+	if (offer->caps & FI_RMA_EVENT && !(offer->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+		return ibx_refuse(offer, "caps", "FI_RMA_EVENT without remote access",
+				  "it with FI_REMOTE_READ or FI_REMOTE_WRITE");
 	return true;
 }
 
-/* A label is only a preference, and the reply shows that it has no effect. A code point is not. */
-static bool match_class(struct ibx_offer *offer, const char *field, uint32_t asked)
+static bool match_class(struct ibx_offer *offer, const char *field, uint32_t asked, uint32_t *value)
 {
 	char text[VALUE_SIZE];
 
-	if (!(asked & FI_TC_DSCP))
-		return true;
-	snprintf(text, sizeof(text), "DSCP %u", fi_tc_dscp_get(asked));
-	return ibx_refuse(offer, field, text, "the default class");
+	*value = asked;
+	snprintf(text, sizeof(text), "%#x", asked);
+	return ibx_type_of_service(asked) >= 0 ||
+	       ibx_refuse(offer, field, text, "the FI_TC_ labels, and a DSCP from 0 to 63");
 }
 
 static bool match_tx(struct ibx_offer *offer, const struct fi_tx_attr *asked)
@@ -137,7 +141,7 @@ static bool match_tx(struct ibx_offer *offer, const struct fi_tx_attr *asked)
 	       within_bits(offer, "tx_attr.msg_order", asked->msg_order, offer->tx.msg_order,
 			   FI_TYPE_MSG_ORDER) &&
 	       AT_MOST(tx, comp_order) && AT_MOST(tx, inject_size) && AT_MOST(tx, rma_iov_limit) &&
-	       match_class(offer, "tx_attr.tclass", asked->tclass) &&
+	       match_class(offer, "tx_attr.tclass", asked->tclass, &offer->tx.tclass) &&
 	       choose(offer, "tx_attr.size", asked->size, 1, offer->most.tx_size,
 		      &offer->tx.size) &&
 	       choose(offer, "tx_attr.iov_limit", asked->iov_limit, offer->tx.iov_limit,
@@ -158,6 +162,15 @@ static bool match_rx(struct ibx_offer *offer, const struct fi_rx_attr *asked)
 		      offer->most.iov_limit, &offer->rx.iov_limit);
 }
 
+static bool match_contexts(struct ibx_offer *offer, const char *field, size_t asked, size_t most, bool shareable, size_t *value)
+{
+	if (asked != FI_SHARED_CONTEXT)
+		return choose(offer, field, asked, 1, most, value);
+	*value = asked;
+	return shareable || ibx_refuse(offer, field, "FI_SHARED_CONTEXT",
+				       "1, as the device has no shared receive queue");
+}
+
 static bool match_ep(struct ibx_offer *offer, const struct fi_ep_attr *asked)
 {
 	if (asked->type && asked->type != offer->ep.type)
@@ -170,8 +183,9 @@ static bool match_ep(struct ibx_offer *offer, const struct fi_ep_attr *asked)
 		offer->ep.mem_tag_format = asked->mem_tag_format;
 	return AT_MOST(ep, protocol_version) && AT_MOST(ep, max_msg_size) &&
 	       AT_MOST(ep, max_order_raw_size) && AT_MOST(ep, max_order_war_size) &&
-	       AT_MOST(ep, max_order_waw_size) && AT_MOST(ep, tx_ctx_cnt) &&
-	       AT_MOST(ep, rx_ctx_cnt) && AT_MOST(ep, auth_key_size);
+	       AT_MOST(ep, max_order_waw_size) && AT_MOST(ep, auth_key_size) &&
+	       match_contexts(offer, "ep_attr.tx_ctx_cnt", asked->tx_ctx_cnt, offer->domain.max_ep_tx_ctx, offer->domain.max_ep_stx_ctx, &offer->ep.tx_ctx_cnt) &&
+	       match_contexts(offer, "ep_attr.rx_ctx_cnt", asked->rx_ctx_cnt, offer->domain.max_ep_rx_ctx, offer->domain.max_ep_srx_ctx, &offer->ep.rx_ctx_cnt);
 }
 
 bool ibx_match_endpoint(struct ibx_offer *offer, const struct fi_info *hints)
@@ -208,14 +222,14 @@ static bool match_domain(struct ibx_offer *offer, const struct fi_domain_attr *a
 	       match_progress(offer, "domain_attr.data_progress", asked->data_progress,
 			      &domain->data_progress) &&
 	       within_bits(offer, "domain_attr.caps", asked->caps, domain->caps, FI_TYPE_CAPS) &&
-	       AT_MOST(domain, mr_key_size) && AT_MOST(domain, cq_data_size) &&
+	       choose(offer, "domain_attr.mr_key_size", asked->mr_key_size, domain->mr_key_size, sizeof(uint64_t), &domain->mr_key_size) && AT_MOST(domain, cq_data_size) &&
 	       AT_MOST(domain, cq_cnt) && AT_MOST(domain, ep_cnt) && AT_MOST(domain, tx_ctx_cnt) &&
 	       AT_MOST(domain, rx_ctx_cnt) && AT_MOST(domain, max_ep_tx_ctx) &&
 	       AT_MOST(domain, max_ep_rx_ctx) && AT_MOST(domain, max_ep_stx_ctx) &&
 	       AT_MOST(domain, max_ep_srx_ctx) && AT_MOST(domain, cntr_cnt) &&
 	       AT_MOST(domain, mr_iov_limit) && AT_MOST(domain, auth_key_size) &&
 	       AT_MOST(domain, max_err_data) && AT_MOST(domain, mr_cnt) &&
-	       match_class(offer, "domain_attr.tclass", asked->tclass);
+	       match_class(offer, "domain_attr.tclass", asked->tclass, &domain->tclass);
 }
 
 static int needed_mr_mode(const struct ibx_offer *offer)
@@ -231,8 +245,12 @@ static bool match_mr_mode(struct ibx_offer *offer, const struct fi_info *hints, 
 
 	if (basic)
 		accepted = BASIC_MR_MODE | (hints->mode & OLD_LOCAL_MR ? FI_MR_LOCAL : 0);
-	if (!(hints->caps & (MEMORY_CAPS | MEMORY_MODIFIERS)) && offer->remote_mr_mode & ~accepted)
-		offer->caps &= ~(MEMORY_CAPS | MEMORY_MODIFIERS);
+	offer->remote_mr_mode &= accepted | ~FI_MR_VIRT_ADDR;
+	if (!(hints->caps & (MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT)) && offer->remote_mr_mode & ~accepted)
+		offer->caps &= ~(MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT);
+	/* Where addresses are offsets, a key also says how far into a page its region starts. */
+	if (offer->caps & MEMORY_CAPS && !(accepted & FI_MR_VIRT_ADDR))
+		offer->domain.mr_key_size = sizeof(uint64_t);
 	needed = needed_mr_mode(offer);
 	if (needed & ~accepted)
 		return ibx_refuse_as(offer, "domain_attr.mr_mode", &asked, &needed,
@@ -282,7 +300,7 @@ bool ibx_match(struct ibx_offer *offer, const struct fi_info *hints, uint32_t ve
 {
 	offer->domain.mr_mode = needed_mr_mode(offer);
 	if (!hints)
-		offer->caps &= ~FI_SOURCE_ERR;
+		offer->caps &= ~ONLY_ON_REQUEST;
 	else if (!ibx_match_endpoint(offer, hints) ||
 		 (hints->domain_attr && !(match_domain(offer, hints->domain_attr) &&
 					  match_mr_mode(offer, hints, version))) ||
@@ -292,4 +310,10 @@ bool ibx_match(struct ibx_offer *offer, const struct fi_info *hints, uint32_t ve
 	offer->rx.caps = offer->caps & RX_CAPS;
 	offer->rx.mode = offer->mode & FI_RX_CQ_DATA;
 	return true;
+}
+
+bool ibx_uses_offsets(const struct fi_info *info)
+{
+	return info->caps & MEMORY_CAPS &&
+	       (info->domain_attr->mr_mode & (FI_MR_VIRT_ADDR | FI_MR_PROV_KEY)) == FI_MR_PROV_KEY;
 }

@@ -18,3 +18,6 @@ bool ibx_refuse(struct ibx_offer *offer, const char *field, const char *asked, c
 /* The same, with values that fi_tostr() can name. */
 bool ibx_refuse_as(struct ibx_offer *offer, const char *field, const void *asked,
 		   const void *offered, enum fi_type type);
+
+/* Whether an entry's remote addresses are offsets into their regions. */
+bool ibx_uses_offsets(const struct fi_info *info);

@@ -56,6 +56,8 @@ static void offer_common(struct ibx_offer *offer, const struct ibx_interface *in
 			.rx_ctx_cnt = attr->max_qp,
 			.max_ep_tx_ctx = 1,
 			.max_ep_rx_ctx = 1,
+			.max_ep_stx_ctx = attr->max_qp,
+			.max_ep_srx_ctx = attr->max_qp,
 			.mr_iov_limit = 1,
 			.mr_cnt = attr->max_mr,
 			.caps = REACH_CAPS,
@@ -94,6 +96,8 @@ static void offer_msg(struct ibx_offer *offer, const struct ibx_interface *inter
 	offer->tx.inject_size = device->max_inline;
 	offer->tx.msg_order = RC_ORDER;
 	offer->local_mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED;
+	if (!device->attr.max_srq)
+		offer->domain.max_ep_srx_ctx = 0;
 	if (device->has_atomics) {
 		offer->caps |= FI_ATOMIC;
 		offer->tx.msg_order |= ATOMIC_ORDER;
@@ -110,7 +114,7 @@ static void offer_msg(struct ibx_offer *offer, const struct ibx_interface *inter
 static void offer_rdm(struct ibx_offer *offer)
 {
 	offer->caps |= FI_TAGGED | FI_ATOMIC | FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE |
-		       FI_SOURCE_ERR;
+		       FI_SOURCE_ERR | FI_NAMED_RX_CTX | FI_RMA_EVENT;
 	offer->ep.type = FI_EP_RDM;
 	offer->ep.protocol = IBX_PROTO_RDM;
 	offer->ep.max_msg_size = SSIZE_MAX;
@@ -127,6 +131,7 @@ static void offer_rdm(struct ibx_offer *offer)
 	offer->tx.inject_size = IBX_RDM_EAGER_SIZE;
 	offer->tx.msg_order = offer->rx.msg_order = RDM_ORDER;
 	offer->domain.cq_data_size = sizeof(uint64_t);
+	offer->domain.max_ep_tx_ctx = offer->domain.max_ep_rx_ctx = IBX_RDM_CONTEXT_LIMIT;
 }
 
 static void offer_dgram(struct ibx_offer *offer, const struct ibx_interface *interface)

@@ -16,6 +16,8 @@ enum {
 	/* On RDM endpoints: what one packet carries, and the operand of one atomic. */
 	IBX_RDM_EAGER_SIZE = 8192,
 	IBX_RDM_ATOMIC_SIZE = 4032,
+	/* Of a scalable endpoint, in each direction. */
+	IBX_RDM_CONTEXT_LIMIT = 128,
 	/* What a datagram has before its sender's host and its payload. */
 	IBX_DGRAM_HEADER_SIZE = 12,
 };
@@ -31,7 +33,7 @@ struct ibx_offer {
 		size_t tx_size, rx_size, iov_limit;
 		uint64_t tx_op_flags, rx_op_flags;
 	} most;
-	/* The mr_mode bits needed for any transfer, and those needed for RMA and atomics. */
+	/* The mr_mode bits needed for any transfer, and those wanted for RMA and atomics. */
 	int local_mr_mode, remote_mr_mode;
 	/* Why hints were refused: the field, the value asked and the value offered. */
 	char refusal[IBX_REFUSAL_SIZE];

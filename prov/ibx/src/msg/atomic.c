@@ -57,20 +57,24 @@ static int start(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request,
 {
 	const struct fi_rma_ioc *target = msg->rma_iov;
 	int ret = ibx_check_flags(flags, IBX_MSG_TX_FLAGS);
+	uint64_t address;
 
 	if (ret)
 		return ret;
 	if (ibx_msg_query_atomic(&ep->base.domain->fid, msg->datatype, msg->op, NULL, form))
 		return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "the device has no atomic %d on type %d",
 				msg->op, msg->datatype);
-	if (msg->rma_iov_count != 1 || !target || !target->count || target->key > UINT32_MAX ||
-	    target->addr % sizeof(uint64_t))
-		return ibx_fail(FI_EINVAL, EP_DATA,
-				"the target must be one aligned integer, with a 4-byte key");
+	if (msg->rma_iov_count != 1 || !target || !target->count)
+		return ibx_fail(FI_EINVAL, EP_DATA, "the target must be one integer");
+	address = target->addr;
+	if (ibx_mr_decode(ep->base.domain, target->key, &address))
+		return -FI_EINVAL;
+	if (address % sizeof(uint64_t))
+		return ibx_fail(FI_EINVAL, EP_DATA, "the target must be aligned in its memory");
 	*request = (struct ibv_send_wr){
 		.opcode = IBV_WR_ATOMIC_FETCH_AND_ADD,
 		.num_sge = 1,
-		.wr.atomic = { .remote_addr = target->addr, .rkey = target->key },
+		.wr.atomic = { .remote_addr = address, .rkey = target->key },
 	};
 	/* A read is an add of nothing: an RDMA read could see half of another's update. */
 	if (msg->op == FI_ATOMIC_READ)

@@ -4,15 +4,15 @@
  *
  * The endpoints of one fi_cq share its pollers. Each sets aside an entry for every slot of its
  * queues, so a poller cannot overrun and no endpoint can starve another. When none has room, the
- * next is as large as all before it, which keeps their number, and an empty poll, small.
+ * next is as large as all before it, which keeps their number, and an empty poll, small. The slots
+ * of a shared receive context are set aside once, in a poller that serves no other such context.
  */
 #include "log.h"
-#include "msg/endpoint.h"
+#include "msg/shared.h"
 
 enum {
 	SMALLEST_POLLER = 2047,
 	MOST_POLLS_BETWEEN_LOOKS = 256,
-
 	SLOW_LOOKS_MS = 50,
 };
 
@@ -22,6 +22,8 @@ struct ibx_msg_poller {
 	/* The one whose endpoints it takes. Others may drive it. */
 	const struct ibx_cq *cq;
 	int reserved;
+	const struct ibx_msg_shared *srx;
+	int srx_users;
 	struct ibx_list members;
 	int polls_between_looks;
 	int64_t looked_at;
@@ -80,10 +82,32 @@ static IBX_NOINLINE void received_data(struct ibx_msg_endpoint *ep, struct ibv_c
 		.data = be32toh(ibv_wc_read_imm_data(completion)),
 	};
 
+	if (!written)
+		ibx_tally(&ep->base.statistics.received.eager, entry.len);
 	/* The data of a write reaches the application in no other way. */
 	if (written || slot->flags & FI_COMPLETION)
 		ibx_cq_write(ep->base.rx.cq, entry, FI_ADDR_NOTAVAIL);
 	ibx_endpoint_count(&ep->base, entry.flags, false);
+}
+
+IBX_INLINE void report(struct ibx_msg_endpoint *ep, struct ibv_cq_ex *completion, const struct ibx_recv_slot *slot)
+{
+	size_t size;
+
+	if (unlikely(ibv_wc_read_wc_flags(completion) & IBV_WC_WITH_IMM)) {
+		received_data(ep, completion, slot);
+		return;
+	}
+	size = ibv_wc_read_byte_len(completion);
+	ibx_tally(&ep->base.statistics.received.eager, size);
+	if (likely(slot->flags & FI_COMPLETION))
+		ibx_cq_write(ep->base.rx.cq,
+			     (struct fi_cq_tagged_entry){ .op_context = slot->context,
+							  .flags = FI_MSG | FI_RECV,
+.len = size },
+			     FI_ADDR_NOTAVAIL);
+	if (unlikely(ep->base.counted & FI_RECV))
+		ibx_endpoint_count(&ep->base, FI_RECV, false);
 }
 
 IBX_INLINE void received(struct ibx_recv_queue *rq, struct ibv_cq_ex *completion)
@@ -91,20 +115,21 @@ IBX_INLINE void received(struct ibx_recv_queue *rq, struct ibv_cq_ex *completion
 	struct ibx_msg_endpoint *ep = ibx_container(rq, struct ibx_msg_endpoint, rq);
 	const struct ibx_recv_slot *slot = ibx_rq_pop(rq);
 
-	if (unlikely(ep->closing))
-		return;
-	if (unlikely(ibv_wc_read_wc_flags(completion) & IBV_WC_WITH_IMM)) {
-		received_data(ep, completion, slot);
-		return;
-	}
-	if (likely(slot->flags & FI_COMPLETION))
-		ibx_cq_write(ep->base.rx.cq,
-			     (struct fi_cq_tagged_entry){ .op_context = slot->context,
-							  .flags = FI_MSG | FI_RECV,
-							  .len = ibv_wc_read_byte_len(completion) },
-			     FI_ADDR_NOTAVAIL);
-	if (unlikely(ep->base.counted & FI_RECV))
-		ibx_endpoint_count(&ep->base, FI_RECV, false);
+	if (likely(!ep->closing))
+		report(ep, completion, slot);
+}
+
+/* The buffer is not the endpoint's, so it is reported even while that closes. */
+static IBX_NOINLINE struct ibx_msg_endpoint *received_shared(struct ibv_cq_ex *completion)
+{
+	struct ibx_recv_slot slot;
+	struct ibx_msg_endpoint *ep = ibx_msg_shared_take(completion, &slot);
+
+	if (completion->status)
+		ibx_endpoint_fail_work(&ep->base, slot.context, FI_MSG | FI_RECV, ibx_status_code(completion->status, true), completion->status);
+	else
+		report(ep, completion, &slot);
+	return ep;
 }
 
 /* Any failure leaves the queue pair in error, so the endpoint's task will end the connection. */
@@ -112,7 +137,10 @@ static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *com
 {
 	struct ibx_msg_endpoint *ep;
 
-	if (completion->wr_id & IBX_WR_RECEIVE) {
+	if (completion->wr_id & IBX_WR_SHARED) {
+		ep = received_shared(completion);
+		ibx_sq_halt(&ep->sq);
+	} else if (completion->wr_id & IBX_WR_RECEIVE) {
 		ep = ibx_container(ibx_rq_of(completion->wr_id), struct ibx_msg_endpoint, rq);
 		receive_failed(ep, completion->status);
 		ibx_sq_halt(&ep->sq);
@@ -135,10 +163,12 @@ IBX_INLINE void handle(void *poller, struct ibv_cq_ex *completion)
 
 	if (unlikely(completion->status))
 		failed(poller, completion);
-	else if (completion->wr_id & IBX_WR_RECEIVE)
-		received(ibx_rq_of(completion->wr_id), completion);
-	else
+	else if (!(completion->wr_id & IBX_WR_RECEIVE))
 		transmitted(slot->queue, ibx_sq_retire(slot, transmitted_late));
+	else if (unlikely(completion->wr_id & IBX_WR_SHARED))
+		received_shared(completion);
+	else
+		received(ibx_rq_of(completion->wr_id), completion);
 }
 
 static IBX_NOINLINE bool consume(struct ibx_msg_poller *poller)
@@ -218,7 +248,7 @@ static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size
 
 	if (!poller)
 		return -FI_ENOMEM;
-	ret = ibx_poller_open(&poller->device, device, ibx_min(size, device->attr.max_cqe));
+	ret = ibx_poller_open(&poller->device, device, ibx_min(size, device->attr.max_cqe), cq->domain->poller_options);
 	if (ret) {
 		free(poller);
 		return ret;
@@ -232,7 +262,14 @@ static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size
 	return 0;
 }
 
-static int find_room(struct ibx_cq *cq, int entries, struct ibx_msg_poller **found)
+static bool has_room(const struct ibx_msg_poller *poller, int entries, const struct ibx_msg_shared *srx)
+{
+	if (srx && poller->srx)
+		return poller->srx == srx;
+	return poller->device.size - poller->reserved >= entries;
+}
+
+static int find_room(struct ibx_cq *cq, int entries, const struct ibx_msg_shared *srx, struct ibx_msg_poller **found)
 {
 	size_t total = 0;
 
@@ -240,7 +277,7 @@ static int find_room(struct ibx_cq *cq, int entries, struct ibx_msg_poller **fou
 		*found = (struct ibx_msg_poller *)use->source;
 		if (use->source->progress != progress || (*found)->cq != cq)
 			continue;
-		if ((*found)->device.size - (*found)->reserved >= entries)
+		if (has_room(*found, entries, srx))
 			return 0;
 		total += (*found)->device.size;
 	}
@@ -272,11 +309,12 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 			struct ibx_msg_poller **joined)
 {
 	struct ibx_msg_membership *membership = membership_of(ep, direction);
+	const struct ibx_msg_shared *srx = direction == FI_RECV ? ibx_msg_shared_of(ep) : NULL;
 	struct ibx_msg_poller *poller;
 	int ret;
 
 	direction = served_by(&ep->base, direction);
-	ret = find_room(direction == FI_RECV ? ep->base.rx.cq : ep->base.tx.cq, entries, &poller);
+	ret = find_room(direction == FI_RECV ? ep->base.rx.cq : ep->base.tx.cq, entries, srx, &poller);
 	if (ret)
 		return ret;
 	ret = ibx_endpoint_attach(&ep->base, &poller->source, direction);
@@ -284,7 +322,10 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 		destroy_if_unused(poller);
 		return ret;
 	}
-	poller->reserved += entries;
+	if (!srx || !poller->srx_users++)
+		poller->reserved += entries;
+	if (srx)
+		poller->srx = srx;
 	membership->ep = ep;
 	ibx_list_append(&poller->members, &membership->list);
 	*joined = poller;
@@ -310,6 +351,9 @@ void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int e
 {
 	ibx_endpoint_detach(&ep->base, &poller->source, served_by(&ep->base, direction));
 	ibx_list_remove(&membership_of(ep, direction)->list);
-	poller->reserved -= entries;
+	if (direction != FI_RECV || !ibx_msg_shared_of(ep) || !--poller->srx_users)
+		poller->reserved -= entries;
+	if (!poller->srx_users)
+		poller->srx = NULL;
 	destroy_if_unused(poller);
 }

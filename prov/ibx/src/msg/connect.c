@@ -32,6 +32,7 @@ void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status)
 		ibx_connection_decline(&ep->connection);
 	ibx_connection_hang_up(&ep->connection);
 	if (was == IBX_MSG_CONNECTED) {
+		ep->base.statistics.connections_lost += !ep->leaving;
 		report(ep, &ep->shutdown, FI_SHUTDOWN);
 	} else if (was == IBX_MSG_DIALLING || was == IBX_MSG_ACCEPTING) {
 		ep->outcome.error = error;
@@ -49,6 +50,7 @@ static void establish(struct ibx_msg_endpoint *ep, const struct ibx_cm_event *ev
 		return;
 	}
 	ep->state = IBX_MSG_CONNECTED;
+	ep->base.statistics.connections_made++;
 	ep->allowed = ep->base.caps;
 	report(ep, &ep->outcome, FI_CONNECTED);
 }
@@ -113,6 +115,9 @@ int ibx_msg_take_address(struct ibx_msg_endpoint *ep, const struct fi_info *info
 	int ret;
 
 	ep->connection.handle = handle_event;
+	ep->connection.type_of_service = ep->base.type_of_service;
+	/* On iWARP a request that lapses fails the queue pair, and the receives in it. */
+	ep->connection.dials_once = ep->base.domain->device->iwarp;
 	ibx_address_set(&ep->peer, info->dest_addr, info->dest_addrlen);
 	ibx_lock(fabric_lock(ep));
 	ret = info->handle ? take_handle(ep, info->handle) :
@@ -212,6 +217,7 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 	if (!ep->base.enabled)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
 	ibx_lock(ep->base.lock);
+	ep->leaving = true;
 	ibx_msg_terminate(ep);
 	ibx_unlock(ep->base.lock);
 	return 0;

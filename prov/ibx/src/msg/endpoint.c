@@ -5,10 +5,12 @@
 #include <sched.h>
 
 #include "clock.h"
+#include "core/extensions.h"
 #include "core/unsupported.h"
 #include "log.h"
 #include "msg/hello.h"
 #include "msg/msg.h"
+#include "msg/shared.h"
 #include "verbs/liveness.h"
 
 static uint32_t send_capacity(const struct ibx_msg_endpoint *ep)
@@ -39,6 +41,9 @@ static void destroy_qp(struct ibx_msg_endpoint *ep)
 	ep->sq.qp = NULL;
 	ep->rq.capacity = 0;
 	drain(ep);
+	if (ep->by_qp.key)
+		ibx_hash_remove(&ibx_msg_shared_of(ep)->by_qp, &ep->by_qp);
+	ep->by_qp.key = 0;
 }
 
 static bool is_broken(struct ibx_msg_endpoint *ep)
@@ -50,6 +55,7 @@ static bool is_broken(struct ibx_msg_endpoint *ep)
 void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 {
 	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
+	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
 	int64_t deadline = ibx_deadline(is_broken(ep) ? 0 : IBX_FLUSH_TIMEOUT_MS);
 
 	if (!ep->sq.qp)
@@ -60,6 +66,8 @@ void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 
 	/* Only the device knows which operations succeeded. It tells without the peer's help. */
 	ibx_sq_stop(&ep->sq);
+	if (srx)
+		ibx_events_await_last_receive(ep->sq.qp, &srx->drains_unheard);
 	for (drain(ep); (ep->sq.draining || ibx_rq_used(&ep->rq)) && ibx_now() < deadline;
 	     drain(ep))
 		sched_yield();
@@ -106,13 +114,16 @@ static void service(struct ibx_task *task)
 static int create_queues(struct ibx_msg_endpoint *ep)
 {
 	struct ibx_domain *domain = ep->base.domain;
+	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
 	struct ibv_qp_init_attr attr = {
+		.qp_context = &ep->events,
+		.srq = srx ? srx->srq : NULL,
 		.send_cq = ibx_msg_poller_device(ep->tx_poller)->cq,
 		.recv_cq = ibx_msg_poller_device(ep->rx_poller)->cq,
 		.cap = { .max_send_wr = send_depth(ep),
-			 .max_recv_wr = ep->base.rx.size,
+			 .max_recv_wr = srx ? 0 : ep->base.rx.size,
 			 .max_send_sge = ep->base.tx.iov_limit,
-			 .max_recv_sge = ep->base.rx.iov_limit,
+			 .max_recv_sge = srx ? 0 : ep->base.rx.iov_limit,
 			 .max_inline_data = ep->base.inject_size },
 	};
 	uint32_t flush_key = ep->sq.flush_key;
@@ -122,14 +133,16 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 	/* The poller has set aside an entry for every slot, so credits never run low. */
 	ibx_sender_init(&ep->sender, ibx_msg_poller_device(ep->tx_poller), INT32_MAX,
 			ibx_endpoint_owed(&ep->base), ibx_domain_sink(domain));
-	ret = ibx_connection_create_qp(&ep->connection, domain->device, domain->pd, &attr);
+	ret = ibx_connection_create_qp(&ep->connection, domain->device, domain->queues.pd, &attr);
 	if (ret)
 		return ret;
 	qp = ep->connection.id->qp;
-	if ((ret = ibx_rq_open(&ep->rq, qp, ep->base.rx.size)) ||
+	if ((ret = ibx_rq_open(&ep->rq, qp, srx ? 0 : ep->base.rx.size)) ||
 	    (ret = ibx_sq_open(&ep->sq, &ep->sender, qp, send_capacity(ep), service))) {
 		ibx_rq_close(&ep->rq);
 		ibx_connection_destroy_qp(&ep->connection);
+	} else if (srx) {
+		ibx_hash_add(&srx->by_qp, &ep->by_qp, qp->qp_num);
 	}
 	ep->sq.flush_key = flush_key;
 	return ret;
@@ -143,7 +156,7 @@ static int check_bindings(struct ibx_msg_endpoint *ep)
 		ibx_eq_bind(&ep->base.eq, domain->fabric, &domain->eq->fid.fid, 0);
 	if (!ep->base.eq)
 		return ibx_fail(FI_ENOEQ, EP_CTRL, "a MSG endpoint needs a bound event queue");
-	return ibx_endpoint_check_queues(&ep->base);
+	return ibx_endpoint_check_queues(&ep->base, FI_TRANSMIT | FI_RECV);
 }
 
 int ibx_msg_enable(struct ibx_msg_endpoint *ep)
@@ -161,7 +174,7 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 	ret = ibx_msg_poller_join(ep, FI_TRANSMIT, send_depth(ep), &ep->tx_poller);
 	if (ret)
 		goto detach;
-	ret = ibx_msg_poller_join(ep, FI_RECV, ep->base.rx.size, &ep->rx_poller);
+	ret = ibx_msg_poller_join(ep, FI_RECV, ep->base.receiver->rx.size, &ep->rx_poller);
 	if (ret)
 		goto leave_tx;
 	ibx_lock(&fabric->lock);
@@ -172,7 +185,7 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 	if (!ret)
 		return 0;
 
-	ibx_msg_poller_leave(ep, FI_RECV, ep->base.rx.size, ep->rx_poller);
+	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_poller);
 leave_tx:
 	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_poller);
 detach:
@@ -194,14 +207,12 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 
 static void disable(struct ibx_msg_endpoint *ep)
 {
-	ep->closing = true;
-	ibx_sq_disown(&ep->sq);
 	destroy_qp(ep);
 	ibx_sq_close(&ep->sq);
 	ibx_rq_close(&ep->rq);
 	ibx_sender_release(&ep->sender);
 	ibx_msg_forget_fences(ep);
-	ibx_msg_poller_leave(ep, FI_RECV, ep->base.rx.size, ep->rx_poller);
+	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_poller);
 	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_poller);
 	ibx_endpoint_detach(&ep->base, &ep->base.domain->fabric->connections, 0);
 }
@@ -212,6 +223,11 @@ static int endpoint_close(struct fid *fid)
 	struct ibx_fabric *fabric = ep->base.domain->fabric;
 
 	ibx_lock(ep->base.lock);
+	ep->closing = ep->leaving = true;
+	ibx_sq_disown(&ep->sq);
+	/* A driver may discard completions with their queue pair, and the context outlives it. */
+	if (ep->by_qp.key)
+		ibx_msg_terminate(ep);
 	ibx_lock(&fabric->lock);
 	ibx_msg_hang_up(ep, FI_ECONNABORTED, 0);
 	ibx_connection_close(&ep->connection);
@@ -220,13 +236,14 @@ static int endpoint_close(struct fid *fid)
 	ibx_unlock(&fabric->lock);
 	if (ep->base.enabled)
 		disable(ep);
+	ibx_shared_leave(&ep->base);
 	ibx_unlock(ep->base.lock);
 	ibx_endpoint_release(&ep->base);
 	free(ep);
 	return 0;
 }
 
-static struct fi_ops fid_ops = IBX_FID_OPS(endpoint_close, ibx_endpoint_bind, endpoint_control);
+static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(endpoint_close, ibx_endpoint_bind, endpoint_control, ibx_open_statistics);
 
 /* Posted work is in the device's hands, and cannot be cancelled. */
 static struct fi_ops_ep ep_ops = IBX_EP_OPS(IBX_ENOSYS, ibx_msg_getopt, IBX_ENOPROTOOPT);

@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "core/endpoint.h"
 #include "core/hash.h"
+#include "core/shared.h"
 #include "verbs/connection.h"
 #include "verbs/recv_queue.h"
 #include "verbs/send_queue.h"
@@ -32,12 +32,17 @@ struct ibx_msg_endpoint {
 	atomic_uint allowed;
 	struct ibx_send_queue sq;
 	struct ibx_sender sender;
+	/* With a shared receive context it stays empty, and only counts the messages. */
 	struct ibx_recv_queue rq;
+	struct ibx_hash_node by_qp;
+	struct ibx_qp_events events;
 	struct ibx_msg_poller *tx_poller, *rx_poller;
 	/* The receive side drives tx_poller as well: see ibx_msg_expect_fences(). */
 	bool fences;
 	/* The completions of receives are dropped. */
 	bool closing;
+	/* The application has ended the connection, which is therefore not lost. */
+	atomic_bool leaving;
 	/* Among the endpoints of tx_poller and of rx_poller, which sweep them. */
 	struct ibx_msg_membership {
 		struct ibx_list list;
@@ -94,6 +99,9 @@ void ibx_msg_cancel_all(struct ibx_msg_endpoint *ep);
 /* transfer.c and atomic.c */
 void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep);
 void ibx_msg_set_atomic_ops(struct ibx_endpoint *ep);
+
+/* Checks a receive call, and fills in its SGEs. Returns their number, or an error. */
+int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *msg, uint64_t flags, struct ibv_sge *sge);
 
 /* Posts the requests of one operation, with the flags that its call brought. */
 ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,

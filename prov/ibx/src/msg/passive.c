@@ -345,6 +345,7 @@ int ibx_msg_open_passive(struct fid_fabric *fabric, struct fi_info *info, struct
 	LIST_INSERT_HEAD(&passive->fabric->handles, &passive->handle, link);
 	ibx_unlock(&passive->fabric->lock);
 	passive->connection.handle = handle_listener_event;
+	passive->connection.listens = true;
 	passive->backlog = DEFAULT_BACKLOG;
 	passive->info = fi_dupinfo(info);
 	ret = passive->info ? 0 : -FI_ENOMEM;

@@ -53,6 +53,16 @@ static int make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direc
 	}
 }
 
+static size_t size_of(const struct ibv_send_wr *requests, uint32_t count)
+{
+	size_t size = 0;
+
+	for (uint32_t i = 0; i < count; i++)
+		for (int j = 0; j < requests[i].num_sge; j++)
+			size += requests[i].sg_list[j].length;
+	return size;
+}
+
 ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
 		     void *context, uint64_t flags)
 {
@@ -64,6 +74,7 @@ ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, 
 		ret = ibx_msg_expect_fences(ep);
 	if (ret)
 		return ibx_msg_refuse(ep, ret);
+	ibx_tally(ibx_endpoint_traffic(&ep->base, flags), size_of(requests, count));
 	ibx_sq_submit(&ep->sq, requests, count, work);
 	return 0;
 }
@@ -146,7 +157,8 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 	int ret;
 
 	if ((ret = check_transmit(ep, &buffers, flags, reads, &local, &send_flags)) ||
-	    (ret = ibx_remote_segments(&remote, msg->rma_iov, msg->rma_iov_count, local.size)))
+	    (ret = ibx_remote_segments(&remote, ep->base.domain, msg->rma_iov, msg->rma_iov_count,
+				       local.size)))
 		return ibx_msg_refuse(ep, ret);
 	do {
 		request = &requests[count++];
@@ -191,31 +203,42 @@ IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, int count, void *context
 	return ret;
 }
 
-static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *msg, uint64_t flags,
+			   struct ibv_sge *sge)
 {
-	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	struct ibv_sge *sge = ep->rq.sge;
 	struct ibv_send_wr list = { .sg_list = sge };
+	/* Programs written for verbs post NULL, with any length, for a message of no bytes. */
+	bool null = msg->iov_count == 1 && msg->msg_iov && !msg->msg_iov->iov_base;
 	struct ibx_segments local;
 	bool registered;
 	int ret;
 
 	if ((ret = ibx_check_flags(flags, FI_COMPLETION | FI_MORE)) ||
-	    (ret = ibx_local_segments(&local, msg->msg_iov, msg->desc, msg->iov_count,
-				      ep->base.rx.iov_limit, &registered)))
+	    (ret = ibx_local_segments(&local, msg->msg_iov, msg->desc, null ? 0 : msg->iov_count,
+				      ep->rx.iov_limit, &registered)))
 		return ret;
 	if (!registered)
 		return need_descriptor();
-	if (!can_receive(ep))
-		return is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
 	/* No message is longer, and an SGE's length has only 32 bits. */
-	ibx_segments_gather(&local, &list, IBX_SGE_LIMIT, ep->base.max_msg_size);
+	ibx_segments_gather(&local, &list, IBX_SGE_LIMIT, ep->max_msg_size);
 	/* siw refuses a receive that has no SGE. */
-	if (!list.num_sge && ep->base.domain->device->iwarp) {
-		sge[list.num_sge++] = ibx_domain_sink(ep->base.domain);
+	if (!list.num_sge && ep->domain->device->iwarp) {
+		sge[list.num_sge++] = ibx_domain_sink(ep->domain);
 		sge->length = 0;
 	}
-	return receive(ep, list.num_sge, msg->context, flags | ep->base.rx.forced);
+	return list.num_sge;
+}
+
+static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	int count = ibx_msg_gather_receive(&ep->base, msg, flags, ep->rq.sge);
+
+	if (count < 0)
+		return count;
+	if (!can_receive(ep))
+		return is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
+	return receive(ep, count, msg->context, flags | ep->base.rx.forced);
 }
 
 /* The fast forms */

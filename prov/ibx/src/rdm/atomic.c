@@ -7,6 +7,7 @@
 #include "core/mr.h"
 #include "log.h"
 #include "rdm/arithmetic.h"
+#include "rdm/notice.h"
 #include "rdm/rdm.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
@@ -66,7 +67,7 @@ static int take_elements(struct ibx_segments *segments, const struct fi_ioc *ioc
 	return ibx_local_segments(segments, ioc ? iov : NULL, NULL, count, iov_limit, &registered);
 }
 
-static int take_targets(struct ibx_segments *segments, const struct fi_msg_atomic *msg,
+static int take_targets(struct ibx_op *op, const struct fi_msg_atomic *msg,
 			size_t element_size, size_t size)
 {
 	struct fi_rma_iov iov[IBX_RMA_IOV_LIMIT];
@@ -76,9 +77,9 @@ static int take_targets(struct ibx_segments *segments, const struct fi_msg_atomi
 	for (size_t i = 0; ioc && i < msg->rma_iov_count && i < IBX_RMA_IOV_LIMIT; i++)
 		iov[i] = (struct fi_rma_iov){ ioc[i].addr, bytes_of(ioc[i].count, element_size),
 					      ioc[i].key };
-	ret = ibx_remote_segments(segments, ioc ? iov : NULL, msg->rma_iov_count, size);
+	ret = ibx_remote_segments(&op->remote, op->ep->base.domain, ioc ? iov : NULL, msg->rma_iov_count, size);
 	if (!ret)
-		ibx_segments_truncate(segments, size);
+		ibx_segments_truncate(&op->remote, size);
 	return ret;
 }
 
@@ -122,7 +123,7 @@ static int prepare(struct ibx_op *op, const struct call *call)
 		return ret;
 	size = msg->op == FI_ATOMIC_READ ? op->local.size : operand.size;
 	if ((ret = ibx_check_size("atomic count", size / element, IBX_RDM_ATOMIC_SIZE / element)) ||
-	    (ret = take_targets(&op->remote, msg, element, size)))
+	    (ret = take_targets(op, msg, element, size)))
 		return ret;
 	if ((call->form != IBX_ATOMIC_PLAIN && op->local.size < size) ||
 	    (call->form == IBX_ATOMIC_COMPARE && compare.size < size))
@@ -260,6 +261,18 @@ static bool execute(struct ibx_domain *domain, const struct request *request, ch
 	return true;
 }
 
+static void count_access(struct ibx_endpoint *ep, const struct request *request)
+{
+	const struct ibx_wire_atomic *atomic = &request->atomic;
+	uint32_t keys[IBX_RMA_IOV_LIMIT];
+
+	for (int i = 0; i < atomic->segment_count; i++)
+		keys[i] = request->segments[i].key;
+	ibx_endpoint_count(ep, atomic->form == IBX_ATOMIC_PLAIN ? FI_REMOTE_WRITE : FI_REMOTE_READ, false);
+	if (atomic->op != FI_ATOMIC_READ)
+		ibx_mr_count_write(ep->domain, keys, atomic->segment_count);
+}
+
 static int step_result(struct ibx_link *link, struct ibx_op *op)
 {
 	int ret = ibx_step_packet(link, op);
@@ -296,11 +309,8 @@ bool ibx_atomic_hear_request(struct ibx_link *link, const struct ibx_header *hea
 	link->atomics_in++;
 	ibx_link_reply(link, op);
 	if (done && header->flags & IBX_PACKET_HAS_DATA)
-		ibx_rdm_report_from(link->ep, link->peer,
-				    &(struct fi_cq_tagged_entry){ .flags = FI_ATOMIC |
-									   FI_REMOTE_WRITE |
-									   FI_REMOTE_CQ_DATA,
-								  .len = request.atomic.size,
-								  .data = header->data });
+		ibx_notice_report(link, FI_ATOMIC, request.atomic.size, header->data);
+	if (done && link->ep->base.caps & FI_RMA_EVENT)
+		count_access(&link->ep->base, &request);
 	return true;
 }

@@ -9,8 +9,6 @@
 #include "verbs/status.h"
 
 enum {
-	/* Enough for an inject to every remote segment, with its CQ data. */
-	FIRST_SLAB = IBX_RMA_IOV_LIMIT + 1,
 	LARGEST_SLAB = 128,
 	/* 32 MiB. Peers that do not read can each hold a window's worth. */
 	POOL_LIMIT = 4096,
@@ -36,7 +34,7 @@ static int register_slab(struct ibx_slab *slab, struct ibv_pd *pd, unsigned int 
 	return ret;
 }
 
-int ibx_slab_create(struct ibx_slab **created, struct ibx_domain *domain, uint32_t count,
+int ibx_slab_create(struct ibx_slab **created, struct ibx_endpoint *owner, uint32_t count,
 		    unsigned int access)
 {
 	/* Pages of its own: none is shared with the application, and all go back with it. */
@@ -47,16 +45,18 @@ int ibx_slab_create(struct ibx_slab **created, struct ibx_domain *domain, uint32
 	if (slab == MAP_FAILED)
 		return ibx_errno("mmap");
 	slab->count = count;
-	ret = register_slab(slab, domain->pd, access);
+	slab->owner = owner;
+	owner->statistics.pinned_bytes += slab_size(count);
+	ret = register_slab(slab, owner->domain->pd, access | IBX_ACCESS_UNORDERED);
 	if (ret) {
 		ibx_slab_destroy(slab);
 		return ret;
 	}
-	for (uint32_t i = 0; i < count; i++) {
+	for (uint32_t i = 0, lkey = 0; i < count; i++) {
 		struct ibx_buffer *buffer = &slab->buffers[i];
 
-		buffer->sge = (struct ibv_sge){ (uintptr_t)&buffer->header, IBX_PACKET_SIZE,
-						(buffer->mr ? buffer : slab->buffers)->mr->lkey };
+		lkey = buffer->mr ? buffer->mr->lkey : lkey;
+		buffer->sge = (struct ibv_sge){ (uintptr_t)&buffer->header, IBX_PACKET_SIZE, lkey };
 		buffer->request = (struct ibv_recv_wr){ (uintptr_t)buffer | IBX_WR_RECEIVE,
 							i + 1 < count ? &buffer[1].request : NULL,
 							&buffer->sge, 1 };
@@ -71,14 +71,16 @@ void ibx_slab_destroy(struct ibx_slab *slab)
 		return;
 	for (uint32_t i = 0; i < slab->count && slab->buffers[i].mr; i++)
 		ibx_result("ibv_dereg_mr", ibv_dereg_mr(slab->buffers[i].mr));
+	slab->owner->statistics.pinned_bytes -= slab_size(slab->count);
 	munmap(slab, slab_size(slab->count));
 }
 
 static int grow(struct ibx_pool *pool)
 {
-	uint32_t count = ibx_min(ibx_max(pool->count, FIRST_SLAB), LARGEST_SLAB);
+	uint32_t count = ibx_min(ibx_max(pool->count, IBX_FIRST_SLAB), LARGEST_SLAB);
 	struct ibx_slab *slab;
-	int ret = ibx_slab_create(&slab, pool->domain, count, ibx_domain_read_access(pool->domain));
+	int ret = ibx_slab_create(&slab, pool->owner, count,
+				  ibx_domain_read_access(pool->owner->domain));
 
 	if (ret)
 		return ret;
@@ -89,9 +91,9 @@ static int grow(struct ibx_pool *pool)
 	return 0;
 }
 
-int ibx_pool_open(struct ibx_pool *pool, struct ibx_domain *domain)
+int ibx_pool_open(struct ibx_pool *pool, struct ibx_endpoint *owner)
 {
-	*pool = (struct ibx_pool){ .domain = domain };
+	*pool = (struct ibx_pool){ .owner = owner };
 	ibx_pool_allow_growth(pool);
 	return grow(pool);
 }

@@ -4,7 +4,7 @@
 
 #include <sys/queue.h>
 
-#include "core/domain.h"
+#include "core/endpoint.h"
 #include "rdm/wire.h"
 #include "verbs/send_queue.h"
 
@@ -42,29 +42,42 @@ ibx_buffer_has_stamp(const volatile struct ibx_buffer *buffer, uint32_t stamp)
 /* Buffers in one mapping. */
 struct ibx_slab {
 	SLIST_ENTRY(ibx_slab) link;
+	/* Whose statistics have it as pinned. */
+	struct ibx_endpoint *owner;
 	uint32_t count;
 	struct ibx_buffer buffers[];
 };
 
 /* The buffers come chained by request.next, ready to be posted as receives. */
-int ibx_slab_create(struct ibx_slab **slab, struct ibx_domain *domain, uint32_t count,
+int ibx_slab_create(struct ibx_slab **slab, struct ibx_endpoint *owner, uint32_t count,
 		    unsigned int access);
 void ibx_slab_destroy(struct ibx_slab *slab);
+
+/* Enough for an inject to every remote segment, with its CQ data. */
+enum { IBX_FIRST_SLAB = IBX_RMA_IOV_LIMIT + 1 };
 
 /* The buffers for copies. It grows with demand, as far as locked memory lets it. */
 struct ibx_pool {
 	struct ibx_buffer *unused;
 	uint32_t unused_count, count, limit;
+	/* Those that links have sent unsignaled, and so may keep while they are idle. */
+	uint32_t quiet_count;
 	SLIST_HEAD(, ibx_slab) slabs;
-	struct ibx_domain *domain;
+	struct ibx_endpoint *owner;
 };
 
-int ibx_pool_open(struct ibx_pool *pool, struct ibx_domain *domain);
+int ibx_pool_open(struct ibx_pool *pool, struct ibx_endpoint *owner);
 void ibx_pool_close(struct ibx_pool *pool);
 
 /* Whether count buffers can be taken. Once growing has failed, it is not tried until allowed. */
 bool ibx_pool_stock(struct ibx_pool *pool, uint32_t count);
 void ibx_pool_allow_growth(struct ibx_pool *pool);
+
+/* Idle links must leave enough for any one request, and half of the rest. */
+static inline bool ibx_pool_may_go_quiet(const struct ibx_pool *pool)
+{
+	return 2 * pool->quiet_count + IBX_FIRST_SLAB < pool->count;
+}
 
 static inline struct ibx_buffer *ibx_pool_take(struct ibx_pool *pool)
 {

@@ -4,7 +4,7 @@
 #include "core/mr.h"
 #include "rdm/transmit.h"
 
-enum { MOST_PACKETS = IBX_PUSH_SIZE / IBX_RDM_EAGER_SIZE };
+enum { MOST_PACKETS = IBX_PUSH_SIZE / IBX_RDM_EAGER_SIZE, QUIET_LIMIT = 7 };
 
 /* What is left to send. With a descriptor, the device takes the payload from where it is. */
 struct burst {
@@ -80,7 +80,15 @@ static struct burst begin(struct ibx_link *link, const struct fi_msg_tagged *msg
 		.bytes = msg->msg_iov->iov_base,
 		.size = size,
 		.desc = lent ? *msg->desc : NULL,
+		.buffers = link->quiet_buffers,
 	};
+}
+
+static void forget_quiet(struct ibx_link *link)
+{
+	link->ep->pool.quiet_count -= link->quiet_count;
+	link->quiet_count = 0;
+	link->quiet_buffers = NULL;
 }
 
 bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_t flags,
@@ -105,31 +113,49 @@ bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_
 
 	link->credits -= count;
 	burst = begin(link, msg, flags);
+	ibx_tally(ibx_traffic_of(&ep->base.statistics.sent, burst.header.type), burst.size);
 	for (uint32_t i = 0; i < count; i++)
 		map_packet(ep, &burst, &requests[i], sge[i], i + 1 == count);
-	burst.buffers->work =
-		(struct ibx_work){ msg->context, flags & (IBX_KIND_FLAGS | FI_COMPLETION),
-				   IBX_WORK_OPERATION };
-	/* Even an inject needs its completion, to free the buffers. */
-	work = (struct ibx_work){ burst.buffers, FI_COMPLETION, IBX_WORK_BURST };
-	if (count > 1) {
-		ibx_sq_submit(&link->sq, requests, count, work);
+	work = (struct ibx_work){ msg->context, flags & (IBX_KIND_FLAGS | FI_COMPLETION),
+				  IBX_WORK_OPERATION };
+	if (count == 1 && !(flags & ep->sender.owed) && link->quiet_count < QUIET_LIMIT &&
+	    ibx_pool_may_go_quiet(&ep->pool)) {
+		link->quiet_buffers = burst.buffers;
+		link->quiet_count++;
+		ep->pool.quiet_count++;
 	} else {
-		requests->next = NULL;
-		requests->send_flags = IBV_SEND_SIGNALED;
-		ibx_sq_post(&link->sq, &ep->sender, requests, work);
+		/* It takes a completion to free the buffers, whether or not one is owed. */
+		forget_quiet(link);
+		burst.buffers->work = work;
+		work = (struct ibx_work){ burst.buffers, FI_COMPLETION, IBX_WORK_BURST };
+		requests[count - 1].send_flags = IBV_SEND_SIGNALED;
 	}
+	requests->next = NULL;
+	if (count > 1)
+		ibx_sq_submit(&link->sq, requests, count, work);
+	else
+		ibx_sq_post(&link->sq, &ep->sender, requests, work);
 	return true;
 }
 
-struct ibx_work ibx_burst_end(struct ibx_rdm *ep, const struct ibx_work *work)
+static void give_back(struct ibx_rdm *ep, struct ibx_buffer *buffer)
 {
-	struct ibx_buffer *buffer = work->context;
-	struct ibx_work own = buffer->work;
-
 	for (struct ibx_buffer *next; buffer; buffer = next) {
 		next = (struct ibx_buffer *)buffer->request.next;
 		ibx_pool_give(&ep->pool, buffer);
 	}
-	return own;
+}
+
+void ibx_burst_settle(struct ibx_link *link)
+{
+	give_back(link->ep, link->quiet_buffers);
+	forget_quiet(link);
+}
+
+struct ibx_work ibx_burst_end(struct ibx_rdm *ep, const struct ibx_work *work)
+{
+	struct ibx_buffer *last = work->context;
+
+	give_back(ep, last);
+	return last->work;
 }

@@ -19,3 +19,6 @@ bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_
 
 /* Frees the buffers of work of the kind IBX_WORK_BURST, and gives the application's work. */
 struct ibx_work ibx_burst_end(struct ibx_rdm *ep, const struct ibx_work *work);
+
+/* Frees the buffers of unsignaled packets, once the link's send queue is empty. */
+void ibx_burst_settle(struct ibx_link *link);

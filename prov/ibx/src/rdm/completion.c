@@ -3,6 +3,7 @@
 
 #include "log.h"
 #include "rdm/atomic.h"
+#include "rdm/notice.h"
 #include "rdm/receive.h"
 #include "rdm/rendezvous.h"
 #include "rdm/transmit.h"
@@ -32,15 +33,6 @@ static bool hear_start(struct ibx_link *link, const struct ibx_buffer *buffer, s
 	return true;
 }
 
-static void hear_written(struct ibx_link *link, uint64_t size, uint64_t data)
-{
-	ibx_rdm_report_from(
-		link->ep, link->peer,
-		&(struct fi_cq_tagged_entry){ .flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
-					      .len = size,
-					      .data = data });
-}
-
 /* Returns false, having taken nothing of the packet, if memory is short. */
 static bool dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, size_t size)
 {
@@ -64,7 +56,10 @@ static bool dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, siz
 		ibx_rendezvous_hear_done(link, header);
 		break;
 	case IBX_PACKET_WRITTEN:
-		hear_written(link, header->tag, header->data);
+		ibx_notice_report(link, FI_RMA, header->tag, header->data);
+		break;
+	case IBX_PACKET_ACCESSED:
+		ibx_notice_hear(link, header, buffer->payload, size);
 		break;
 	case IBX_PACKET_ATOMIC:
 		return ibx_atomic_hear_request(link, header, buffer->payload, size);
@@ -103,7 +98,6 @@ static IBX_NOINLINE void consider_ack(struct ibx_link *link, bool now)
 IBX_INLINE void count_packet(struct ibx_link *link, bool ack_now)
 {
 	link->our_ack += IBX_ACK_STEP;
-
 	if (unlikely(!--link->patience) || ack_now)
 		consider_ack(link, ack_now);
 }
@@ -221,9 +215,9 @@ IBX_INLINE bool hear_plain(struct ibx_rdm *ep, struct ibx_link *link, struct ibx
 			return false;
 	}
 	if (header->flags & IBX_PACKET_TAGGED)
-		receive = take_plain(&ep->tagged, link->peer, header->tag, size);
+		receive = take_plain(&ep->tagged, link->sender, header->tag, size);
 	else
-		receive = take_plain(&ep->untagged, link->peer, 0, size);
+		receive = take_plain(&ep->untagged, link->sender, 0, size);
 	if (unlikely(!receive))
 		return false;
 	if (!ibx_copy_words(receive->buf, buffer->payload, size) && size)
@@ -241,6 +235,7 @@ IBX_INLINE bool hear_plain(struct ibx_rdm *ep, struct ibx_link *link, struct ibx
 						     .tag = header->tag },
 			FI_ADDR_NOTAVAIL);
 	ibx_receive_recycle(ep, receive);
+	ibx_tally(&ep->base.statistics.received.eager, size);
 	if (unlikely(ep->base.counted & FI_RECV))
 		ibx_endpoint_count(&ep->base, FI_RECV, false);
 	count_packet(link, false);
@@ -297,23 +292,29 @@ IBX_INLINE struct ibx_buffer *buffer_of(struct ibv_cq_ex *completion)
 	return (struct ibx_buffer *)(uintptr_t)(completion->wr_id - IBX_WR_RECEIVE);
 }
 
+static void break_for(struct ibx_link *link, enum ibv_wc_status status)
+{
+	if (status != IBV_WC_WR_FLUSH_ERR)
+		ibx_warn(EP_DATA, "the connection to %s ends: %s",
+			 ibx_address_text(&link->peer->address), ibv_wc_status_str(status));
+	ibx_link_break(link, status == IBV_WC_RETRY_EXC_ERR ? FI_ETIMEDOUT : FI_ECONNRESET);
+}
+
 static IBX_COLD void failed(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
 {
 	struct ibx_send_slot *slot = (void *)(uintptr_t)completion->wr_id;
-	bool receive = completion->wr_id & IBX_WR_RECEIVE;
-	struct ibx_link *link = receive ? sender_of(ep, completion) : ibx_link_of(slot->queue);
 	enum ibv_wc_status status = completion->status;
+	struct ibx_link *link;
 
-	if (link) {
-		if (status != IBV_WC_WR_FLUSH_ERR)
-			ibx_warn(EP_DATA, "the connection to %s ends: %s",
-				 ibx_address_text(&link->peer->address), ibv_wc_status_str(status));
-		ibx_link_break(link, status == IBV_WC_RETRY_EXC_ERR ? FI_ETIMEDOUT : FI_ECONNRESET);
-	}
-	if (receive) {
+	if (completion->wr_id & IBX_WR_RECEIVE) {
+		link = sender_of(ep, completion);
+		if (link)
+			break_for(link, status);
 		repost(ep, link, buffer_of(completion));
 		return;
 	}
+	link = ibx_link_of(slot->queue);
+	break_for(link, status);
 	ibx_sq_fail(slot, status, ibx_link_work_done, ibx_link_work_failed);
 	link->refused |= status == IBV_WC_REM_ACCESS_ERR;
 }
@@ -398,7 +399,9 @@ void ibx_link_return_buffers(struct ibx_link *link)
 		link->deaf = true;
 		ibx_link_unpark(link);
 	}
-	if (ep->srq && link->state == IBX_LINK_READY)
+	if (!ep->srq)
+		return;
+	if (link->state == IBX_LINK_READY)
 		recover_abandoned(link);
 	ibx_rdm_replenish(ep);
 }

@@ -7,7 +7,6 @@
 #include "rdm/transmit.h"
 
 enum {
-
 	/* For failures that are neither a refusal nor silence. */
 	ATTEMPT_LIMIT = 8,
 	LONGEST_BACK_OFF_MS = 512,
@@ -25,12 +24,14 @@ static struct ibx_hello make_hello(struct ibx_rdm *ep, enum ibx_verdict verdict)
 		.magic = IBX_RDM_MAGIC,
 		.version = IBX_RDM_VERSION,
 		.verdict = verdict,
+		.features = ep->base.caps & FI_RMA_EVENT ? IBX_FEATURE_NOTICES : 0,
 		.incarnation = ep->incarnation,
 		.serial = ++ep->next_serial,
 		.flush_key = ep->base.domain->flush_word->rkey,
 		.payload_size = IBX_RDM_EAGER_SIZE,
 		.window = ep->window,
 		.port = ibx_address_port(&ep->name),
+		.own_context = ep->context,
 	};
 }
 
@@ -43,14 +44,14 @@ static struct ibx_hello read_hello(const struct ibx_cm_event *event)
 }
 
 /* Why we cannot work with the sender, or NULL. */
-static const char *objection(const struct ibx_hello *hello)
+static const char *objection(const struct ibx_rdm *ep, const struct ibx_hello *hello)
 {
 	if (hello->magic != IBX_RDM_MAGIC)
 		return "it is not an ibx RDM endpoint";
 	if (!hello->version)
 		return "it speaks no version of the protocol";
-	if (hello->context_index)
-		return "it wants a context of a scalable endpoint";
+	if (hello->context != ep->context)
+		return "it wants another context than the one at this port";
 	if (hello->payload_size < IBX_RDM_EAGER_SIZE)
 		return "its receive buffers are too small";
 	if (hello->window < 2 || hello->window > IBX_WINDOW_LIMIT || !hello->port)
@@ -62,6 +63,7 @@ static struct ibx_hello make_link_hello(struct ibx_link *link)
 {
 	struct ibx_hello hello = make_hello(link->ep, IBX_VERDICT_NONE);
 
+	hello.context = link->peer->context;
 	hello.stamp = link->by_stamp.key;
 	return hello;
 }
@@ -70,6 +72,7 @@ static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
 {
 	link->credits = link->window = ibx_min(link->ep->window, hello->window);
 	link->sq.flush_key = hello->flush_key;
+	link->notifies = hello->features & IBX_FEATURE_NOTICES;
 	link->their_stamp = hello->stamp;
 	link->peer_incarnation = hello->incarnation;
 	link->peer_serial = hello->serial;
@@ -95,7 +98,7 @@ static void give_up(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
 	back_off(peer);
 	ibx_peer_fail_requests(peer, error);
 	if (!ibx_list_is_empty(&peer->lost))
-		ibx_receive_fail_posted(ep, peer, error);
+		ibx_receive_fail_posted(ep, peer->sender, error);
 }
 
 static bool is_final(const struct ibx_peer *peer, const struct ibx_cm_event *event)
@@ -134,7 +137,7 @@ static void end_attempt(struct ibx_link *link, const struct ibx_cm_event *event)
 static void establish(struct ibx_link *link, const struct ibx_cm_event *event)
 {
 	struct ibx_hello hello = read_hello(event);
-	const char *why = objection(&hello);
+	const char *why = objection(link->ep, &hello);
 
 	if (!why && hello.version > IBX_RDM_VERSION)
 		why = "it chose a version that we did not offer";
@@ -184,9 +187,16 @@ static int bind_origin(struct ibx_rdm *ep, struct ibx_connection *connection)
 	return 0;
 }
 
+static union ibx_address address_of_context(union ibx_address name, uint8_t context)
+{
+	ibx_address_set_port(&name, ibx_address_port(&name) + context);
+	return name;
+}
+
 static int dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 {
 	struct ibx_connection connection = { .handle = handle_link_event };
+	union ibx_address address = address_of_context(peer->address, peer->context);
 	struct ibx_hello hello;
 	struct ibx_link *link;
 	int ret;
@@ -197,7 +207,7 @@ static int dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 		return ret;
 	}
 	hello = make_link_hello(link);
-	ret = ibx_connection_dial(&link->connection, &peer->address, &hello, sizeof(hello));
+	ret = ibx_connection_dial(&link->connection, &address, &hello, sizeof(hello));
 	if (ret) {
 		ibx_link_end(link, -ret);
 		return ret;
@@ -230,7 +240,7 @@ void ibx_peer_dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 	ret = dial(ep, peer);
 	if (ret)
 		give_up(ep, peer, -ret);
-	ibx_peer_put(ep, peer);
+	ibx_peer_put(peer);
 }
 
 void ibx_rdm_dial_lost(struct ibx_rdm *ep)
@@ -238,7 +248,7 @@ void ibx_rdm_dial_lost(struct ibx_rdm *ep)
 	IBX_LIST_FOREACH(at, &ep->lost) {
 		struct ibx_peer *peer = ibx_container(at, struct ibx_peer, lost);
 
-		if (peer->directed && !peer->link)
+		if (peer->sender->directed && !peer->link)
 			ibx_peer_dial_later(ep, peer);
 	}
 }
@@ -263,7 +273,7 @@ int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now)
 		struct ibx_peer *peer = ibx_container(due.next, struct ibx_peer, dialling_later);
 
 		ibx_list_leave(&peer->dialling_later);
-		if (peer->request_count || (peer->directed && !ibx_list_is_empty(&peer->lost)))
+		if (peer->request_count || (peer->sender->directed && !ibx_list_is_empty(&peer->lost)))
 			ibx_peer_dial(ep, peer);
 	}
 	return next;
@@ -279,7 +289,9 @@ static enum ibx_verdict make_way(struct ibx_rdm *ep, struct ibx_peer *peer,
 		return IBX_VERDICT_NONE;
 	if (link->state == IBX_LINK_DIALLING) {
 		/* Both dialled at once. Both see the same order, and the higher address wins. */
-		if (ibx_av_compare(&ep->name, &peer->address) > 0)
+		int order = ibx_av_compare(&ep->name, &peer->address);
+
+		if ((order ? order : ep->context - peer->context) > 0)
 			return IBX_VERDICT_CROSSED;
 	} else if (link->peer_incarnation == hello->incarnation &&
 		   link->peer_serial > hello->serial) {
@@ -320,7 +332,7 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 	struct ibx_connection connection = { .handle = handle_link_event };
 	struct ibx_hello hello = read_hello(event);
 	enum ibx_verdict verdict = IBX_VERDICT_BUSY;
-	const char *why = objection(&hello);
+	const char *why = objection(ep, &hello);
 	union ibx_address address;
 	struct ibx_peer *peer;
 
@@ -337,10 +349,9 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 	if (why) {
 		ibx_warn(EP_CTRL, "refusing %s: %s", ibx_address_text(&address), why);
 		verdict = IBX_VERDICT_INCOMPATIBLE;
-	} else if ((peer = ibx_peer_get(ep, &address))) {
+	} else if ((peer = ibx_peer_get(ep, &address, hello.own_context))) {
 		verdict = admit(ep, peer, &connection, &hello);
-
-		ibx_peer_put(ep, peer);
+		ibx_peer_put(peer);
 	}
 	if (verdict) {
 		hello = make_hello(ep, verdict);
@@ -348,21 +359,24 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 	}
 }
 
-int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *address)
+int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *name)
 {
-	struct ibx_connection bound = { 0 };
-	int ret = ibx_connection_bind(&bound, &ep->channel, address);
+	union ibx_address own = address_of_context(*name, ep->context);
+	struct ibx_connection bound = { .listens = true };
+	int ret = ibx_rdm_listens(ep) ? ibx_connection_bind(&bound, &ep->channel, &own) : 0;
 
 	if (ret)
 		return ret;
+	ep->name = ep->context ? *name : ibx_connection_name(&bound);
+	if (!bound.id)
+		return 0;
 	ibx_connection_close(&ep->listener);
 	ibx_connection_move(&ep->listener, &bound);
 	ep->listener.handle = handle_request;
-	ep->name = ibx_connection_name(&ep->listener);
 	return 0;
 }
 
 int ibx_rdm_listen(struct ibx_rdm *ep)
 {
-	return ibx_connection_listen(&ep->listener, BACKLOG);
+	return ibx_rdm_listens(ep) ? ibx_connection_listen(&ep->listener, BACKLOG) : 0;
 }

@@ -10,7 +10,7 @@ void ibx_rdm_report_from(struct ibx_rdm *ep, struct ibx_peer *peer,
 			 const struct fi_cq_tagged_entry *entry)
 {
 	struct ibx_cq *cq = ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq;
-	fi_addr_t source = ep->base.caps & FI_SOURCE ? ibx_peer_index(ep, peer) : FI_ADDR_NOTAVAIL;
+	fi_addr_t source = ep->base.caps & FI_SOURCE ? ibx_peer_index(peer) : FI_ADDR_NOTAVAIL;
 
 	if (source == FI_ADDR_NOTAVAIL && ep->base.caps & FI_SOURCE_ERR)
 		ibx_cq_store_error(cq, &(struct ibx_completion){ *entry, .error = FI_EADDRNOTAVAIL,
@@ -38,19 +38,25 @@ void ibx_receive_withdraw(struct ibx_rdm *ep, struct ibx_receive *receive)
 {
 	struct ibx_peer *peer = receive->pattern.peer;
 
-	ibx_matcher_remove_receive(ibx_rdm_matcher(ep, receive->flags & FI_TAGGED),
+	ibx_matcher_remove_receive(ibx_rdm_matcher(ibx_rdm_receiver(ep), receive->flags & FI_TAGGED),
 				   &receive->pattern);
 	if (peer) {
 		peer->directed--;
-		ibx_peer_free_if_unused(ep, peer);
+		ibx_peer_free_if_unused(peer);
 	}
+}
+
+/* A shared context's buffers outlive the endpoint that was filling them. */
+static bool reports_receives(const struct ibx_rdm *ep)
+{
+	return !ibx_rdm_receiver(ep)->closing;
 }
 
 static void free_receive(struct ibx_rdm *ep, struct ibx_receive *receive)
 {
 	if (receive->flags & IBX_RECEIVE_VECTOR)
 		free(receive->desc);
-	ibx_receive_recycle(ep, receive);
+	ibx_receive_recycle(ibx_rdm_receiver(ep), receive);
 }
 
 /* The buffer is handed back in an entry of its own, after those of all the messages in it. */
@@ -60,11 +66,11 @@ static void release_multiple(struct ibx_rdm *ep, struct ibx_receive *receive)
 
 	if (--receive->references)
 		return;
-	if (receive->error && !ep->closing) {
+	if (receive->error && reports_receives(ep)) {
 		end.flags |= FI_MSG | FI_RECV;
 		ibx_cq_store_error(ep->base.rx.cq,
 				   &(struct ibx_completion){ end, .error = receive->error });
-	} else if (!ep->closing) {
+	} else if (reports_receives(ep)) {
 		ibx_cq_write(ep->base.rx.cq, end, FI_ADDR_NOTAVAIL);
 	}
 	free_receive(ep, receive);
@@ -77,7 +83,7 @@ void ibx_receive_end(struct ibx_rdm *ep, struct ibx_receive *receive, int error)
 		release_multiple(ep, receive);
 		return;
 	}
-	if (error && !ep->closing)
+	if (error && reports_receives(ep))
 		ibx_endpoint_fail(&ep->base,
 				  &(struct ibx_completion){
 					  .entry = { .op_context = receive->context,
@@ -95,7 +101,7 @@ bool ibx_receive_is_too_full(const struct ibx_receive *receive, size_t size)
 bool ibx_receive_outlasts(const struct ibx_rdm *ep, const struct ibx_receive *receive, size_t size)
 {
 	return receive->flags & FI_MULTI_RECV && size < receive->len &&
-	       receive->len - size >= ep->min_multi_recv;
+	       receive->len - size >= ibx_rdm_receiver(ep)->min_multi_recv;
 }
 
 /* Gives the message its part of the receive, which may be gone on return. */
@@ -107,7 +113,7 @@ static void begin(struct ibx_receive *receive, const struct ibx_arrival *arrival
 	size_t size = ibx_min(arrival->size, receive->len);
 
 	*delivery = (struct ibx_delivery){ ibx_arrival_entry(arrival, receive->context),
-					   arrival->size - size, .flags = receive->flags };
+					   arrival->size - size, .flags = receive->flags | ep->base.rx.forced };
 	delivery->entry.len = size;
 	delivery->entry.buf = receive->flags & FI_MULTI_RECV ? receive->buf : NULL;
 	if (receive->flags & IBX_RECEIVE_VECTOR) {
@@ -139,7 +145,7 @@ static void begin(struct ibx_receive *receive, const struct ibx_arrival *arrival
 void ibx_delivery_end(struct ibx_rdm *ep, const struct ibx_delivery *delivery,
 		      struct ibx_peer *peer, int error, int status)
 {
-	if (delivery->flags & FI_RECV && !ep->closing) {
+	if (delivery->flags & FI_RECV && reports_receives(ep)) {
 		if (error || delivery->overflow) {
 			ibx_endpoint_fail(
 				&ep->base,
@@ -159,7 +165,7 @@ void ibx_delivery_end(struct ibx_rdm *ep, const struct ibx_delivery *delivery,
 
 static bool finish_pushed(struct ibx_op *op)
 {
-	ibx_delivery_end(op->ep, &op->delivery, op->link->peer, op->error, op->status);
+	ibx_delivery_end(op->ep, &op->delivery, op->link->sender, op->error, op->status);
 	return true;
 }
 
@@ -173,7 +179,7 @@ static void deliver_now(struct ibx_receive *receive, const struct ibx_arrival *a
 	begin(receive, arrival, &delivery, &local, &registered);
 	if (!error)
 		ibx_segments_write(&local, arrival->bytes, arrival->stored);
-	ibx_delivery_end(arrival->link->ep, &delivery, arrival->link->peer, error, 0);
+	ibx_delivery_end(arrival->link->ep, &delivery, arrival->link->sender, error, 0);
 }
 
 bool ibx_deliver_prepare(struct ibx_rdm *ep)
@@ -212,15 +218,15 @@ void ibx_deliver(struct ibx_receive *receive, const struct ibx_arrival *arrival)
 	link->arriving = op;
 }
 
-bool ibx_receive_hear_message(const struct ibx_arrival *arrival)
+static bool match_or_keep(const struct ibx_arrival *arrival)
 {
 	struct ibx_rdm *ep = arrival->link->ep;
 	struct ibx_matcher *matcher =
-		ibx_rdm_matcher(ep, arrival->header.flags & IBX_PACKET_TAGGED);
+		ibx_rdm_matcher(ibx_rdm_receiver(ep), arrival->header.flags & IBX_PACKET_TAGGED);
 	struct ibx_receive *receive;
 
 	while ((receive = (struct ibx_receive *)ibx_matcher_find_receive(
-			matcher, arrival->header.tag, arrival->link->peer)) &&
+			matcher, arrival->header.tag, arrival->link->sender)) &&
 	       ibx_receive_is_too_full(receive, arrival->size)) {
 		ibx_receive_withdraw(ep, receive);
 		ibx_receive_end(ep, receive, 0);
@@ -232,6 +238,16 @@ bool ibx_receive_hear_message(const struct ibx_arrival *arrival)
 	if (!ibx_receive_outlasts(ep, receive, arrival->size))
 		ibx_receive_withdraw(ep, receive);
 	ibx_deliver(receive, arrival);
+	return true;
+}
+
+bool ibx_receive_hear_message(const struct ibx_arrival *arrival)
+{
+	struct fi_ibx_messages *received = &arrival->link->ep->base.statistics.received;
+
+	if (!match_or_keep(arrival))
+		return false;
+	ibx_tally(ibx_traffic_of(received, arrival->header.type), arrival->size);
 	return true;
 }
 
@@ -250,6 +266,7 @@ void ibx_receive_hear_pushed(struct ibx_link *link, const void *payload, size_t 
 	} else if (message && size <= message->size - message->stored) {
 		memcpy(message->bytes + message->stored, payload, size);
 		message->stored += size;
+		message->time = ibx_rdm_arrival_time(link->ep);
 		if (message->stored == message->size) {
 			link->arriving_early = NULL;
 			link->incomplete--;

@@ -5,11 +5,15 @@
  * A peer is an address. A link is one connection to a peer, and comes and goes; the requests that
  * have not started wait in the peer. Completion handlers keep accounts and copy data. They post
  * nothing: what has to be sent is queued, and the link's task sends it after the batch.
+ *
+ * The same structure is a pair of contexts of a scalable endpoint (scalable.c), and with only its
+ * matchers and peers in use a shared receive context (shared.c).
  */
 #pragma once
 
 #include "core/av.h"
-#include "core/endpoint.h"
+#include "core/shared.h"
+#include "core/targets.h"
 #include "rdm/buffer.h"
 #include "rdm/match.h"
 #include "verbs/connection.h"
@@ -30,6 +34,8 @@ struct ibx_rdm {
 	struct ibx_source source;
 	/* Polls until the clock is next read. */
 	int polls_left;
+	/* Of FI_SEND, FI_READ, FI_WRITE and FI_RECV, those that are not enabled. */
+	uint32_t dormant;
 
 	/* By fi_addr_t, as far as view.limit; NULL until first used. */
 	struct ibx_peer **peers;
@@ -62,7 +68,6 @@ struct ibx_rdm {
 	size_t min_multi_recv;
 	/* Peeked messages, by the context that claimed them. */
 	struct ibx_hash claims;
-	size_t unexpected_size;
 
 	/* NULL where each link has a receive queue of its own. */
 	struct ibv_srq *srq;
@@ -87,6 +92,12 @@ struct ibx_rdm {
 	struct ibx_channel channel;
 	struct ibx_connection listener;
 	union ibx_address name;
+	/* It listens this many ports after its name's, unless it is IBX_RDM_CONTEXT_LIMIT or more. */
+	uint8_t context;
+	/* NULL, or what it is a context of. It then has a thread domain of its own. */
+	struct ibx_scalable *scalable;
+	struct ibx_thread_domain queues;
+	struct ibx_target target;
 	/* The port from which it last dialled. */
 	uint16_t origin;
 	uint64_t incarnation, next_serial;
@@ -96,8 +107,46 @@ struct ibx_rdm {
 
 	/* Nothing is reported or delivered any more. */
 	bool closing;
-	uint64_t packets_sent, packets_received, rma_requests;
+	uint64_t packets_sent, packets_received;
 };
+
+/* What holds the endpoint's receives and unexpected messages: itself, or a shared context. */
+static inline struct ibx_rdm *ibx_rdm_receiver(const struct ibx_rdm *ep)
+{
+	return (struct ibx_rdm *)ep->base.receiver;
+}
+
+/* What `dormant` has for FI_TRANSMIT and FI_RECV. */
+static inline uint32_t ibx_rdm_calls_in(uint64_t directions)
+{
+	return (directions & FI_TRANSMIT ? IBX_TX_COUNTED : 0) | (directions & FI_RECV);
+}
+
+static inline bool ibx_rdm_listens(const struct ibx_rdm *ep)
+{
+	return ep->context < IBX_RDM_CONTEXT_LIMIT;
+}
+
+/* endpoint.c. Makes an endpoint that has no name yet. */
+int ibx_rdm_create(struct ibx_rdm **ep, struct ibx_domain *domain, const struct fi_info *info, void *context);
+
+/* The part of that which a shared receive context has too. Each is undone by ibx_rdm_destroy(). */
+int ibx_rdm_open_matching(struct ibx_rdm *ep);
+void ibx_rdm_destroy(struct ibx_rdm *ep);
+
+/* Answers fi_control(), where FI_ENABLE is for these directions. */
+int ibx_rdm_control(struct ibx_rdm *ep, uint64_t directions, int command, void *arg);
+extern struct fi_ops_ep ibx_rdm_ep_ops;
+
+/* close.c. Ends all links, once what they have been given has arrived. */
+void ibx_rdm_close_links(struct ibx_rdm *ep);
+
+/* Closes FI_TRANSMIT or FI_RECV, and leaves the other direction working. */
+void ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction);
+
+/* shared.c: for an endpoint with a shared receive context, as it is enabled and as it closes. */
+int ibx_rdm_join_shared(struct ibx_rdm *ep);
+void ibx_rdm_leave_shared(struct ibx_rdm *ep);
 
 /* progress.c */
 void ibx_rdm_init_source(struct ibx_rdm *ep);

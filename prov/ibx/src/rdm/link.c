@@ -9,6 +9,7 @@
 #include "cache/cache.h"
 #include "clock.h"
 #include "log.h"
+#include "rdm/burst.h"
 #include "rdm/completion.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
@@ -20,7 +21,6 @@ enum {
 	SEND_CAPACITY = 124,
 	/* The most of the endpoint's credits that an idle link holds. */
 	QUIET_LIMIT = 31,
-	DRAIN_TIMEOUT_MS = 200,
 };
 
 /*
@@ -56,7 +56,7 @@ static void run_task(struct ibx_task *task)
 		ibx_link_unpark(link);
 	if (link->retiring && link->state == IBX_LINK_READY && is_idle(link)) {
 		link->retiring = false;
-		if (!link->bye_sent && !link->peer->places)
+		if (!link->bye_sent && !link->peer->base->places)
 			say_bye(link);
 	}
 	ibx_link_pump(link);
@@ -97,11 +97,12 @@ static int draw_stamp(const struct ibx_rdm *ep, uint32_t *stamp)
 /* A NIC's queues count against locked memory, of which the cache may hold some idle. */
 static int create_queue_pair(struct ibx_link *link, struct ibv_qp_init_attr *attr)
 {
-	const struct ibx_domain *domain = link->ep->base.domain;
-	int ret = ibx_connection_create_qp(&link->connection, domain->device, domain->pd, attr);
+	const struct ibx_device *device = link->ep->base.domain->device;
+	int ret = ibx_connection_create_qp(&link->connection, device, link->ep->queues.pd, attr);
 
 	if (ret == -FI_ENOMEM && ibx_cache_yield())
-		ret = ibx_connection_create_qp(&link->connection, domain->device, domain->pd, attr);
+		ret = ibx_connection_create_qp(&link->connection, device, link->ep->queues.pd,
+					       attr);
 	return ret;
 }
 
@@ -129,7 +130,7 @@ static int create_queues(struct ibx_link *link)
 	if (!ep->srq && ep->sender.credits - inbox_size(ep) < ep->sender.low_credits / 2)
 		return ibx_fail(FI_ENOSPC, EP_CTRL,
 				"the completion queue has no room for another peer");
-	if ((!ep->srq && (ret = ibx_slab_create(&link->inbox, domain, inbox_size(ep),
+	if ((!ep->srq && (ret = ibx_slab_create(&link->inbox, &ep->base, inbox_size(ep),
 						IBV_ACCESS_LOCAL_WRITE))) ||
 	    (ret = create_queue_pair(link, &attr)) ||
 	    (ret = ibx_sq_open(&link->sq, &ep->sender, link->connection.id->qp, capacity,
@@ -156,7 +157,9 @@ int ibx_link_create(struct ibx_link **created, struct ibx_rdm *ep, struct ibx_pe
 		return -FI_ENOMEM;
 	link->ep = ep;
 	link->peer = peer;
+	link->sender = peer->sender;
 	link->connection.handle = connection->handle;
+	link->connection.type_of_service = ep->base.type_of_service;
 	ibx_connection_move(&link->connection, connection);
 	ret = create_queues(link);
 	if (ret) {
@@ -188,21 +191,20 @@ void ibx_link_put(struct ibx_link *link)
 {
 	if (--link->users)
 		return;
-	ibx_peer_put(link->ep, link->peer);
+	ibx_peer_put(link->peer);
 	free(link);
 }
 
 void ibx_link_make_ready(struct ibx_link *link)
 {
 	link->state = IBX_LINK_READY;
-
+	link->ep->base.statistics.connections_made++;
 	link->patience = link->window / 2;
 	/* With a place in the vector, its removal will close the link even if we never send. */
-	ibx_peer_index(link->ep, link->peer);
-
+	ibx_peer_index(link->peer->base);
 	link->peer->failures = 0;
 	link->peer->error = 0;
-	ibx_list_leave(&link->peer->lost);
+	ibx_list_leave(&link->peer->base->lost);
 	ibx_link_schedule(link);
 }
 
@@ -229,18 +231,6 @@ void ibx_link_disbelieve(struct ibx_link *link, const char *what)
 	ibx_link_abandon(link, FI_ECONNRESET);
 }
 
-/* A device may complete a receive from the shared queue until it says otherwise. Some never say. */
-static void await_last_receive(struct ibx_link *link)
-{
-	struct ibx_rdm *ep = link->ep;
-	int64_t deadline = ibx_deadline(ep->drains_unheard ? 0 : DRAIN_TIMEOUT_MS);
-
-	for (ibx_events_read(link->sq.qp->context); !link->events.drained && ibx_now() < deadline;
-	     ibx_events_read(link->sq.qp->context))
-		sched_yield();
-	ep->drains_unheard = !link->events.drained;
-}
-
 /* Some drivers discard the completions of a queue pair that is destroyed. */
 static bool expects_completions(const struct ibx_link *link)
 {
@@ -257,7 +247,7 @@ static void settle_with_device(struct ibx_link *link)
 	ibx_connection_hang_up(&link->connection);
 	ibx_sq_stop(&link->sq);
 	if (ep->srq && link->state != IBX_LINK_DIALLING)
-		await_last_receive(link);
+		ibx_events_await_last_receive(link->sq.qp, &ep->drains_unheard);
 	for (ibx_rdm_drain(ep); expects_completions(link) && ibx_now() < deadline;
 	     ibx_rdm_drain(ep))
 		sched_yield();
@@ -278,6 +268,7 @@ static void fail_waiting(struct ibx_list *list, int error)
 static void fail_work(struct ibx_link *link)
 {
 	ibx_sq_cancel(&link->sq, ibx_link_work_failed);
+	ibx_burst_settle(link);
 	IBX_LIST_FOREACH(at, &link->offers)
 		ibx_hash_remove(&link->ep->offers,
 				&ibx_container(at, struct ibx_op, waiting)->by_id);
@@ -309,8 +300,10 @@ static void leave_peer(struct ibx_link *link, bool was_ready)
 		return;
 	ibx_warn(EP_CTRL, "lost the connection to %s: %s", ibx_address_text(&peer->address),
 		 fi_strerror(link->error));
-	ibx_list_append(&link->ep->lost, &peer->lost);
-	ibx_receive_fail_posted(link->ep, peer, link->error);
+	link->ep->base.statistics.connections_lost++;
+	ibx_list_leave(&peer->base->lost);
+	ibx_list_append(&link->ep->lost, &peer->base->lost);
+	ibx_receive_fail_posted(link->ep, peer->sender, link->error);
 }
 
 void ibx_link_end(struct ibx_link *link, int error)
@@ -355,7 +348,6 @@ void ibx_link_hear_bye(struct ibx_link *link, bool agreed)
 		/* The peer is busy, and may be waiting for us. A later sweep asks again. */
 		link->bye_sent = false;
 		link->asks_again = true;
-
 	} else if (!link->bye_sent && !is_idle(link)) {
 		link->owes_stay = true;
 		ibx_link_reply_bare(link, IBX_PACKET_STAY, 0);
@@ -377,7 +369,7 @@ static bool may_probe(const struct ibx_link *link)
 static bool is_awaited(const struct ibx_link *link)
 {
 	return !is_idle(link) || link->stalled || link->bye_sent || link->arriving ||
-	       link->incomplete || link->peer->directed || !ibx_list_is_empty(&link->pulls) ||
+	       link->incomplete || link->sender->directed || !ibx_list_is_empty(&link->pulls) ||
 	       link->state == IBX_LINK_ACCEPTED;
 }
 
@@ -395,6 +387,8 @@ void ibx_link_sweep(struct ibx_link *link)
 		ibx_link_break(link, FI_ETIMEDOUT);
 	if (sq->stopped || !may_probe(link))
 		return;
+	if (!ibx_sq_used(sq))
+		ibx_burst_settle(link);
 	if (link->asks_again)
 		ibx_link_retire(link);
 	link->asks_again = false;

@@ -34,12 +34,15 @@ enum {
 
 struct ibx_link {
 	struct ibx_hash_node by_qp;
-	struct ibx_peer *peer;
+	/* The second is peer->sender. */
+	struct ibx_peer *peer, *sender;
 	struct ibx_rdm *ep;
 	struct ibx_send_queue sq;
 
 	/* Counted packets: how many more may be sent, and how many have been acknowledged. */
 	uint64_t credits, acked;
+	/* How many had been sent when credit last ran out. */
+	uint64_t stalled_at;
 	/* A fence is waiting, for this many packets and slots. It outlasts a call that is refused.
 	 */
 	bool fencing;
@@ -56,6 +59,10 @@ struct ibx_link {
 	/* Work is waiting for an acknowledgement or a completion of this link's. */
 	bool stalled;
 	enum ibx_link_state state;
+
+	/* The buffers of unsignaled packets, which the next burst that is signaled takes over. */
+	struct ibx_buffer *quiet_buffers;
+	uint32_t quiet_count;
 
 	struct ibx_list replies;
 	/* Operations that wait for the peer: for its acknowledgement, and for each kind of answer.
@@ -84,6 +91,8 @@ struct ibx_link {
 	int error;
 	/* The peer's device refused a request, and so has executed none that came after it. */
 	bool refused;
+	/* The peer counts our reads and writes, and has to be told of each. */
+	bool notifies;
 	/* rdma_cm has finished its handshake. */
 	bool established;
 	/* The counts at the last sweep, to tell whether anything has arrived since. */
@@ -128,8 +137,13 @@ void ibx_link_hear_bye(struct ibx_link *link, bool agreed);
 /* Probes a quiet link that something depends on. */
 void ibx_link_sweep(struct ibx_link *link);
 
+static inline struct ibx_link *ibx_link_by_qp(struct ibx_hash_node *node)
+{
+	return (struct ibx_link *)node;
+}
+
 /* connect.c */
-int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *address);
+int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *name);
 int ibx_rdm_listen(struct ibx_rdm *ep);
 
 /* Has the next progress dial, for a caller that must not start a link itself. */
@@ -148,6 +162,14 @@ int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now);
 static inline struct ibx_link *ibx_link_of(struct ibx_send_queue *sq)
 {
 	return ibx_container(sq, struct ibx_link, sq);
+}
+
+/* By the type of a message's first packet. */
+static inline struct fi_ibx_traffic *ibx_traffic_of(struct fi_ibx_messages *messages, uint8_t type)
+{
+	if (type == IBX_PACKET_MESSAGE)
+		return &messages->eager;
+	return type == IBX_PACKET_PUSH ? &messages->pushed : &messages->rendezvous;
 }
 
 static inline uint64_t ibx_link_sent(const struct ibx_link *link)

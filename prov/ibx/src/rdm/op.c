@@ -37,7 +37,6 @@ struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, 
 	op->context = context;
 	op->flags = flags;
 	op->registered = op->transferring = op->active = false;
-
 	op->header = (struct ibx_header){ 0 };
 	op->bytes = NULL;
 	op->size = 0;
@@ -113,13 +112,16 @@ bool ibx_op_register(struct ibx_op *op, unsigned int access)
 		return false;
 	for (; op->mr_count < op->local.count; op->mr_count++) {
 		const struct ibx_segment *segment = &op->local.at[op->mr_count];
+		bool hit;
 
 		op->pins[op->mr_count] = ibx_cache_acquire(pd, segment->address, segment->size,
-							   access, op->local.size <= COPY_SIZE);
+							   access, op->local.size <= COPY_SIZE, &hit);
 		if (!op->pins[op->mr_count]) {
 			unpin(op);
 			return false;
 		}
+		op->ep->base.statistics.cache_hits += hit;
+		op->ep->base.statistics.cache_misses += !hit;
 	}
 	for (uint32_t i = 0; i < op->mr_count; i++)
 		op->local.at[i].key = ibx_pin_mr(op->pins[i])->lkey;

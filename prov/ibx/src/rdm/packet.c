@@ -27,6 +27,10 @@ int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets,
 	if (sq->stopped)
 		return -FI_EAGAIN;
 	if (packets > link->credits || ibx_sq_used(sq) + requests > sq->capacity) {
+		if (packets > link->credits && link->stalled_at != ibx_link_sent(link)) {
+			link->stalled_at = ibx_link_sent(link);
+			link->ep->base.statistics.credit_stalls++;
+		}
 		link->stalled = true;
 		return -FI_EAGAIN;
 	}
@@ -91,6 +95,9 @@ static void send_packet(struct ibx_link *link, struct ibx_op *op, struct ibx_seg
 
 	request.opcode = IBV_WR_SEND;
 	request.send_flags = buffer ? 0 : IBV_SEND_INLINE;
+	/* A peer that hears of a read may reuse the memory. */
+	if (op->header.flags & IBX_PACKET_READ)
+		request.send_flags |= IBV_SEND_FENCE;
 	request.sg_list = sge;
 	request.num_sge = 1;
 	*header = op->header;
@@ -216,7 +223,7 @@ static void end_work(struct ibx_link *link, const struct ibx_work *work, int err
 
 	if (work->kind == IBX_WORK_BUFFER) {
 		op = buffer->op;
-		if (buffer->destination && !error && !link->ep->closing)
+		if (buffer->destination && !error)
 			memcpy(buffer->destination, buffer->payload, buffer->size);
 		ibx_pool_give(&link->ep->pool, buffer);
 	}

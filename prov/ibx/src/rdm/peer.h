@@ -3,6 +3,9 @@
  * A peer: an address that the endpoint has used or heard from, whether or not it is in the address
  * vector. Receives name it by pointer, so a message from a sender that is inserted only later
  * still matches. It lives as long as anything refers to it.
+ *
+ * Each further context of a scalable peer is a peer too, with a link of its own. It is known only
+ * through its base, and stays as long as that has a place in the vector.
  */
 #pragma once
 
@@ -11,9 +14,14 @@
 struct ibx_peer {
 	/* The link that carries its requests, in whatever state, or NULL. */
 	struct ibx_link *link;
+	struct ibx_rdm *ep;
+	/* Context 0 at its address, and what receives call that: a shared context has its own peers. */
+	struct ibx_peer *base, *sender;
+	uint8_t context;
+	struct ibx_list contexts;
 	/* Receives that name it. */
 	size_t directed;
-	/* Its places in ep->peers, its links, and deliveries under way. */
+	/* Its links and its contexts, and its places in ep->peers. */
 	size_t users, places;
 	fi_addr_t index;
 
@@ -30,19 +38,27 @@ struct ibx_peer {
 	struct ibx_list lost;
 
 	union ibx_address address;
+	/* In ep->known_peers, or else in the contexts of its base. */
 	struct ibx_hash_node by_address;
 };
 
 /* Finds or makes the peer, and counts the caller among its users. NULL if memory is short. */
-struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address);
-void ibx_peer_put(struct ibx_rdm *ep, struct ibx_peer *peer);
-void ibx_peer_free_if_unused(struct ibx_rdm *ep, struct ibx_peer *peer);
-void ibx_peers_free(struct ibx_rdm *ep);
+struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address, uint8_t context);
+void ibx_peer_put(struct ibx_peer *peer);
+void ibx_peer_free_if_unused(struct ibx_peer *peer);
 
+/* Gives up every place. A peer that nothing else refers to goes with it. */
+void ibx_peers_forget(struct ibx_rdm *ep);
+
+/* Calls visit for every context of every peer. It may free that one, and no other. */
+void ibx_peers_visit(struct ibx_rdm *ep, void (*visit)(struct ibx_peer *peer, void *arg), void *arg);
+
+/* The base of the peer at an fi_addr_t, and the very context that it names. */
 int ibx_peer_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_peer **peer);
+int ibx_peer_look_up_context(struct ibx_rdm *ep, fi_addr_t index, struct ibx_peer **peer);
 
-/* The peer's fi_addr_t, or FI_ADDR_NOTAVAIL. */
-fi_addr_t ibx_peer_index(struct ibx_rdm *ep, struct ibx_peer *peer);
+/* A base's fi_addr_t, or FI_ADDR_NOTAVAIL. */
+fi_addr_t ibx_peer_index(struct ibx_peer *peer);
 
 /* Forgets the places that have been removed from the address vector. */
 void ibx_peers_refresh(struct ibx_rdm *ep);

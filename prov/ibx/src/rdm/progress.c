@@ -13,7 +13,6 @@ enum {
 	POLLS_BETWEEN_LOOKS = 4,
 	/* Longer than a step of a handshake takes when both sides are polling. */
 	ATTENTION_MS = 20,
-
 };
 
 static int64_t coarse_now(void)
@@ -32,7 +31,7 @@ void ibx_rdm_attend(struct ibx_rdm *ep)
 
 static void sweep_link(struct ibx_hash_node *node, void *unused)
 {
-	ibx_link_sweep((struct ibx_link *)node);
+	ibx_link_sweep(ibx_link_by_qp(node));
 }
 
 static void sweep(struct ibx_rdm *ep)

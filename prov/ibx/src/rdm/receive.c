@@ -40,8 +40,8 @@ static void match_or_post(struct ibx_rdm *ep, struct ibx_receive *receive)
 		bool outlasts = ibx_receive_outlasts(ep, receive, message->size);
 
 		if (ibx_receive_is_too_full(receive, message->size) ||
-		    (receive->used && !ibx_deliver_prepare(ep))) {
-			ibx_receive_end(ep, receive, 0);
+		    (receive->used && !ibx_deliver_prepare(message->link->ep))) {
+			ibx_receive_end(message->link->ep, receive, 0);
 			return;
 		}
 		ibx_matcher_remove_message(matcher, &message->envelope);
@@ -60,7 +60,7 @@ static void discard(struct ibx_rdm *ep, struct ibx_message *message, struct ibx_
 	struct ibx_arrival arrival = ibx_message_arrival(message);
 	struct fi_cq_tagged_entry entry = ibx_arrival_entry(&arrival, receive->context);
 
-	ibx_rdm_report_from(ep, message->envelope.peer, &entry);
+	ibx_rdm_report_from(message->link->ep, message->envelope.peer, &entry);
 	receive->flags = 0;
 	ibx_message_deliver(message, receive);
 }
@@ -82,7 +82,7 @@ static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags
 	if (message) {
 		arrival = ibx_message_arrival(message);
 		entry = ibx_arrival_entry(&arrival, receive->context);
-		ibx_rdm_report_from(ep, message->envelope.peer, &entry);
+		ibx_rdm_report_from(message->link->ep, message->envelope.peer, &entry);
 		if (flags & FI_CLAIM)
 			ibx_hash_add(&ep->claims, &message->envelope.by_tag,
 				     (uintptr_t)receive->context);
@@ -175,6 +175,22 @@ static void run_replies(struct ibx_rdm *ep)
 		ibx_poller_run_tasks(&ep->poller);
 }
 
+static void run_all_replies(struct ibx_rdm *ep)
+{
+	run_replies(ep);
+	IBX_LIST_FOREACH(at, &ep->base.sharers)
+		run_replies((struct ibx_rdm *)ibx_sharer_at(at));
+}
+
+/* For whichever endpoint has the message that will be matched. */
+static bool prepare_all(struct ibx_rdm *ep)
+{
+	IBX_LIST_FOREACH(at, &ep->base.sharers)
+		if (!ibx_deliver_prepare((struct ibx_rdm *)ibx_sharer_at(at)))
+			return false;
+	return ibx_deliver_prepare(ep);
+}
+
 static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags,
 			       uint32_t kind)
 {
@@ -183,9 +199,10 @@ static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *m
 	int ret;
 
 	if ((ret = ibx_rdm_check_call(ep, FI_RECV)) ||
-	    (ret = check_flags(flags, kind, msg->iov_count)))
+	    (ret = check_flags(flags, kind, msg->iov_count)) ||
+	    (flags & FI_PEEK && (ret = ibx_srx_choose_queue(&ep->base))))
 		return ret;
-	receive = ibx_deliver_prepare(ep) ? create(ep) : NULL;
+	receive = prepare_all(ep) ? create(ep) : NULL;
 	if (!receive)
 		return -FI_ENOMEM;
 	*receive = (struct ibx_receive){
@@ -200,7 +217,7 @@ static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *m
 		receive->flags &= ~FI_MULTI_RECV;
 		ibx_receive_end(ep, receive, 0);
 	}
-	run_replies(ep);
+	run_all_replies(ep);
 	return ret;
 }
 
@@ -248,7 +265,7 @@ static bool take_unexpected(struct ibx_rdm *ep, struct ibx_receive *call, fi_add
 		return false;
 	ibx_matcher_remove_message(matcher, &message->envelope);
 	ibx_message_copy_out(message, call);
-	run_replies(ep);
+	run_all_replies(ep);
 	return true;
 }
 
@@ -360,8 +377,8 @@ static void purge_one(struct ibx_hash_node *node, void *arg)
 
 static size_t purge_receives(struct purge purge)
 {
-	ibx_matcher_visit_receives(&purge.ep->tagged, purge_one, &purge);
-	ibx_matcher_visit_receives(&purge.ep->untagged, purge_one, &purge);
+	ibx_matcher_visit_receives(&ibx_rdm_receiver(purge.ep)->tagged, purge_one, &purge);
+	ibx_matcher_visit_receives(&ibx_rdm_receiver(purge.ep)->untagged, purge_one, &purge);
 	return purge.ended;
 }
 
@@ -376,19 +393,12 @@ void ibx_receive_fail_posted(struct ibx_rdm *ep, struct ibx_peer *peer, int erro
 		purge_receives((struct purge){ ep, .peer = peer, .error = error });
 }
 
-static void free_message(struct ibx_hash_node *node, void *unused)
-{
-	ibx_message_free((struct ibx_message *)node);
-}
-
 void ibx_receives_free(struct ibx_rdm *ep)
 {
 	struct ibx_receive *receive;
 
-	purge_receives((struct purge){ .ep = ep });
-	ibx_hash_visit(&ep->tagged.by_tag, free_message, NULL);
-	ibx_hash_visit(&ep->untagged.by_tag, free_message, NULL);
-	ibx_hash_visit(&ep->claims, free_message, NULL);
+	if (!ibx_shares_receives(&ep->base) && ep->receive_count)
+		purge_receives((struct purge){ .ep = ep });
 	while ((receive = ep->unused_receives)) {
 		ep->unused_receives = receive->next_unused;
 		free(receive);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "rdm/link.h"
+#include "verbs/timestamp.h"
 
 /* In a receive's flags, beside libfabric's: it needs more than a copy and a plain entry. */
 #define IBX_RECEIVE_VECTOR (1U << 0)
@@ -40,6 +41,8 @@ struct ibx_message {
 	struct ibx_link *link;
 	uint64_t data;
 	size_t size;
+	/* Of its last packet, in a domain that has timestamps. */
+	uint64_t time;
 	/* How much of bytes is filled: the message's own, or its offer. */
 	uint32_t stored;
 	uint32_t id;
@@ -50,6 +53,11 @@ struct ibx_message {
 static inline bool ibx_message_is_incomplete(const struct ibx_message *message)
 {
 	return message->type == IBX_PACKET_OFFER || message->stored < message->size;
+}
+
+static inline uint64_t ibx_rdm_arrival_time(const struct ibx_rdm *ep)
+{
+	return unlikely(ep->base.domain->poller_options.timed) ? ibx_completion_time : 0;
 }
 
 /* What a message's first packet says of it. */
@@ -72,13 +80,13 @@ IBX_INLINE void ibx_receive_recycle(struct ibx_rdm *ep, struct ibx_receive *rece
 	ep->unused_receives = receive;
 }
 
-/* receive.c */
+/* receive.c. These act on the receives of the endpoint's receiver, and report to its own queue. */
 bool ibx_receive_cancel(struct ibx_rdm *ep, void *context);
 
 /* Fails the receives that name the peer, or with no peer all. */
 void ibx_receive_fail_posted(struct ibx_rdm *ep, struct ibx_peer *peer, int error);
 
-/* Frees every receive and every unexpected message, and reports nothing. */
+/* Frees every receive that the endpoint itself holds, and reports nothing. */
 void ibx_receives_free(struct ibx_rdm *ep);
 
 /* delivery.c */
@@ -122,6 +130,9 @@ void ibx_message_free(struct ibx_message *message);
 
 /* The same, for a whole message and one buffer that holds it. The receive is left as it is. */
 void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive *receive);
+
+/* Frees the messages that came to the endpoint, claimed or not. */
+void ibx_messages_free(struct ibx_rdm *ep);
 
 /* Fails the message that was arriving, and drops those that can no longer be completed. */
 void ibx_receive_forget_link(struct ibx_link *link);

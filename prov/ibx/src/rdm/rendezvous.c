@@ -14,14 +14,16 @@ void ibx_offer_take_keys(struct ibx_op *op, const struct iovec *iov, void **desc
 {
 	for (size_t i = 0; op->registered && i < count; i++) {
 		const struct ibx_mr *mr = iov[i].iov_len ? desc[i] : NULL;
+		struct ibx_segment segment;
 
-		if (mr && !(mr->access & FI_REMOTE_READ)) {
+		if (!mr)
+			continue;
+		if (!(mr->access & FI_REMOTE_READ) || !mr->verbs) {
 			ibx_segments_clear(&op->remote);
 			return;
 		}
-		if (mr)
-			ibx_segments_add(&op->remote, (uintptr_t)iov[i].iov_base, iov[i].iov_len,
-					 mr->fid.key);
+		segment = ibx_mr_segment(mr, &iov[i]);
+		ibx_segments_add(&op->remote, segment.address, segment.size, segment.key);
 	}
 }
 
@@ -132,7 +134,7 @@ static bool finish_fetch(struct ibx_op *op)
 {
 	struct ibx_link *link = op->link;
 
-	ibx_delivery_end(op->ep, &op->delivery, link->peer, op->error, op->status);
+	ibx_delivery_end(op->ep, &op->delivery, link->sender, op->error, op->status);
 	if (op->error)
 		return true;
 	op->header = (struct ibx_header){ .type = IBX_PACKET_DONE, .id = op->header.id };

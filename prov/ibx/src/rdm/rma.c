@@ -7,6 +7,7 @@
 #include "core/arguments.h"
 #include "core/calls.h"
 #include "core/single.h"
+#include "rdm/notice.h"
 #include "rdm/transmit.h"
 
 /* One request's share of a transfer: within every device's limit for a message. */
@@ -59,6 +60,11 @@ static bool fits_immediate(const struct ibx_op *op)
 	       op->local.count <= 1 && op->remote.count <= 1 && !op->ep->base.domain->device->iwarp;
 }
 
+static bool is_followed_by_packet(const struct ibx_op *op)
+{
+	return op->header.type == IBX_PACKET_WRITTEN || op->header.type == IBX_PACKET_ACCESSED;
+}
+
 static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcode opcode)
 {
 	struct ibx_rdm *ep = link->ep;
@@ -91,9 +97,8 @@ static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcod
 		op->header.type = 0;
 		link->credits--;
 	}
-	ep->rma_requests++;
 	ibx_link_post(link, op, &request, buffer,
-		      !op->local.size && op->header.type != IBX_PACKET_WRITTEN);
+		      !op->local.size && !is_followed_by_packet(op));
 	return 0;
 }
 
@@ -114,14 +119,17 @@ int ibx_step_read(struct ibx_link *link, struct ibx_op *op)
 	return move_all(link, op, IBV_WR_RDMA_READ);
 }
 
-static int step_write(struct ibx_link *link, struct ibx_op *op)
+static int step_transfer(struct ibx_link *link, struct ibx_op *op)
 {
-	int ret = move_all(link, op, IBV_WR_RDMA_WRITE);
+	int ret;
 
-	if (ret || op->header.type != IBX_PACKET_WRITTEN)
+	if (unlikely(link->notifies) && !op->transferring)
+		ibx_notice_prepare(op);
+	ret = move_all(link, op, op->flags & FI_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE);
+	if (ret || !is_followed_by_packet(op))
 		return ret;
-	op->step = ibx_step_stream;
-	return ibx_step_stream(link, op);
+	op->step = op->header.type == IBX_PACKET_ACCESSED ? ibx_step_notice : ibx_step_stream;
+	return op->step(link, op);
 }
 
 static int prepare(struct ibx_op *op, const struct fi_msg_rma *msg)
@@ -141,27 +149,29 @@ static int prepare(struct ibx_op *op, const struct fi_msg_rma *msg)
 	if (op->flags & FI_REMOTE_CQ_DATA)
 		op->header = (struct ibx_header){ IBX_PACKET_WRITTEN, .tag = op->local.size,
 						  .data = msg->data };
-	return ibx_remote_segments(&op->remote, msg->rma_iov, msg->rma_iov_count, op->local.size);
+	/* A transfer of nothing has no segment, and its notice still names a region. */
+	op->remote.at->key = msg->rma_iov_count && msg->rma_iov ? msg->rma_iov->key : 0;
+	return ibx_remote_segments(&op->remote, ep->domain, msg->rma_iov, msg->rma_iov_count, op->local.size);
 }
 
 static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
-			ibx_step *step, uint32_t direction)
+uint32_t direction)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_op *op;
-	int ret = ibx_rdm_begin(ep, &op, step, msg->context, flags, FI_RMA | direction);
+	int ret = ibx_rdm_begin(ep, &op, step_transfer, msg->context, flags, FI_RMA | direction);
 
 	return ret ? ret : ibx_rdm_request(ep, msg->addr, op, prepare(op, msg));
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	return transfer(fid, msg, flags, ibx_step_read, FI_READ);
+	return transfer(fid, msg, flags, FI_READ);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
-	return transfer(fid, msg, flags, step_write, FI_WRITE);
+	return transfer(fid, msg, flags, FI_WRITE);
 }
 
 IBX_INLINE bool post_single(struct fid_ep *fid, fi_addr_t peer, struct ibx_single single)
@@ -169,10 +179,7 @@ IBX_INLINE bool post_single(struct fid_ep *fid, fi_addr_t peer, struct ibx_singl
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_link *link = ibx_link_at(ep, peer);
 
-	if (unlikely(!link) || !ibx_single_post(&ep->base, &link->sq, &ep->sender, single))
-		return false;
-	ep->rma_requests++;
-	return true;
+	return likely(link) && ibx_single_post(&ep->base, &link->sq, &ep->sender, single);
 }
 
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,

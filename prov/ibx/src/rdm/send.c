@@ -23,7 +23,6 @@ static void choose_protocol(struct ibx_op *op, const struct fi_msg_tagged *msg)
 		ibx_offer_take_keys(op, msg->msg_iov, msg->desc, msg->iov_count);
 	} else if (op->local.size > IBX_RDM_EAGER_SIZE) {
 		op->header.type = IBX_PACKET_PUSH;
-
 	} else {
 		op->header.type = IBX_PACKET_MESSAGE;
 	}
@@ -125,6 +124,7 @@ IBX_INLINE bool send_small(struct fid_ep *fid, bool inject, struct small small)
 	    unlikely(!link->credits))
 		return false;
 	link->credits--;
+	ibx_tally(&ep->base.statistics.sent.eager, small.len);
 	*header = (struct ibx_header){
 		.type = IBX_PACKET_MESSAGE,
 		.flags = (small.kind == FI_TAGGED ? IBX_PACKET_TAGGED : 0) |

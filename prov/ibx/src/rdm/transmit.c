@@ -27,14 +27,12 @@ void ibx_queue_fail(struct ibx_list *queue, int error)
 		dequeue(op, error);
 }
 
-static void cancel_in_queue(struct ibx_hash_node *node, void *arg)
+static void cancel_in_queue(struct ibx_peer *peer, void *arg)
 {
-	struct ibx_peer *peer = ibx_container(node, struct ibx_peer, by_address);
 	void **context = arg;
 
 	IBX_LIST_FOREACH(at, &peer->requests) {
 		struct ibx_op *op = ibx_container(at, struct ibx_op, queued);
-		struct ibx_rdm *ep = op->ep;
 
 		if (!*context || op->context != *context || op->active)
 			continue;
@@ -43,14 +41,14 @@ static void cancel_in_queue(struct ibx_hash_node *node, void *arg)
 		dequeue(op, FI_ECANCELED);
 		if (peer->link)
 			ibx_link_schedule(peer->link);
-		ibx_peer_free_if_unused(ep, peer);
+		ibx_peer_free_if_unused(peer);
 		return;
 	}
 }
 
 void ibx_request_cancel(struct ibx_rdm *ep, void *context)
 {
-	ibx_hash_visit(&ep->known_peers, cancel_in_queue, &context);
+	ibx_peers_visit(ep, cancel_in_queue, &context);
 	ibx_poller_run_tasks(&ep->poller);
 }
 
@@ -129,7 +127,7 @@ static int advance(struct ibx_link *link, struct ibx_op *op)
 static void guard_fast_path(struct ibx_link *link)
 {
 	if (link->peer->request_count || link->atomics_out || link->bye_sent || link->fencing ||
-	    link->their_ack & IBX_ACK_HOLD)
+	    link->their_ack & IBX_ACK_HOLD || link->notifies)
 		ibx_sq_close_window(&link->sq);
 }
 
@@ -201,7 +199,7 @@ static bool has_room_for(struct ibx_link *link, const struct ibx_op *op)
 
 	/* A request may bring two of the send queue's own. */
 	return !parts || !ibx_link_reserve(link, (parts + 1) * IBX_SQ_SPARE,
-					   !!(op->flags & FI_REMOTE_CQ_DATA), parts + 1);
+					   op->flags & FI_REMOTE_CQ_DATA || link->notifies, parts + 1);
 }
 
 /* Returns 0 if the operation needs no place in the queue. */
@@ -250,13 +248,13 @@ int ibx_rdm_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, void *
 	return *op ? 0 : end_call(ep, -FI_ENOMEM);
 }
 
-ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int error)
+static int accept_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int error)
 {
 	/* Nothing would make the application drive a message that it will never hear of. */
 	bool whole = op->flags & FI_INJECT ||
 		     (op->header.type == IBX_PACKET_MESSAGE && !(op->flags & ep->sender.owed));
 	struct ibx_peer *peer;
-	int ret = error ? error : ibx_peer_look_up(ep, to, &peer);
+	int ret = error ? error : ibx_peer_look_up_context(ep, to, &peer);
 
 	if (ret) {
 		ibx_op_discard(op);
@@ -284,4 +282,15 @@ ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int
 		ibx_poller_run_tasks(&ep->poller);
 	ibx_peer_dial(ep, peer);
 	return end_call(ep, 0);
+}
+
+ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int error)
+{
+	struct fi_ibx_traffic *traffic = op->flags & FI_SEND ? ibx_traffic_of(&ep->base.statistics.sent, op->header.type) : ibx_endpoint_traffic(&ep->base, op->flags);
+	size_t size = op->flags & FI_ATOMIC ? op->remote.size : op->local.size;
+	int ret = accept_request(ep, to, op, error);
+
+	if (!ret)
+		ibx_tally(traffic, size);
+	return ret;
 }

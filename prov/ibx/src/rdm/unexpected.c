@@ -3,6 +3,7 @@
  * Messages that came before their receives. Each takes its own size and a header. While they take
  * more than the limit, a sender that adds to them is told to hold back; nothing is dropped.
  */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "log.h"
@@ -27,8 +28,8 @@ static void hold_back(struct ibx_link *link)
 		return;
 	}
 	link->started_while_held = 0;
-	ibx_info(EP_DATA, "holding %s back: unexpected messages take %zu bytes",
-		 ibx_address_text(&link->peer->address), link->ep->unexpected_size);
+	ibx_info(EP_DATA, "holding %s back: unexpected messages take %" PRIu64 " bytes",
+		 ibx_address_text(&link->peer->address), link->ep->base.statistics.unexpected_bytes);
 	link->our_ack |= IBX_ACK_HOLD;
 	ibx_list_append(&link->ep->held, &link->held);
 }
@@ -56,23 +57,25 @@ bool ibx_message_keep(const struct ibx_arrival *arrival)
 	if (!message)
 		return false;
 	message->envelope.tag = header->tag;
-	message->envelope.peer = link->peer;
+	message->envelope.peer = link->sender;
 	message->link = link;
 	message->data = header->data;
 	message->size = arrival->size;
+	message->time = ibx_rdm_arrival_time(ep);
 	message->stored = arrival->stored;
 	message->id = header->id;
 	message->type = header->type;
 	message->flags = header->flags;
 	memcpy(message->bytes, arrival->bytes, arrival->stored);
-	ibx_matcher_add_message(ibx_rdm_matcher(ep, header->flags & IBX_PACKET_TAGGED),
+	ibx_matcher_add_message(ibx_rdm_matcher(ibx_rdm_receiver(ep), header->flags & IBX_PACKET_TAGGED),
 				&message->envelope);
+	ep->base.statistics.unexpected_messages++;
 	link->users++;
 	link->incomplete += ibx_message_is_incomplete(message);
 	if (header->type == IBX_PACKET_PUSH && ibx_message_is_incomplete(message))
 		link->arriving_early = message;
-	ep->unexpected_size += size + ALLOCATOR_OVERHEAD;
-	if (ep->unexpected_size > ibx_settings.unexpected_limit)
+	ep->base.statistics.unexpected_bytes += size + ALLOCATOR_OVERHEAD;
+	if (ep->base.statistics.unexpected_bytes > ibx_settings.unexpected_limit)
 		hold_back(link);
 	return true;
 }
@@ -97,19 +100,28 @@ void ibx_message_free(struct ibx_message *message)
 	if (link->arriving_early == message)
 		link->arriving_early = NULL;
 	link->incomplete -= ibx_message_is_incomplete(message);
-	ep->unexpected_size -=
+	ep->base.statistics.unexpected_bytes -=
 		footprint(message->type, message->size, message->stored) + ALLOCATOR_OVERHEAD;
-	if (ep->unexpected_size <= ibx_settings.unexpected_limit)
+	if (ep->base.statistics.unexpected_bytes <= ibx_settings.unexpected_limit)
 		let_go(ep);
 	free(message);
 	ibx_link_put(link);
+}
+
+/* Around its delivery, so that its entry has the time at which it came. */
+static void set_time(const struct ibx_message *message, uint64_t time)
+{
+	if (unlikely(message->time))
+		ibx_completion_time = time;
 }
 
 void ibx_message_deliver(struct ibx_message *message, struct ibx_receive *receive)
 {
 	struct ibx_arrival arrival = ibx_message_arrival(message);
 
+	set_time(message, message->time);
 	ibx_deliver(receive, &arrival);
+	set_time(message, 0);
 	ibx_message_free(message);
 }
 
@@ -117,11 +129,42 @@ void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive 
 {
 	struct ibx_arrival arrival = ibx_message_arrival(message);
 	struct ibx_delivery delivery = { ibx_arrival_entry(&arrival, receive->context),
-					 .flags = receive->flags };
+.flags = receive->flags | message->link->ep->base.rx.forced };
 
 	memcpy(receive->buf, message->bytes, message->size);
+	set_time(message, message->time);
 	ibx_delivery_end(message->link->ep, &delivery, message->envelope.peer, 0, 0);
+	set_time(message, 0);
 	ibx_message_free(message);
+}
+
+static void free_unclaimed(struct ibx_rdm *ep, struct ibx_matcher *matcher)
+{
+	IBX_LIST_FOREACH(at, &matcher->in_order) {
+		struct ibx_message *message = ibx_container(at, struct ibx_message, envelope.in_order);
+
+		if (message->link->ep == ep) {
+			ibx_matcher_remove_message(matcher, &message->envelope);
+			ibx_message_free(message);
+		}
+	}
+}
+
+static void free_claimed(struct ibx_hash_node *node, void *ep)
+{
+	struct ibx_message *message = (struct ibx_message *)node;
+
+	if (message->link->ep == ep) {
+		ibx_hash_remove(&ibx_rdm_receiver(ep)->claims, node);
+		ibx_message_free(message);
+	}
+}
+
+void ibx_messages_free(struct ibx_rdm *ep)
+{
+	free_unclaimed(ep, &ibx_rdm_receiver(ep)->tagged);
+	free_unclaimed(ep, &ibx_rdm_receiver(ep)->untagged);
+	ibx_hash_visit(&ibx_rdm_receiver(ep)->claims, free_claimed, ep);
 }
 
 /* Their sender has been told that they failed, so no receive may be spent on them. */
@@ -145,6 +188,6 @@ void ibx_receive_forget_link(struct ibx_link *link)
 	if (link->arriving)
 		ibx_op_release(link->arriving, link->error, 0);
 	link->arriving = NULL;
-	drop_incomplete(link, &link->ep->tagged);
-	drop_incomplete(link, &link->ep->untagged);
+	drop_incomplete(link, &ibx_rdm_receiver(link->ep)->tagged);
+	drop_incomplete(link, &ibx_rdm_receiver(link->ep)->untagged);
 }

@@ -30,15 +30,20 @@ enum ibx_verdict {
 	IBX_VERDICT_INCOMPATIBLE,
 };
 
+enum ibx_feature {
+	/* Follow each read and write with an IBX_PACKET_ACCESSED. */
+	IBX_FEATURE_NOTICES = 1 << 0,
+};
+
 /* The private data of a request, an accept and a reject. */
 struct ibx_hello {
 	uint8_t magic;
 	/* In a request the highest that the sender speaks; in an accept the one to use. */
 	uint8_t version;
 	uint8_t verdict;
-	/* Which context of a scalable endpoint is meant. Always 0. */
-	uint8_t context_index;
-	/* Optional features: those that both sides set are in use. None is defined. */
+	/* The context that is meant. It is 0 unless the endpoint is scalable. */
+	uint8_t context;
+	/* An ibx_feature for each that the sender wants. Unknown ones are ignored. */
 	uint32_t features;
 	/* Random, and new with each endpoint. */
 	uint64_t incarnation;
@@ -49,10 +54,12 @@ struct ibx_hello {
 	uint32_t payload_size;
 	/* How many counted packets the sender lets its peer have unacknowledged. */
 	uint16_t window;
-	/* Where the sender listens. Its host is the connection's own. */
+	/* That of the sender's name. Its host is the connection's own. */
 	uint16_t port;
 	/* What the peer puts in the `id` of packets that ibx_is_stamped(). */
 	uint32_t stamp;
+	uint8_t own_context;
+	uint8_t reserved[7];
 };
 
 enum ibx_packet_type {
@@ -81,6 +88,8 @@ enum ibx_packet_type {
 	/* Proposes to close an idle connection. Answered with the same, or with a refusal. */
 	IBX_PACKET_BYE,
 	IBX_PACKET_STAY,
+	/* The RMA before it was `tag` bytes long. The payload is the keys of its segments. */
+	IBX_PACKET_ACCESSED,
 	IBX_PACKET_TYPES,
 };
 
@@ -96,6 +105,8 @@ enum {
 	IBX_PACKET_HAS_DATA = 1 << 1,
 	/* Acknowledge this packet without waiting for more. */
 	IBX_PACKET_ACK_NOW = 1 << 2,
+	/* The access was a read. */
+	IBX_PACKET_READ = 1 << 3,
 };
 
 /* The parts of a header's `ack`. */
@@ -153,7 +164,7 @@ struct ibx_wire_atomic {
 
 enum ibx_wire_status { IBX_STATUS_DONE, IBX_STATUS_NO_ACCESS };
 
-static_assert(sizeof(struct ibx_hello) == 40 && sizeof(struct ibx_hello) <= IBX_HELLO_LIMIT, "");
+static_assert(sizeof(struct ibx_hello) == 48 && sizeof(struct ibx_hello) <= IBX_HELLO_LIMIT, "");
 static_assert(sizeof(struct ibx_header) == 24, "");
 static_assert(sizeof(struct ibx_wire_segment) == 24, "");
 static_assert(sizeof(struct ibx_wire_atomic) == 8, "");

@@ -114,6 +114,10 @@ static int resolve(struct ibx_connection *connection, union ibx_address from, un
 {
 	if (!connection->datagram)
 		set_ack_timeout(connection);
+	if (connection->type_of_service &&
+	    rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
+			    &connection->type_of_service, sizeof(connection->type_of_service)))
+		return ibx_errno("rdma_set_option");
 	if (rdma_resolve_addr(connection->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
 		return ibx_errno("rdma_resolve_addr");
 	return 0;
@@ -186,7 +190,7 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 		return true;
 	default:
 		if (type == RDMA_CM_EVENT_UNREACHABLE && event->status == -ETIMEDOUT &&
-		    connection->unanswered)
+		    connection->unanswered && !connection->dials_once)
 			event->error = -dial_again(connection);
 		else
 			event->error = reason_for_end(connection, type, event->status);
@@ -245,6 +249,7 @@ static void count_waiting(struct ibx_channel *channel, int64_t now)
 		connection->waited += ibx_sweep_interval();
 		/* If that fails, the connection waits out its time. */
 		if (connection->waited % WITHDRAW_MS < ibx_sweep_interval() &&
+		    !connection->dials_once &&
 		    connection->waited < (int64_t)ibx_settings.connect_timeout)
 			dial_again(connection);
 	}
@@ -266,15 +271,35 @@ int64_t ibx_channel_progress(struct ibx_channel *channel)
 	return channel->next_count;
 }
 
+/* Like rdma_bind_addr(). Starts anywhere in the range, so that a host's ranks seldom collide. */
+static int bind_within_range(struct rdma_cm_id *id, union ibx_address address)
+{
+	uint32_t count = ibx_settings.ports.last - ibx_settings.ports.first + 1;
+	uint32_t start = arc4random_uniform(count);
+
+	for (uint32_t i = 0; i < count; i++) {
+		ibx_address_set_port(&address, ibx_settings.ports.first + (start + i) % count);
+		if (!rdma_bind_addr(id, &address.any))
+			return 0;
+		if (errno != EADDRINUSE)
+			return -1;
+	}
+	ibx_warn(EP_CTRL, "every port of FI_IBX_PORTS is taken");
+	errno = EADDRINUSE;
+	return -1;
+}
+
 int ibx_connection_bind(struct ibx_connection *connection, struct ibx_channel *channel,
 			const union ibx_address *address)
 {
+	bool ranged = connection->listens && ibx_settings.ports.first && !ibx_address_port(address);
 	struct rdma_cm_id *id;
 	int code = create_id(connection, channel, &id);
 
 	if (code)
 		return code;
-	if (rdma_bind_addr(id, (struct sockaddr *)&address->any)) {
+	if (ranged ? bind_within_range(id, *address) :
+		     rdma_bind_addr(id, (struct sockaddr *)&address->any)) {
 		code = errno == ENODEV || errno <= 0 ? FI_EADDRNOTAVAIL : errno;
 		rdma_destroy_id(id);
 		return ibx_fail(code, EP_CTRL, "cannot bind %s: %s", ibx_address_text(address),
@@ -308,7 +333,8 @@ void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from)
 int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel *channel,
 			  const union ibx_address *address)
 {
-	struct ibx_connection bound = { .datagram = connection->datagram };
+	struct ibx_connection bound = { .datagram = connection->datagram,
+					.listens = connection->listens };
 	int ret;
 
 	if (connection->id) {

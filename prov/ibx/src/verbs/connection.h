@@ -57,8 +57,15 @@ struct ibx_connection {
 	bool datagram;
 	/* Set with it too, for a port that others which set it may be bound to as well. */
 	bool shares_port;
+	/* And for a port that peers will dial, which comes from the range in the settings. */
+	bool listens;
+	/* Set before it dials. RoCE takes it as the traffic class; InfiniBand maps it to a service
+	 * level. */
+	uint8_t type_of_service;
 	/* How many reads may be under way, in each direction. */
 	uint8_t reads_in, reads_out;
+	/* An unanswered request is not repeated. */
+	bool dials_once;
 	bool dialled;
 	uint8_t hello_size;
 	uint8_t hello[IBX_HELLO_LIMIT];

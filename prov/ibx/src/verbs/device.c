@@ -72,9 +72,19 @@ static bool next_poll_is_sound(struct ibv_qp *qp, struct ibv_cq_ex *cq)
 	return ret == ENOENT;
 }
 
+static bool can_create_cq(const struct ibx_device *device, uint64_t fields, uint32_t flags)
+{
+	struct ibv_cq_init_attr_ex attr = ibx_cq_attributes(1, fields, flags);
+	struct ibv_cq_ex *cq = device->has_cq_ex ? ibv_create_cq_ex(device->context, &attr) : NULL;
+
+	if (cq)
+		ibv_destroy_cq(ibv_cq_ex_to_cq(cq));
+	return cq;
+}
+
 static int probe(struct ibx_device *device)
 {
-	struct ibv_cq_init_attr_ex attr = { .cqe = 8, .wc_flags = IBX_POLLER_FIELDS };
+	struct ibv_cq_init_attr_ex attr = ibx_cq_attributes(8, 0, 0);
 	struct ibv_pd *pd = ibv_alloc_pd(device->context);
 	struct ibv_cq_ex *cq_ex;
 	struct ibv_cq *cq;
@@ -117,7 +127,11 @@ static int examine(struct ibx_device *device, struct ibv_context *context)
 	device->has_atomics = device->attr.atomic_cap != IBV_ATOMIC_NONE;
 	device->max_sge = ibx_min(device->attr.max_sge, IBX_SGE_LIMIT);
 	device->max_read_sge = ibx_min(ibx_max(device->attr.max_sge_rd, 1), device->max_sge);
-	return probe(device);
+	ret = probe(device);
+	device->has_single_threaded_cq = can_create_cq(device, 0, IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
+	if (attr.hca_core_clock && can_create_cq(device, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, 0))
+		device->clock_khz = attr.hca_core_clock;
+	return ret;
 }
 
 static struct ibx_device *add_device(struct ibv_context *context)

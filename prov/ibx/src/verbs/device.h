@@ -15,6 +15,12 @@ enum {
 	IBX_SGE_LIMIT = 8,
 };
 
+/*
+ * For memory that is not looked at before its completion. A NIC may then write it in any order, and
+ * others ignore the flag. An application's regions never get it: peers count on the order of writes.
+ */
+#define IBX_ACCESS_UNORDERED IBV_ACCESS_RELAXED_ORDERING
+
 struct ibx_device {
 	/* librdmacm's own context: rdma_create_qp() takes no other. */
 	struct ibv_context *context;
@@ -28,6 +34,10 @@ struct ibx_device {
 	bool has_atomics;
 	/* ibv_cq_ex exists, and ibv_next_poll() leaves the queue sound. */
 	bool has_cq_ex;
+	/* Such a queue can do without its lock. */
+	bool has_single_threaded_cq;
+	/* The rate of the clock that stamps its completions, or 0. */
+	uint64_t clock_khz;
 	SLIST_ENTRY(ibx_device) link;
 };
 

@@ -3,9 +3,13 @@
 
 #include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 
+#include "clock.h"
 #include "log.h"
 #include "verbs/status.h"
+
+enum { DRAIN_TIMEOUT_MS = 200 };
 
 /* An object outlives each event about it: destroying it waits for the acknowledgement. */
 static LIST_HEAD(, ibx_watch) watches;
@@ -13,7 +17,6 @@ static pthread_mutex_t watches_lock = PTHREAD_MUTEX_INITIALIZER;
 
 int ibx_events_prepare(struct ibv_context *context)
 {
-
 	return fcntl(context->async_fd, F_SETFL, O_NONBLOCK) ? ibx_errno("fcntl") : 0;
 }
 
@@ -104,4 +107,15 @@ void ibx_events_read(struct ibv_context *context)
 		handle(context, &event);
 		ibv_ack_async_event(&event);
 	}
+}
+
+void ibx_events_await_last_receive(const struct ibv_qp *qp, bool *unheard)
+{
+	int64_t deadline = ibx_deadline(*unheard ? 0 : DRAIN_TIMEOUT_MS);
+	const struct ibx_qp_events *events = qp->qp_context;
+
+	for (ibx_events_read(qp->context); !events->drained && ibx_now() < deadline;
+	     ibx_events_read(qp->context))
+		sched_yield();
+	*unheard = !events->drained;
 }

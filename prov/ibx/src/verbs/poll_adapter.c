@@ -54,12 +54,7 @@ static void end_poll(struct ibv_cq_ex *interface)
 		return ((struct adapter *)interface)->next[-1].field; \
 	}
 
-READER(enum ibv_wc_opcode, opcode)
-READER(uint32_t, vendor_err)
-READER(uint32_t, byte_len)
-READER(__be32, imm_data)
-READER(uint32_t, qp_num)
-READER(unsigned int, wc_flags)
+IBX_COMPLETION_FIELDS(READER)
 
 struct ibv_cq_ex *ibx_poll_adapter_create(struct ibv_cq *cq)
 {
@@ -67,15 +62,7 @@ struct ibv_cq_ex *ibx_poll_adapter_create(struct ibv_cq *cq)
 
 	if (!adapter)
 		return NULL;
+	adapter->interface = (struct ibv_cq_ex)IBX_POLL_INTERFACE;
 	adapter->cq = cq;
-	adapter->interface.start_poll = start_poll;
-	adapter->interface.next_poll = next_poll;
-	adapter->interface.end_poll = end_poll;
-	adapter->interface.read_opcode = read_opcode;
-	adapter->interface.read_vendor_err = read_vendor_err;
-	adapter->interface.read_byte_len = read_byte_len;
-	adapter->interface.read_imm_data = read_imm_data;
-	adapter->interface.read_qp_num = read_qp_num;
-	adapter->interface.read_wc_flags = read_wc_flags;
 	return &adapter->interface;
 }

@@ -7,29 +7,45 @@
 #include "verbs/liveness.h"
 #include "verbs/poll_adapter.h"
 #include "verbs/status.h"
+#include "verbs/timestamp.h"
 
-static int create_queue(struct ibx_poller *poller, const struct ibx_device *device)
+static int create_extended(struct ibx_poller *poller, const struct ibx_device *device, struct ibx_poller_options options)
 {
-	struct ibv_cq_init_attr_ex attr = { .cqe = poller->size,
-					    .channel = poller->channel,
-					    .wc_flags = IBX_POLLER_FIELDS };
+	bool lockless = options.serialized && device->has_single_threaded_cq;
+	struct ibv_cq_init_attr_ex attr = ibx_cq_attributes(
+		poller->size, options.timed ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0,
+		lockless ? IBV_CREATE_CQ_ATTR_SINGLE_THREADED : 0);
+	struct ibv_cq_ex *cq;
 
-	if (device->has_cq_ex) {
-		poller->current = ibv_create_cq_ex(device->context, &attr);
-		poller->cq = ibv_cq_ex_to_cq(poller->current);
-		return poller->current ? 0 : ibx_errno("ibv_create_cq_ex");
-	}
+	attr.channel = poller->channel;
+	cq = ibv_create_cq_ex(device->context, &attr);
+	if (!cq)
+		return ibx_errno("ibv_create_cq_ex");
+	poller->cq = ibv_cq_ex_to_cq(cq);
+	poller->current = options.timed ? ibx_timestamp_wrap(cq, device) : cq;
+	return 0;
+}
+
+static int create_plain(struct ibx_poller *poller, const struct ibx_device *device)
+{
 	poller->cq = ibv_create_cq(device->context, poller->size, NULL, poller->channel, 0);
 	if (!poller->cq)
 		return ibx_errno("ibv_create_cq");
 	poller->current = ibx_poll_adapter_create(poller->cq);
-	if (poller->current)
-		return 0;
+	return 0;
+}
+
+static int create_queue(struct ibx_poller *poller, const struct ibx_device *device, struct ibx_poller_options options)
+{
+	int ret = device->has_cq_ex ? create_extended(poller, device, options) : create_plain(poller, device);
+
+	if (ret || poller->current)
+		return ret;
 	ibv_destroy_cq(poller->cq);
 	return -ENOMEM;
 }
 
-static int open_channel(struct ibx_poller *poller, const struct ibx_device *device)
+static int open_channel(struct ibx_poller *poller, const struct ibx_device *device, struct ibx_poller_options options)
 {
 	int ret;
 
@@ -37,13 +53,13 @@ static int open_channel(struct ibx_poller *poller, const struct ibx_device *devi
 	if (!poller->channel)
 		return ibx_errno("ibv_create_comp_channel");
 	ret = fcntl(poller->channel->fd, F_SETFL, O_NONBLOCK) ? ibx_errno("fcntl") :
-								create_queue(poller, device);
+								create_queue(poller, device, options);
 	if (ret)
 		ibv_destroy_comp_channel(poller->channel);
 	return ret;
 }
 
-int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size)
+int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size, struct ibx_poller_options options)
 {
 	int ret;
 
@@ -52,7 +68,7 @@ int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, 
 	ret = ibx_alarm_open(&poller->alarm);
 	if (ret)
 		return ret;
-	ret = open_channel(poller, device);
+	ret = open_channel(poller, device, options);
 	if (ret) {
 		ibx_alarm_close(&poller->alarm);
 		return ret;

@@ -17,12 +17,19 @@
 #include "verbs/device.h"
 #include "verbs/events.h"
 
-#define IBX_POLLER_FIELDS (IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM)
-
 enum {
 	IBX_POLL_BATCH = 64,
 	/* Set in the wr_id of a receive. The opcode of a failed completion is undefined. */
 	IBX_WR_RECEIVE = 1,
+	/* Set beside it for an application's buffer in a shared receive queue. */
+	IBX_WR_SHARED = 2,
+};
+
+struct ibx_poller_options {
+	/* One thread at a time will poll it, and destroy its queue pairs. */
+	bool serialized;
+	/* Polling keeps ibx_completion_time. The device must have a clock. */
+	bool timed;
 };
 
 struct ibx_task {
@@ -33,7 +40,7 @@ struct ibx_task {
 };
 
 struct ibx_poller {
-	/* The driver's own, or an adapter over ibv_poll_cq(). */
+	/* The driver's own, a wrapper around that, or an adapter over ibv_poll_cq(). */
 	struct ibv_cq_ex *current;
 	struct ibv_poll_cq_attr attr;
 	TAILQ_HEAD(, ibx_task) tasks;
@@ -51,7 +58,7 @@ struct ibx_poller {
 	int64_t next_sweep;
 };
 
-int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size);
+int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size, struct ibx_poller_options options);
 void ibx_poller_close(struct ibx_poller *poller);
 
 /* Makes the channel's fd readable at the next completion. Earlier ones must still be polled. */
@@ -62,6 +69,17 @@ bool ibx_poller_is_sweep_due(struct ibx_poller *poller, int64_t now);
 
 void ibx_poller_run_tasks(struct ibx_poller *poller);
 void ibx_task_cancel(struct ibx_task *task);
+
+/* With the fields that every poller reads, and these. */
+static inline struct ibv_cq_init_attr_ex ibx_cq_attributes(int size, uint64_t fields, uint32_t flags)
+{
+	return (struct ibv_cq_init_attr_ex){
+		.cqe = size,
+		.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM | fields,
+		.comp_mask = flags ? IBV_CQ_INIT_ATTR_MASK_FLAGS : 0,
+		.flags = flags,
+	};
+}
 
 static inline void ibx_poller_defer(struct ibx_poller *poller, struct ibx_task *task)
 {

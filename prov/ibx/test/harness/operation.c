@@ -148,7 +148,8 @@ ssize_t try_operation(struct side *side, struct operation operation)
 	if (completion_flags(operation.call) & FI_RMA)
 		ret = call_rma(side->ep, operation.call, msg, operation.flags);
 	else
-		ret = call_message(side->ep, operation.call,
+		ret = call_message(operation.call >= RECV ? receiver_of(side) : side->ep,
+				   operation.call,
 				   &(struct fi_msg){ msg->msg_iov, msg->desc, msg->iov_count,
 						     msg->addr, msg->context, msg->data },
 				   operation.flags);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "pair.h"
 
-#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -27,6 +27,11 @@ struct fi_info *make_hints(struct options options)
 	hints->ep_attr->type = endpoint_type;
 	hints->domain_attr->mr_mode =
 		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (options.offsets)
+		hints->domain_attr->mr_mode &= ~FI_MR_VIRT_ADDR;
+	hints->ep_attr->tx_ctx_cnt = hints->ep_attr->rx_ctx_cnt =
+		options.shared ? FI_SHARED_CONTEXT : options.contexts;
+	hints->tx_attr->tclass = options.tclass;
 	hints->domain_attr->threading = options.threading;
 	hints->domain_attr->control_progress = hints->domain_attr->data_progress = options.progress;
 	hints->tx_attr->size = options.tx_size;
@@ -52,21 +57,25 @@ struct fi_info *discover(struct fi_info *hints, const char *address)
 	return found;
 }
 
+struct ibv_context *test_device(void)
+{
+	struct fi_info *info =
+		discover(make_hints((struct options){ .caps = FI_MSG }), test_address());
+	struct ibv_context **contexts = rdma_get_devices(NULL), **at = contexts, *context;
+
+	check(contexts);
+	while (*at && strcmp(ibv_get_device_name((*at)->device), info->domain_attr->name) != 0)
+		at++;
+	check(context = *at);
+	rdma_free_devices(contexts);
+	fi_freeinfo(info);
+	return context;
+}
+
 /* Asks verbs, so that what ibx advertises is compared with something that it did not say. */
 bool device_is_iwarp(void)
 {
-	struct fi_info *info = discover(make_hints((struct options){ 0 }), test_address());
-	struct ibv_device **devices = ibv_get_device_list(NULL), **device = devices;
-	bool iwarp;
-
-	check(devices);
-	while (*device && strcmp(ibv_get_device_name(*device), info->domain_attr->name) != 0)
-		device++;
-	check(*device);
-	iwarp = (*device)->transport_type == IBV_TRANSPORT_IWARP;
-	ibv_free_device_list(devices);
-	fi_freeinfo(info);
-	return iwarp;
+	return test_device()->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
 bool device_is_softverbs(void)
@@ -116,12 +125,18 @@ static void close_all_but(struct side *side, bool (*stays)(size_t class))
 
 static bool outlives_endpoints(size_t class)
 {
-	return class != FI_CLASS_EP;
+	return class != FI_CLASS_EP && class != FI_CLASS_TX_CTX && class != FI_CLASS_RX_CTX;
 }
 
 static bool outlives_domains(size_t class)
 {
 	return class == FI_CLASS_EQ || class == FI_CLASS_FABRIC;
+}
+
+/* How far into its mapping a region starts. */
+static size_t skew(const struct side *side)
+{
+	return side->options.offsets ? 1096 : 0;
 }
 
 void close_side(struct side *side)
@@ -130,7 +145,8 @@ void close_side(struct side *side)
 	close_all_but(side, outlives_domains);
 	close_all_but(side, NULL);
 	for (size_t i = 0; i < side->region_count; i++)
-		must(munmap(side->regions[i].bytes, side->regions[i].size));
+		must(munmap(side->regions[i].bytes - skew(side),
+			    side->regions[i].size + skew(side)));
 	fi_freeinfo(side->info);
 	if (side->other)
 		side->other->other = NULL;
@@ -143,8 +159,10 @@ struct region *add_protected_region(struct side *side, size_t size, uint64_t acc
 
 	check(side->region_count++ < REGION_LIMIT);
 	region->size = size;
-	region->bytes = mmap(NULL, size, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	region->bytes =
+		mmap(NULL, size + skew(side), protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	check(region->bytes != MAP_FAILED);
+	region->bytes += skew(side);
 	insist(fi_mr_reg(side->domain, region->bytes, size, access, 0, side->region_count, 0,
 			 &region->mr, NULL));
 	own(side, &region->mr->fid);
@@ -188,8 +206,12 @@ static void open_queues(struct side *side)
 			  &(struct fi_eq_attr){ .wait_obj = FI_WAIT_FD, .flags = FI_WRITE },
 			  &side->eq, side));
 	own(side, &side->eq->fid);
-	if (endpoint_type != FI_EP_MSG) {
-		insist(fi_av_open(side->domain, &(struct fi_av_attr){ 0 }, &side->av, side));
+	if (endpoint_type != FI_EP_MSG && !side->av) {
+		insist(fi_av_open(side->domain,
+				  &(struct fi_av_attr){ .rx_ctx_bits = side->options.contexts ?
+									       CONTEXT_BITS :
+									       0 },
+				  &side->av, side));
 		own(side, &side->av->fid);
 	}
 	side->tx = open_cq(side);
@@ -219,6 +241,12 @@ void open_side_from(struct side *side, struct fi_info *info, struct options opti
 	own(side, &side->fabric->fid);
 	insist(fi_domain(side->fabric, side->info, &side->domain, side));
 	own(side, &side->domain->fid);
+	if (options.shared) {
+		insist(fi_stx_context(side->domain, info->tx_attr, &side->stx, side));
+		own(side, &side->stx->fid);
+		insist(fi_srx_context(side->domain, info->rx_attr, &side->srx, side));
+		own(side, &side->srx->fid);
+	}
 	open_queues(side);
 }
 
@@ -230,6 +258,10 @@ void open_side_within(struct side *side, const struct side *host)
 	check(side->info);
 	side->fabric = host->fabric;
 	side->domain = host->domain;
+	side->stx = host->stx;
+	side->srx = host->srx;
+	if (host->srx || host->scalable)
+		side->av = host->av;
 	open_queues(side);
 }
 
@@ -239,19 +271,53 @@ void create_endpoint(struct side *side, struct fi_info *info)
 	own(side, &side->ep->fid);
 }
 
-void bind_endpoint(struct side *side)
+static void bind_queues(struct side *side, struct fid_ep *receiver)
 {
 	uint64_t selective = side->options.selective ? FI_SELECTIVE_COMPLETION : 0;
 
-	must(fi_ep_bind(side->ep, side->av ? &side->av->fid : &side->eq->fid, 0));
 	must(fi_ep_bind(side->ep, &side->tx->fid, FI_TRANSMIT | selective));
-	must(fi_ep_bind(side->ep, &side->rx->fid, FI_RECV | selective));
+	must(fi_ep_bind(receiver, &side->rx->fid, FI_RECV | selective));
 	for (int i = 0; i < COUNTED && side->options.counters; i++)
-		must(fi_ep_bind(side->ep, &side->counters[i]->fid, counted_flags[i]));
+		must(fi_ep_bind(i == RECEIVES ? receiver : side->ep, &side->counters[i]->fid,
+				counted_flags[i]));
+}
+
+void bind_endpoint(struct side *side)
+{
+	must(fi_ep_bind(side->ep, side->av ? &side->av->fid : &side->eq->fid, 0));
+	bind_queues(side, side->ep);
+	if (side->srx) {
+		must(fi_ep_bind(side->ep, &side->stx->fid, 0));
+		must(fi_ep_bind(side->ep, &side->srx->fid, 0));
+	}
+}
+
+void open_contexts(struct side *side, struct fid_ep *scalable, int index)
+{
+	insist(fi_tx_context(scalable, index, NULL, &side->ep, side));
+	own(side, &side->ep->fid);
+	insist(fi_rx_context(scalable, index, NULL, &side->receiver, side));
+	own(side, &side->receiver->fid);
+	bind_queues(side, side->receiver);
+	insist(fi_enable(side->ep));
+	insist(fi_enable(side->receiver));
+}
+
+static void open_scalable(struct side *side)
+{
+	insist(fi_scalable_ep(side->domain, side->info, &side->scalable, side));
+	own(side, &side->scalable->fid);
+	must(fi_scalable_ep_bind(side->scalable, &side->av->fid, 0));
+	must(fi_enable(side->scalable));
+	open_contexts(side, side->scalable, side->options.contexts - 1);
 }
 
 void open_endpoint(struct side *side, struct fi_info *info)
 {
+	if (side->options.contexts) {
+		open_scalable(side);
+		return;
+	}
 	create_endpoint(side, info);
 	bind_endpoint(side);
 	insist(fi_enable(side->ep));
@@ -362,6 +428,14 @@ void take_request(struct side *side)
 	fi_freeinfo(info);
 }
 
+static fi_addr_t insert_side(struct side *side, const struct side *other)
+{
+	fi_addr_t address = insert_address(side, name_of(&other->ep->fid));
+
+	return other->scalable ? fi_rx_addr(address, other->options.contexts - 1, CONTEXT_BITS) :
+				 address;
+}
+
 void join(struct side *dialler, struct side *listener)
 {
 	dialler->other = listener;
@@ -369,8 +443,8 @@ void join(struct side *dialler, struct side *listener)
 	if (endpoint_type != FI_EP_MSG) {
 		open_endpoint(dialler, NULL);
 		open_endpoint(listener, NULL);
-		dialler->peer = insert_address(dialler, name_of(&listener->ep->fid));
-		listener->peer = insert_address(listener, name_of(&dialler->ep->fid));
+		dialler->peer = insert_side(dialler, listener);
+		listener->peer = insert_side(listener, dialler);
 		return;
 	}
 	dial(dialler, start_listening(listener), NULL, 0);
@@ -399,6 +473,13 @@ void close_pair(void)
 {
 	close_side(&near);
 	close_side(&far);
+}
+
+struct fid_ep *receiver_of(const struct side *side)
+{
+	if (side->srx)
+		return side->srx;
+	return side->receiver ? side->receiver : side->ep;
 }
 
 void drive(struct side *side)

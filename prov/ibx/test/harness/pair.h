@@ -13,7 +13,7 @@
 #define API_VERSION FI_VERSION(1, 17)
 #define ALL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
-enum { MEMORY_SIZE = 256 * 1024, OWNED_LIMIT = 256, REGION_LIMIT = 16 };
+enum { CONTEXT_BITS = 8, MEMORY_SIZE = 256 * 1024, OWNED_LIMIT = 256, REGION_LIMIT = 16 };
 
 /* Zero is the provider's default, except where a comment says otherwise. */
 struct options {
@@ -34,6 +34,13 @@ struct options {
 	bool shared_cq;
 	/* MEMORY_SIZE. */
 	size_t memory_size;
+	/* Without FI_MR_VIRT_ADDR. The side's memory then starts inside a page. */
+	bool offsets;
+	/* The side has shared contexts, for its endpoints and for those of sides within it. */
+	bool shared;
+	/* If not 0, its endpoint is the last pair of contexts of a scalable one with this many. */
+	size_t contexts;
+	uint32_t tclass;
 };
 
 struct region {
@@ -57,7 +64,10 @@ struct side {
 	struct fid_cq *tx, *rx;
 	struct fid_cntr *counters[COUNTED];
 	struct fid_pep *listener;
-	struct fid_ep *ep;
+	/* The second is NULL, or the receive context that goes with a transmit context. */
+	struct fid_ep *ep, *receiver;
+	struct fid_ep *scalable, *srx;
+	struct fid_stx *stx;
 	fi_addr_t peer;
 	/* Zeroed bytes, with ALL_ACCESS. */
 	struct region *memory;
@@ -104,6 +114,9 @@ bool device_is_iwarp(void);
 /* This opens nothing, so a process may ask before it starts children. */
 bool device_is_softverbs(void);
 
+/* The device at the test's address, as librdmacm has opened it. */
+struct ibv_context *test_device(void);
+
 /* Checks that fi_getinfo() finds nothing at the test's address. */
 void expect_no_offer(void);
 
@@ -125,6 +138,9 @@ void close_early(struct side *side, struct fid *fid);
 struct region *add_region(struct side *side, size_t size, uint64_t access);
 struct region *add_protected_region(struct side *side, size_t size, uint64_t access,
 				    int protection);
+
+/* Opens and enables both contexts of an index as the side's, from an endpoint in its domain. */
+void open_contexts(struct side *side, struct fid_ep *scalable, int index);
 
 /* These set side->ep. With no info they use the side's. */
 void create_endpoint(struct side *side, struct fi_info *info);
@@ -150,6 +166,9 @@ void join(struct side *dialler, struct side *listener);
 void open_pair(struct options options);
 void connect_pair(struct options options);
 void close_pair(void);
+
+/* Where the side posts its receives. */
+struct fid_ep *receiver_of(const struct side *side);
 
 /* Lets the side's completion queues make progress, and takes nothing from them. */
 void drive(struct side *side);

@@ -51,6 +51,8 @@ int rdma_connect(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
 	struct rdma_conn_param sent = altered(*parameters, device_use.alter_request);
 
 	device_use.origin = rdma_get_src_port(id);
+	device_use.traffic_class = id->route.path_rec ? id->route.path_rec->traffic_class : -1;
+	device_use.queue_domain = id->qp ? id->qp->pd : NULL;
 	return STEP(rdma_connect, id, &sent);
 }
 
@@ -88,6 +90,8 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t size, u
 		return NULL;
 	}
 	mr = NEXT(ibv_reg_mr_iova2)(pd, address, size, iova, access);
+	device_use.region_domain = pd;
+	device_use.region_access = access;
 	device_use.regions += !!mr;
 	device_use.regions_made += !!mr;
 	return mr;

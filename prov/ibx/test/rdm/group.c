@@ -36,9 +36,10 @@ void close_group(void)
 {
 	FOR_NODES(side)
 		close_endpoint(side);
-	FOR_EACH(side, nodes) {
-		close_side(side);
-		resume_node(side);
+	/* A node may be within an earlier one. */
+	for (int i = GROUP_LIMIT; i--;) {
+		close_side(&nodes[i]);
+		resume_node(&nodes[i]);
 	}
 }
 
@@ -56,14 +57,17 @@ void connect_all(void)
 			exchange(other, side, 0);
 }
 
+void set_address(struct side *side, const struct side *other, fi_addr_t address)
+{
+	addresses[side - nodes][other - nodes] = address;
+	if (other == side->other)
+		side->peer = address;
+}
+
 fi_addr_t insert_name(struct side *side, const struct side *other, union name name)
 {
-	fi_addr_t *address = &addresses[side - nodes][other - nodes];
-
-	*address = insert_address(side, name);
-	if (other == side->other)
-		side->peer = *address;
-	return *address;
+	set_address(side, other, insert_address(side, name));
+	return address_of(side, other);
 }
 
 fi_addr_t insert_node(struct side *side, const struct side *other)
@@ -86,7 +90,9 @@ union name close_endpoint(struct side *side)
 	union name name = name_of(&side->ep->fid);
 
 	close_early(side, &side->ep->fid);
-	side->ep = NULL;
+	if (side->receiver)
+		close_early(side, &side->receiver->fid);
+	side->ep = side->receiver = NULL;
 	forget_requests(side);
 	return name;
 }

@@ -51,6 +51,7 @@ void introduce_all(void);
 void connect_all(void);
 
 fi_addr_t insert_name(struct side *side, const struct side *other, union name name);
+void set_address(struct side *side, const struct side *other, fi_addr_t address);
 fi_addr_t insert_node(struct side *side, const struct side *other);
 void remove_node(struct side *side, const struct side *other);
 fi_addr_t address_of(const struct side *side, const struct side *other);

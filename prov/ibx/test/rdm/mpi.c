@@ -54,7 +54,7 @@ static void check_reply(const struct fi_info *reply, const struct fi_info *hints
 							 hints->ep_attr->mem_tag_format :
 							 UINT64_C(1) << 63));
 	check(reply->domain_attr->cq_data_size >= 4 && reply->src_addrlen <= 64);
-	check_eq(reply->domain_attr->max_ep_tx_ctx, 1);
+	check(!(reply->caps & FI_RMA_EVENT));
 }
 
 /*

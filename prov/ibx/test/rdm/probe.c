@@ -240,3 +240,21 @@ RDM_TEST(rdm_cancel, does_nothing_to_what_is_under_way)
 	must(fi_cancel(&bob->ep->fid, &send));
 	expect_pending(bystander);
 }
+
+/* The entry of each miss is waiting when the queue is read, and must not stand in for progress. */
+RDM_TEST(rdm_peek, a_loop_that_reads_only_its_own_misses_finds_the_message)
+{
+	struct fi_msg_tagged peek = { .addr = FI_ADDR_UNSPEC, .tag = 1 };
+	struct fi_cq_err_entry entry = { .err = FI_ENOMSG };
+	struct request *send;
+
+	connect_group(2);
+	must(fi_trecvmsg(bob->ep, &peek, FI_PEEK));
+	send = start_send(alice, SMALL, 1);
+	UNTIL(!entry.err) {
+		must(fi_trecvmsg(bob->ep, &peek, FI_PEEK));
+		check(poll_completion(bob->rx, &entry));
+	}
+	check(poll_completion(bob->rx, &entry) && !entry.err);
+	expect_match(start_receive(bob, SMALL, 1), send);
+}

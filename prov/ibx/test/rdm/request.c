@@ -136,11 +136,16 @@ static bool has_data(const struct request *send)
 	       send->flags & FI_REMOTE_CQ_DATA;
 }
 
+static struct fid_ep *endpoint_for(const struct request *request)
+{
+	return request->receives ? receiver_of(request->side) : request->side->ep;
+}
+
 static ssize_t call_tagged(const struct request *request, const struct fi_msg_tagged *msg)
 {
 	void *buf = msg->msg_iov->iov_base, *desc = msg->desc ? *msg->desc : NULL;
 	uint64_t tag = msg->tag, ignore = msg->ignore;
-	struct fid_ep *ep = request->side->ep;
+	struct fid_ep *ep = endpoint_for(request);
 	size_t size = request->size;
 	fi_addr_t peer = msg->addr;
 
@@ -171,7 +176,8 @@ static ssize_t call_untagged(const struct request *request, const struct fi_msg_
 	void *no_desc[PIECE_LIMIT] = { 0 };
 
 	return call_message(
-		request->side->ep, request->receives ? RECV + request->form : sends[request->form],
+		endpoint_for(request),
+		request->receives ? RECV + request->form : sends[request->form],
 		&(struct fi_msg){ tagged->msg_iov, tagged->desc ? tagged->desc : no_desc,
 				  tagged->iov_count, tagged->addr, tagged->context, tagged->data },
 		request->flags);

@@ -47,6 +47,12 @@ TEST(unanswered, a_dialler_outlasts_them_with_its_name_and_its_receives)
 	dial(&near, start_listening(&far), NULL, 0);
 	name = name_of(&near.ep->fid);
 	post(&near, RECV, SMALL, .id = 1);
+	if (device_is_iwarp()) {
+		near.other = NULL;
+		check_eq(next_event(&near).error, FI_ETIMEDOUT);
+		expect_error(near.rx, 1, FI_ECANCELED);
+		return;
+	}
 	check_eq(fi_eq_sread(near.eq, NULL, &entry, sizeof(entry), ATTEMPTS * ATTEMPT_MS + 100, 0),
 		 -FI_EAGAIN);
 	/* Only the last request reaches the listener, though that one may run out as it is taken.

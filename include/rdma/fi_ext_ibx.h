@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * The ibx provider's extensions, which fi_open_ops() gives by name. fi_ext_ibx(3) describes them.
+ * A later release may add to the end of any structure here but the first two.
+ */
+#ifndef FI_EXT_IBX_H
+#define FI_EXT_IBX_H
+
+#include <rdma/fi_endpoint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct fi_ibx_traffic {
+	uint64_t count, bytes;
+};
+
+struct fi_ibx_messages {
+	/* In one packet; in several, before the match; and read by the receiver after it. */
+	struct fi_ibx_traffic eager, pushed, rendezvous;
+};
+
+struct fi_ibx_statistics {
+	/* What the endpoint has accepted to transmit, and the messages that have reached it. */
+	struct fi_ibx_messages sent, received;
+	struct fi_ibx_traffic writes, reads, atomics;
+
+	uint64_t connections_made, connections_lost;
+	/* How often a connection had to wait for its peer to acknowledge. */
+	uint64_t credit_stalls;
+	/* The messages that came before their receives, and the memory of those that still wait. */
+	uint64_t unexpected_messages, unexpected_bytes;
+	/* Buffers that were found registered, and those that had to be registered. */
+	uint64_t cache_hits, cache_misses;
+	/* Pinned now: for the endpoint's own buffers, and by the whole process's cache. */
+	uint64_t pinned_bytes, cache_pinned_bytes;
+};
+
+/* On an endpoint, or a context of a scalable one. */
+#define FI_IBX_STATISTICS_OPS "ibx_statistics"
+
+struct fi_ibx_statistics_ops {
+	size_t size;
+	/* Pass sizeof(*statistics) as the size. */
+	int (*read)(struct fid_ep *ep, struct fi_ibx_statistics *statistics, size_t size);
+};
+
+/* On a domain that has no endpoint yet. Opening it has the device stamp every completion. */
+#define FI_IBX_TIMESTAMP_OPS "ibx_timestamps"
+
+struct fi_ibx_timestamp_ops {
+	size_t size;
+	/* fi_cq_read(), with the time of each entry in nanoseconds on the device's clock, or 0. */
+	ssize_t (*read)(struct fid_cq *cq, void *buf, size_t count, uint64_t *times);
+	/* Reads that clock. */
+	int (*now)(struct fid_domain *domain, uint64_t *time);
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* The queues and counters that an endpoint is bound to: taking them, and being driven by them. */
+#include "core/endpoint.h"
+#include "core/shared.h"
+#include "log.h"
+
+static const uint64_t counted_flags[IBX_COUNTED] = { FI_SEND, FI_READ,	      FI_WRITE,
+						     FI_RECV, FI_REMOTE_READ, FI_REMOTE_WRITE };
+
+static uint64_t counted_in(uint64_t directions)
+{
+	return (directions & FI_TRANSMIT ? IBX_TX_COUNTED : 0) |
+	       (directions & FI_RECV ? IBX_RX_COUNTED : 0);
+}
+
+static bool has_cq(const struct ibx_direction *direction)
+{
+	return direction->cq && direction->cq != &ibx_cq_nowhere;
+}
+
+static void bind_direction(struct ibx_direction *direction, struct ibx_cq *cq, uint64_t flags)
+{
+	direction->cq = cq;
+	direction->forced = flags & FI_SELECTIVE_COMPLETION ? 0 : FI_COMPLETION;
+	cq->users++;
+}
+
+static void unbind_direction(struct ibx_direction *direction)
+{
+	if (has_cq(direction))
+		direction->cq->users--;
+	direction->cq = &ibx_cq_nowhere;
+}
+
+static int bind_cq(struct ibx_endpoint *ep, struct ibx_cq *cq, uint64_t flags)
+{
+	if (cq->domain != ep->domain)
+		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the queue belongs to another domain");
+	if (!(flags & (FI_TRANSMIT | FI_RECV)) ||
+	    flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION))
+		return ibx_fail(FI_EBADFLAGS, EP_CTRL,
+				"a queue is bound for FI_TRANSMIT or FI_RECV");
+	if ((flags & FI_TRANSMIT && has_cq(&ep->tx)) || (flags & FI_RECV && has_cq(&ep->rx)))
+		return ibx_fail(FI_EINVAL, EP_CTRL, "that direction already has a queue");
+	if (flags & FI_TRANSMIT)
+		bind_direction(&ep->tx, cq, flags);
+	if (flags & FI_RECV)
+		bind_direction(&ep->rx, cq, flags);
+	ibx_endpoint_derive_defaults(ep);
+	return 0;
+}
+
+static int bind_counter(struct ibx_endpoint *ep, struct ibx_counter *counter, uint64_t flags)
+{
+	/* Without remote access there is nothing to miss. */
+	bool misses_remote =
+		ep->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE) && !(ep->caps & FI_RMA_EVENT);
+
+	if (counter->domain != ep->domain)
+		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the counter belongs to another domain");
+	if (flags & ~(IBX_TX_COUNTED | (misses_remote ? FI_RECV : IBX_RX_COUNTED)))
+		return ibx_fail(
+			FI_EBADFLAGS, EP_CTRL,
+			"a counter is bound for FI_SEND, FI_RECV, FI_READ or FI_WRITE, and with FI_RMA_EVENT for remote access");
+	if (flags & ep->counted)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "those operations already have a counter");
+	for (int i = 0; i < IBX_COUNTED; i++) {
+		if (flags & counted_flags[i]) {
+			ep->counters[i] = counter;
+			counter->users++;
+		}
+	}
+	ep->counted |= flags;
+	ibx_endpoint_derive_defaults(ep);
+	return 0;
+}
+
+int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ibx_endpoint *ep = (struct ibx_endpoint *)fid;
+
+	if (ep->enabled)
+		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "cannot bind to an enabled endpoint");
+	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
+	case FI_CLASS_CQ:
+		return bind_cq(ep, (struct ibx_cq *)other, flags);
+	case FI_CLASS_CNTR:
+		return bind_counter(ep, (struct ibx_counter *)other, flags);
+	case FI_CLASS_EQ:
+		return ibx_eq_bind(&ep->eq, ep->domain->fabric, other, flags);
+	case FI_CLASS_STX_CTX:
+		return ibx_stx_bind(ep, other);
+	case FI_CLASS_SRX_CTX:
+		return ibx_srx_bind(ep, other);
+	default:
+		return ibx_fail(FI_EINVAL, EP_CTRL, "that object cannot be bound to this endpoint");
+	}
+}
+
+/* Applications bind both contexts of a pair with the same flags, so the other's are ignored. */
+int ibx_endpoint_bind_direction(struct ibx_endpoint *ep, uint64_t direction, struct fid *other,
+				uint64_t flags)
+{
+	flags &= ~counted_in(direction ^ (FI_TRANSMIT | FI_RECV));
+	if (other && other->fclass == FI_CLASS_CQ)
+		return bind_cq(ep, (struct ibx_cq *)other, flags);
+	if (other && other->fclass == FI_CLASS_CNTR)
+		return bind_counter(ep, (struct ibx_counter *)other, flags);
+	return ibx_fail(FI_EINVAL, EP_CTRL, "a context takes only a queue and counters");
+}
+
+void ibx_endpoint_unbind(struct ibx_endpoint *ep, uint64_t directions)
+{
+	for (int i = 0; i < IBX_COUNTED; i++) {
+		if (ep->counted & counted_flags[i] & counted_in(directions)) {
+			ep->counters[i]->users--;
+			ep->counters[i] = NULL;
+		}
+	}
+	ep->counted &= ~counted_in(directions);
+	if (directions & FI_TRANSMIT)
+		unbind_direction(&ep->tx);
+	if (directions & FI_RECV)
+		unbind_direction(&ep->rx);
+}
+
+int ibx_endpoint_check_queues(const struct ibx_endpoint *ep, uint64_t directions)
+{
+	if (directions & FI_TRANSMIT && !has_cq(&ep->tx) && ep->caps & IBX_TX_COUNTED)
+		return ibx_fail(FI_ENOCQ, EP_CTRL, "no completion queue is bound for FI_TRANSMIT");
+	if (directions & FI_RECV && !has_cq(&ep->rx) && (ep->caps & FI_RECV || !ep->tx.cq))
+		return ibx_fail(FI_ENOCQ, EP_CTRL, "no completion queue is bound for FI_RECV");
+	return ibx_srx_check(ep);
+}
+
+enum { WAIT_LIMIT = 2 + IBX_COUNTED + 1 };
+
+static int list_waits(struct ibx_endpoint *ep, uint64_t directions, struct ibx_wait **waits)
+{
+	int count = 0;
+
+	if (directions & FI_TRANSMIT && has_cq(&ep->tx))
+		waits[count++] = &ep->tx.cq->wait;
+	if (directions & FI_RECV && has_cq(&ep->rx))
+		waits[count++] = &ep->rx.cq->wait;
+	for (int i = 0; i < IBX_COUNTED; i++)
+		if (ep->counters[i] && counted_flags[i] & counted_in(directions))
+			waits[count++] = &ep->counters[i]->wait;
+	if (ep->domain->worker)
+		waits[count++] = &ep->domain->worker->wait;
+	return count;
+}
+
+int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_source *source, uint64_t directions)
+{
+	struct ibx_wait *waits[WAIT_LIMIT];
+	int count = list_waits(ep, directions, waits);
+
+	for (int i = 0; i < count; i++) {
+		int ret = ibx_wait_add(waits[i], source);
+
+		if (ret) {
+			while (i--)
+				ibx_wait_remove(waits[i], source);
+			return ret;
+		}
+	}
+	return 0;
+}
+
+void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_source *source, uint64_t directions)
+{
+	struct ibx_wait *waits[WAIT_LIMIT];
+
+	for (int i = list_waits(ep, directions, waits); i--;)
+		ibx_wait_remove(waits[i], source);
+}
+
+void ibx_endpoint_count(struct ibx_endpoint *ep, uint64_t flags, bool failed)
+{
+	for (int i = 0; i < IBX_COUNTED; i++)
+		if (flags & ep->counted & counted_flags[i])
+			ibx_counter_count(ep->counters[i], failed);
+}

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/shared.h"
+
+#include <stdlib.h>
+
+#include "core/unsupported.h"
+#include "info/match.h"
+#include "log.h"
+
+struct ibx_stx {
+	struct fid_stx fid;
+	struct ibx_domain *domain;
+	atomic_int users;
+};
+
+static int stx_close(struct fid *fid)
+{
+	struct ibx_stx *stx = (struct ibx_stx *)fid;
+	int ret = ibx_check_unused(stx->users, "shared transmit context");
+
+	if (ret)
+		return ret;
+	stx->domain->users--;
+	free(stx);
+	return 0;
+}
+
+static struct fi_ops stx_ops = IBX_FID_OPS(stx_close, IBX_ENOSYS, IBX_ENOSYS);
+static struct fi_ops_ep no_ep_ops = IBX_EP_OPS(IBX_ENOSYS, IBX_ENOPROTOOPT, IBX_ENOPROTOOPT);
+
+int ibx_stx_open(struct fid_domain *fid, struct fi_tx_attr *attr, struct fid_stx **opened, void *context)
+{
+	struct ibx_domain *domain = (struct ibx_domain *)fid;
+	struct ibx_offer offer;
+	struct ibx_stx *stx;
+
+	ibx_offer_make(&offer, &domain->interface, domain->type);
+	if (!ibx_match_endpoint(&offer, &(struct fi_info){ .tx_attr = attr }))
+		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", offer.refusal);
+	stx = malloc(sizeof(*stx));
+	if (!stx)
+		return -FI_ENOMEM;
+	*stx = (struct ibx_stx){ { { FI_CLASS_STX_CTX, context, &stx_ops }, &no_ep_ops }, domain, 0 };
+	domain->users++;
+	*opened = &stx->fid;
+	return 0;
+}
+
+int ibx_stx_bind(struct ibx_endpoint *ep, struct fid *fid)
+{
+	struct ibx_stx *stx = (struct ibx_stx *)fid;
+
+	if (stx->domain != ep->domain)
+		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
+	if (ep->stx)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "a transmit context is already bound");
+	ep->stx = stx;
+	stx->users++;
+	return 0;
+}
+
+int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_rx_attr *attr, struct fi_ops *ops, void *context)
+{
+	const uint64_t kinds = FI_MSG | FI_TAGGED;
+	uint64_t caps = attr && attr->caps ? attr->caps : domain->caps;
+	struct fi_info info = {
+		.caps = (caps & (kinds | FI_DIRECTED_RECV)) | FI_RECV,
+		.rx_attr = attr,
+		.ep_attr = &(struct fi_ep_attr){ domain->type, .rx_ctx_cnt = FI_SHARED_CONTEXT },
+	};
+	int ret = ibx_endpoint_init(srx, domain, &info, ops, context);
+
+	if (ret)
+		return ret;
+	srx->fid.fid.fclass = FI_CLASS_SRX_CTX;
+	srx->enabled = true;
+	srx->fid.ops = &no_ep_ops;
+	srx->fid.cm = &ibx_no_cm;
+	srx->msg_ops.sendmsg = IBX_EOPNOTSUPP;
+	srx->tagged_ops.sendmsg = IBX_EOPNOTSUPP;
+	return 0;
+}
+
+static ssize_t post_to_the_context(void)
+{
+	return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "the endpoint's receives go to its shared context");
+}
+
+int ibx_srx_bind(struct ibx_endpoint *ep, struct fid *fid)
+{
+	struct ibx_endpoint *srx = (struct ibx_endpoint *)fid;
+
+	if (srx->domain != ep->domain)
+		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
+	if (srx->type != ep->type)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "the context is for the domain's type of endpoint");
+	if (ibx_shares_receives(ep) || !(ep->caps & FI_RECV))
+		return ibx_fail(FI_EINVAL, EP_CTRL, "the endpoint has a receive context, or no FI_RECV");
+	ep->msg_ops.recv = (void *)post_to_the_context;
+	ep->msg_ops.recvmsg = (void *)post_to_the_context;
+	ep->tagged_ops.recv = (void *)post_to_the_context;
+	ep->tagged_ops.recvmsg = (void *)post_to_the_context;
+	ibx_lock(ep->lock);
+	ep->receiver = srx;
+	ibx_list_append(&srx->sharers, &ep->among_sharers);
+	ibx_unlock(ep->lock);
+	return 0;
+}
+
+int ibx_srx_control(struct fid *fid, int command, void *arg)
+{
+	struct ibx_endpoint *srx = (struct ibx_endpoint *)fid;
+	int ret;
+
+	ibx_lock(srx->lock);
+	ret = command == FI_ENABLE ? 0 : ibx_endpoint_control(srx, command, arg);
+	ibx_unlock(srx->lock);
+	return ret;
+}
+
+int ibx_srx_check_unused(const struct ibx_endpoint *srx)
+{
+	int users = 0;
+
+	IBX_LIST_FOREACH(at, &srx->sharers)
+		users++;
+	return ibx_check_unused(users, "shared receive context");
+}
+
+static const struct ibx_endpoint *oldest_enabled(const struct ibx_endpoint *srx)
+{
+	IBX_LIST_FOREACH(at, &srx->sharers)
+		if (ibx_sharer_at(at)->enabled)
+			return ibx_sharer_at(at);
+	return NULL;
+}
+
+int ibx_srx_check(const struct ibx_endpoint *ep)
+{
+	const struct ibx_endpoint *other = oldest_enabled(ep->receiver);
+
+	if (ep->expects_srx && !ibx_shares_receives(ep))
+		return ibx_fail(FI_EINVAL, EP_CTRL, "FI_SHARED_CONTEXT needs a bound receive context");
+	/* Nothing else would keep two threads out of the context. */
+	if (other && ep->domain->by_completion && other->rx.cq != ep->rx.cq)
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"under FI_THREAD_COMPLETION, endpoints that share a receive context share its queue too");
+	return 0;
+}
+
+int ibx_srx_choose_queue(struct ibx_endpoint *srx)
+{
+	const struct ibx_endpoint *sharer = oldest_enabled(srx);
+
+	if (srx->fid.fid.fclass != FI_CLASS_SRX_CTX)
+		return 0;
+	if (!sharer)
+		return ibx_fail(FI_ENOCQ, EP_DATA, "no endpoint of the context is enabled to report this");
+	srx->rx.cq = sharer->rx.cq;
+	return 0;
+}
+
+void ibx_shared_leave(struct ibx_endpoint *ep)
+{
+	if (ep->stx)
+		ep->stx->users--;
+	if (!ibx_shares_receives(ep))
+		return;
+	ibx_list_remove(&ep->among_sharers);
+	ep->receiver->rx.cq = NULL;
+}

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * Shared contexts.
+ *
+ * A queue pair cannot share its send queue, so a transmit context holds nothing.
+ *
+ * A receive context is an endpoint of its type that has no address and takes only receives. It is
+ * the `receiver` of its *sharers*, each of which reports the messages that come to it. What
+ * belongs to none of them, such as a cancelled receive, goes to the queue of the oldest.
+ */
+#pragma once
+
+#include "core/endpoint.h"
+
+int ibx_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx, void *context);
+int ibx_stx_bind(struct ibx_endpoint *ep, struct fid *stx);
+
+/* In place of ibx_endpoint_init(). The type then fills in its receive calls. */
+int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_rx_attr *attr, struct fi_ops *ops, void *context);
+int ibx_srx_bind(struct ibx_endpoint *ep, struct fid *srx);
+
+/* The fi_control() of a context, which is enabled from the start. */
+int ibx_srx_control(struct fid *fid, int command, void *arg);
+
+/* What fi_close() returns for a context. */
+int ibx_srx_check_unused(const struct ibx_endpoint *srx);
+
+/* Checks that an endpoint which is being enabled can share its context, if it has one. */
+int ibx_srx_check(const struct ibx_endpoint *ep);
+
+/* Has a context's own entries go to its oldest enabled sharer. Any other endpoint has its queue. */
+int ibx_srx_choose_queue(struct ibx_endpoint *srx);
+
+/* For an endpoint that closes, under the same hold of the lock in which it stops working. */
+void ibx_shared_leave(struct ibx_endpoint *ep);
+
+static inline bool ibx_shares_receives(const struct ibx_endpoint *ep)
+{
+	return ep->receiver != ep;
+}
+
+static inline struct ibx_endpoint *ibx_sharer_at(struct ibx_list *member)
+{
+	return ibx_container(member, struct ibx_endpoint, among_sharers);
+}

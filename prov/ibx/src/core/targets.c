@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/targets.h"
+
+static struct ibx_wait *wait_at(struct ibx_list *member)
+{
+	return &ibx_container(member, struct ibx_counter, among_region_counters)->wait;
+}
+
+static struct ibx_source *source_at(struct ibx_list *member)
+{
+	return ((struct ibx_target *)member)->source;
+}
+
+static void leave_counters(struct ibx_domain *domain, struct ibx_source *source, const struct ibx_list *end)
+{
+	for (struct ibx_list *at = domain->region_counters.next; at != end; at = at->next)
+		ibx_wait_remove(wait_at(at), source);
+}
+
+int ibx_target_add(struct ibx_domain *domain, struct ibx_target *target, struct ibx_source *source)
+{
+	IBX_LIST_FOREACH(at, &domain->region_counters) {
+		int ret = ibx_wait_add(wait_at(at), source);
+
+		if (ret) {
+			leave_counters(domain, source, at);
+			return ret;
+		}
+	}
+	target->source = source;
+	ibx_list_append(&domain->targets, &target->list);
+	return 0;
+}
+
+void ibx_target_remove(struct ibx_domain *domain, struct ibx_target *target)
+{
+	if (!target->source)
+		return;
+	leave_counters(domain, target->source, &domain->region_counters);
+	ibx_list_remove(&target->list);
+	target->source = NULL;
+}
+
+static void drop_targets(struct ibx_counter *counter, const struct ibx_list *end)
+{
+	for (struct ibx_list *at = counter->domain->targets.next; at != end; at = at->next)
+		ibx_wait_remove(&counter->wait, source_at(at));
+}
+
+static int take_targets(struct ibx_counter *counter)
+{
+	IBX_LIST_FOREACH(at, &counter->domain->targets) {
+		int ret = ibx_wait_add(&counter->wait, source_at(at));
+
+		if (ret) {
+			drop_targets(counter, at);
+			return ret;
+		}
+	}
+	ibx_list_append(&counter->domain->region_counters, &counter->among_region_counters);
+	return 0;
+}
+
+int ibx_targets_add_counter(struct ibx_counter *counter)
+{
+	int ret = counter->regions ? 0 : take_targets(counter);
+
+	if (ret)
+		return ret;
+	counter->regions++;
+	counter->users++;
+	return 0;
+}
+
+void ibx_targets_remove_counter(struct ibx_counter *counter)
+{
+	if (!--counter->regions) {
+		drop_targets(counter, &counter->domain->targets);
+		ibx_list_remove(&counter->among_region_counters);
+	}
+	counter->users--;
+}

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * A peer may reach a region through any endpoint of its domain. So a counter that is bound to a
+ * region drives every *target*: each endpoint with FI_RMA_EVENT. All under the domain's lock.
+ */
+#pragma once
+
+#include "core/counter.h"
+
+struct ibx_target {
+	struct ibx_list list;
+	struct ibx_source *source;
+};
+
+int ibx_target_add(struct ibx_domain *domain, struct ibx_target *target, struct ibx_source *source);
+
+/* Harmless for one that was never added. */
+void ibx_target_remove(struct ibx_domain *domain, struct ibx_target *target);
+
+/* Once for each region that the counter is bound to. */
+int ibx_targets_add_counter(struct ibx_counter *counter);
+void ibx_targets_remove_counter(struct ibx_counter *counter);

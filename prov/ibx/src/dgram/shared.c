@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* A shared receive context: one list of receives, for the datagrams of several endpoints. */
+#include "core/unsupported.h"
+#include "dgram/dgram.h"
+#include "dgram/endpoint.h"
+#include "log.h"
+
+static int shared_close(struct fid *fid)
+{
+	struct ibx_dgram *srx = (struct ibx_dgram *)fid;
+	int ret = ibx_srx_check_unused(&srx->base);
+
+	if (ret)
+		return ret;
+	ibx_endpoint_release(&srx->base);
+	free(srx->receives);
+	free(srx);
+	return 0;
+}
+
+static ssize_t shared_cancel(struct fid *fid, void *context)
+{
+	struct ibx_dgram *srx = (struct ibx_dgram *)fid;
+	int ret;
+
+	if (!context)
+		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
+	ibx_lock(srx->base.lock);
+	ret = ibx_srx_choose_queue(&srx->base);
+	if (!ret)
+		ibx_dgram_cancel_receive(srx, context);
+	ibx_unlock(srx->base.lock);
+	return ret;
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(shared_close, IBX_ENOSYS, ibx_srx_control);
+static struct fi_ops_ep ep_ops = IBX_EP_OPS(shared_cancel, IBX_ENOPROTOOPT, IBX_ENOPROTOOPT);
+
+int ibx_dgram_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened, void *context)
+{
+	struct ibx_dgram *srx = calloc(1, sizeof(*srx));
+	int ret = srx ? ibx_srx_init(&srx->base, domain, attr, &fid_ops, context) : -FI_ENOMEM;
+
+	if (ret) {
+		free(srx);
+		return ret;
+	}
+	srx->base.fid.ops = &ep_ops;
+	srx->base.msg_ops.recvmsg = ibx_dgram_recvmsg;
+	ibx_list_init(&srx->unexpected);
+	ibx_list_init(&srx->spent);
+	ret = ibx_dgram_open_receives(srx, srx->base.rx.size);
+	if (ret)
+		shared_close(&srx->base.fid.fid);
+	else
+		*opened = &srx->base.fid;
+	return ret;
+}

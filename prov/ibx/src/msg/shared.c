@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "msg/shared.h"
+
+#include "core/unsupported.h"
+#include "log.h"
+#include "msg/msg.h"
+
+enum { MARKS = IBX_WR_RECEIVE | IBX_WR_SHARED };
+
+static void recycle(struct ibx_shared_slot *slot)
+{
+	slot->next_unused = slot->owner->unused;
+	slot->owner->unused = slot;
+}
+
+struct ibx_msg_endpoint *ibx_msg_shared_take(struct ibv_cq_ex *completion, struct ibx_recv_slot *receive)
+{
+	struct ibx_shared_slot *slot = (void *)(uintptr_t)(completion->wr_id - MARKS);
+	struct ibx_hash_node *node = ibx_hash_find(&slot->owner->by_qp, ibv_wc_read_qp_num(completion));
+	struct ibx_msg_endpoint *ep = ibx_container(node, struct ibx_msg_endpoint, by_qp);
+
+	*receive = slot->receive;
+	receive->flags |= ep->base.rx.forced;
+	recycle(slot);
+	ep->rq.tail = ++ep->rq.head;
+	return ep;
+}
+
+static ssize_t shared_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	struct ibx_msg_shared *srx = (struct ibx_msg_shared *)fid;
+	struct ibx_shared_slot *slot = srx->unused;
+	struct ibv_sge sge[IBX_SGE_LIMIT];
+	struct ibv_recv_wr *refused, request = { (uintptr_t)slot | MARKS, NULL, sge, ibx_msg_gather_receive(&srx->base, msg, flags, sge) };
+	int ret;
+
+	if (request.num_sge < 0)
+		return request.num_sge;
+	if (!slot)
+		return -FI_EAGAIN;
+	ret = ibx_result("ibv_post_srq_recv", ibv_post_srq_recv(srx->srq, &request, &refused));
+	if (ret)
+		return ret;
+	slot->receive = (struct ibx_recv_slot){ msg->context, flags };
+	srx->unused = slot->next_unused;
+	return 0;
+}
+
+static int shared_close(struct fid *fid)
+{
+	struct ibx_msg_shared *srx = (struct ibx_msg_shared *)fid;
+	int ret = ibx_srx_check_unused(&srx->base);
+
+	if (ret)
+		return ret;
+	if (srx->srq)
+		ibx_result("ibv_destroy_srq", ibv_destroy_srq(srx->srq));
+	ibx_hash_close(&srx->by_qp);
+	ibx_endpoint_release(&srx->base);
+	free(srx->slots);
+	free(srx);
+	return 0;
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(shared_close, IBX_ENOSYS, ibx_srx_control);
+
+static int open_queue(struct ibx_msg_shared *srx)
+{
+	const struct ibx_domain *domain = srx->base.domain;
+	struct ibx_direction *rx = &srx->base.rx;
+	struct ibv_srq_init_attr attr;
+
+	/* Some devices take fewer pieces here than in a queue pair. */
+	rx->iov_limit = ibx_min(rx->iov_limit, domain->device->attr.max_srq_sge);
+	attr = (struct ibv_srq_init_attr){ .attr = { .max_wr = rx->size, .max_sge = rx->iov_limit } };
+	srx->slots = calloc(rx->size, sizeof(*srx->slots));
+	if (!srx->slots)
+		return -FI_ENOMEM;
+	for (size_t i = 0; i < rx->size; i++) {
+		srx->slots[i].owner = srx;
+		recycle(&srx->slots[i]);
+	}
+	srx->srq = ibv_create_srq(domain->queues.pd, &attr);
+	return srx->srq ? ibx_hash_open(&srx->by_qp, IBX_HASH_SMALL) : ibx_errno("ibv_create_srq");
+}
+
+int ibx_msg_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened, void *context)
+{
+	struct ibx_msg_shared *srx = calloc(1, sizeof(*srx));
+	int ret = srx ? ibx_srx_init(&srx->base, domain, attr, &fid_ops, context) : -FI_ENOMEM;
+
+	if (ret) {
+		free(srx);
+		return ret;
+	}
+	srx->base.msg_ops.recvmsg = shared_recvmsg;
+	ret = open_queue(srx);
+	if (ret)
+		shared_close(&srx->base.fid.fid);
+	else
+		*opened = &srx->base.fid;
+	return ret;
+}

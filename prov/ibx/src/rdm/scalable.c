@@ -1,0 +1,354 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/*
+ * A scalable endpoint: a row of RDM endpoints under one name, which share nothing but the address
+ * vector. The one for receive context i listens i ports after the name.
+ *
+ * Transmit context i is that same endpoint, so that a pair takes one connection for each peer. It
+ * is one of its own, which only dials, if there is no such receive context or if two threads may
+ * use the pair with no lock between them.
+ */
+#include <stdlib.h>
+
+#include "core/extensions.h"
+#include "core/proxy.h"
+#include "core/unsupported.h"
+#include "log.h"
+#include "rdm/link.h"
+#include "rdm/rdm.h"
+#include "settings.h"
+
+/* At finding a run of free ports. */
+enum { ATTEMPT_LIMIT = 64 };
+
+struct member {
+	/* NULL while neither context is open, unless it holds a port that has never been used. */
+	struct ibx_rdm *ep;
+	/* Of FI_TRANSMIT and FI_RECV. */
+	uint64_t open;
+	struct ibx_proxy receiver;
+};
+
+struct ibx_scalable {
+	struct fid_ep fid;
+	struct ibx_domain *domain;
+	struct fi_info *info;
+	size_t tx_count, rx_count;
+	/* Threads may open and close their contexts at once. Taken before the domain's. */
+	pthread_mutex_t lock;
+	union ibx_address name;
+	struct ibx_av *av;
+	struct ibx_av_view view;
+	struct member members[2 * IBX_RDM_CONTEXT_LIMIT];
+};
+
+static struct ibx_rdm *behind(struct fid *fid)
+{
+	return fid->fclass == FI_CLASS_RX_CTX ? (struct ibx_rdm *)((struct ibx_proxy *)fid)->ep :
+						(struct ibx_rdm *)fid;
+}
+
+static uint64_t direction_of(const struct fid *fid)
+{
+	return fid->fclass == FI_CLASS_RX_CTX ? FI_RECV : FI_TRANSMIT;
+}
+
+static void destroy_member(struct member *member)
+{
+	if (member->ep)
+		ibx_rdm_destroy(member->ep);
+	member->ep = NULL;
+}
+
+/* Contexts */
+
+static int context_close(struct fid *fid)
+{
+	uint64_t direction = direction_of(fid);
+	struct ibx_rdm *ep = behind(fid);
+	struct ibx_scalable *sep = ep->scalable;
+	struct member *member = &sep->members[ep->context];
+
+	pthread_mutex_lock(&sep->lock);
+	member->open &= ~direction;
+	if (member->open) {
+		ibx_lock(ep->base.lock);
+		ibx_rdm_close_direction(ep, direction);
+		ibx_unlock(ep->base.lock);
+	} else {
+		destroy_member(member);
+	}
+	pthread_mutex_unlock(&sep->lock);
+	return 0;
+}
+
+static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ibx_rdm *ep = behind(fid);
+	int ret;
+
+	ibx_lock(ep->base.lock);
+	if (other && other == (struct fid *)ep->scalable->av)
+		ret = 0;
+	else if (ep->dormant & direction_of(fid))
+		ret = ibx_endpoint_bind_direction(&ep->base, direction_of(fid), other, flags);
+	else
+		ret = ibx_fail(FI_EOPBADSTATE, EP_CTRL, "cannot bind to an enabled context");
+	ibx_unlock(ep->base.lock);
+	return ret;
+}
+
+static int context_control(struct fid *fid, int command, void *arg)
+{
+	struct ibx_rdm *ep = behind(fid);
+	struct ibx_scalable *sep = ep->scalable;
+
+	pthread_mutex_lock(&sep->lock);
+	if (command == FI_ENABLE && sep->av && !ep->av)
+		ibx_av_bind(&ep->av, sep->domain, &sep->av->fid.fid, &ep->view);
+	pthread_mutex_unlock(&sep->lock);
+	return ibx_rdm_control(ep, direction_of(fid), command, arg);
+}
+
+static struct fi_ops context_ops =
+	IBX_EXTENDED_FID_OPS(context_close, context_bind, context_control, ibx_open_statistics);
+
+static int create_member(struct ibx_scalable *sep, size_t index)
+{
+	struct ibx_rdm *ep;
+	int ret = ibx_rdm_create(&ep, sep->domain, sep->info, NULL);
+
+	if (ret)
+		return ret;
+	ep->base.fid.fid = (struct fid){ FI_CLASS_TX_CTX, NULL, &context_ops };
+	ibx_endpoint_unbind(&ep->base, FI_TRANSMIT | FI_RECV);
+	ep->scalable = sep;
+	ep->context = index;
+	ibx_thread_domain_open(&ep->queues, sep->domain->pd);
+	ret = ibx_rdm_bind(ep, &sep->name);
+	if (ret)
+		ibx_rdm_destroy(ep);
+	else
+		sep->members[index].ep = ep;
+	return ret;
+}
+
+static int open_direction(struct ibx_scalable *sep, size_t index, uint64_t direction,
+			  struct fi_tx_attr *tx, struct fi_rx_attr *rx)
+{
+	struct member *member = &sep->members[index];
+	int ret = member->ep ? 0 : create_member(sep, index);
+
+	if (ret)
+		return ret;
+	if (member->open & direction)
+		return ibx_fail(FI_EBUSY, EP_CTRL, "that context is already open");
+	ibx_lock(member->ep->base.lock);
+	ret = tx || rx ? ibx_endpoint_adjust(&member->ep->base, tx, rx) : 0;
+	ibx_unlock(member->ep->base.lock);
+	if (!ret)
+		member->open |= direction;
+	return ret;
+}
+
+static int check_index(int index, size_t count)
+{
+	if (index >= 0 && (size_t)index < count)
+		return 0;
+	return ibx_fail(FI_EINVAL, EP_CTRL, "there is no context %d among %zu", index, count);
+}
+
+static int open_tx(struct fid_ep *fid, int index, struct fi_tx_attr *attr, struct fid_ep **tx,
+		   void *context)
+{
+	struct ibx_scalable *sep = (struct ibx_scalable *)fid;
+	int ret = check_index(index, sep->tx_count);
+
+	if (ret)
+		return ret;
+	if ((size_t)index >= sep->rx_count || sep->domain->by_completion)
+		index += IBX_RDM_CONTEXT_LIMIT;
+	pthread_mutex_lock(&sep->lock);
+	ret = open_direction(sep, index, FI_TRANSMIT, attr, NULL);
+	if (!ret) {
+		*tx = &sep->members[index].ep->base.fid;
+		(*tx)->fid.context = context;
+	}
+	pthread_mutex_unlock(&sep->lock);
+	return ret;
+}
+
+static int open_rx(struct fid_ep *fid, int index, struct fi_rx_attr *attr, struct fid_ep **rx,
+		   void *context)
+{
+	struct ibx_scalable *sep = (struct ibx_scalable *)fid;
+	int ret = check_index(index, sep->rx_count);
+
+	if (ret)
+		return ret;
+	pthread_mutex_lock(&sep->lock);
+	ret = open_direction(sep, index, FI_RECV, NULL, attr);
+	if (!ret) {
+		struct member *member = &sep->members[index];
+
+		ibx_proxy_init(&member->receiver, &member->ep->base, &context_ops, context);
+		*rx = &member->receiver.fid;
+	}
+	pthread_mutex_unlock(&sep->lock);
+	return ret;
+}
+
+/* The endpoint */
+
+static void destroy_members(struct ibx_scalable *sep)
+{
+	for (size_t i = 0; i < ibx_count(sep->members); i++)
+		destroy_member(&sep->members[i]);
+}
+
+static int count_open(const struct ibx_scalable *sep)
+{
+	int count = 0;
+
+	for (size_t i = 0; i < ibx_count(sep->members); i++)
+		count += __builtin_popcountll(sep->members[i].open);
+	return count;
+}
+
+static int try_ports(struct ibx_scalable *sep, const union ibx_address *wanted)
+{
+	size_t last = ibx_address_port(wanted) || !ibx_settings.ports.last ?
+			      UINT16_MAX :
+			      ibx_settings.ports.last;
+	int ret;
+
+	sep->name = *wanted;
+	ret = create_member(sep, 0);
+	if (ret)
+		return ret;
+	sep->name = sep->members->ep->name;
+	if (ibx_address_port(&sep->name) + sep->rx_count - 1 > last)
+		ret = -FI_EADDRINUSE;
+	for (size_t i = 1; !ret && i < sep->rx_count; i++)
+		ret = create_member(sep, i);
+	if (ret)
+		destroy_members(sep);
+	return ret;
+}
+
+static int take_ports(struct ibx_scalable *sep, const void *name, size_t size)
+{
+	union ibx_address wanted;
+	int attempts = 0, ret = ibx_endpoint_source(sep->domain, name, size, &wanted);
+
+	if (ret)
+		return ret;
+	destroy_members(sep);
+	do
+		ret = try_ports(sep, &wanted);
+	while (ret == -FI_EADDRINUSE && !ibx_address_port(&wanted) && ++attempts < ATTEMPT_LIMIT);
+	if (ret == -FI_EADDRINUSE)
+		ibx_warn(EP_CTRL, "%zu receive contexts need as many free ports in a row",
+			 sep->rx_count);
+	return ret;
+}
+
+static int scalable_setname(struct fid *fid, void *name, size_t size)
+{
+	struct ibx_scalable *sep = (struct ibx_scalable *)fid;
+	union ibx_address old = sep->name;
+	int ret;
+
+	if (count_open(sep))
+		return ibx_fail(FI_EOPBADSTATE, EP_CTRL,
+				"the endpoint's address is already in use");
+	ret = take_ports(sep, name, size);
+	if (ret && take_ports(sep, &old, sizeof(old)))
+		sep->name = old;
+	return ret;
+}
+
+static int scalable_getname(struct fid *fid, void *name, size_t *size)
+{
+	return ibx_address_get(&((struct ibx_scalable *)fid)->name, name, size);
+}
+
+static int scalable_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct ibx_scalable *sep = (struct ibx_scalable *)fid;
+
+	if (!other || other->fclass != FI_CLASS_AV)
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"a scalable endpoint takes only an address vector");
+	return ibx_av_bind(&sep->av, sep->domain, other, &sep->view);
+}
+
+/* Each context is enabled by itself. */
+static int scalable_control(struct fid *fid, int command, void *arg)
+{
+	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+}
+
+static int scalable_close(struct fid *fid)
+{
+	struct ibx_scalable *sep = (struct ibx_scalable *)fid;
+	int ret = ibx_check_unused(count_open(sep), "scalable endpoint");
+
+	if (ret)
+		return ret;
+	destroy_members(sep);
+	if (sep->av)
+		ibx_av_unwatch(sep->av, &sep->view);
+	fi_freeinfo(sep->info);
+	pthread_mutex_destroy(&sep->lock);
+	sep->domain->users--;
+	free(sep);
+	return 0;
+}
+
+static struct fi_ops fid_ops = IBX_FID_OPS(scalable_close, scalable_bind, scalable_control);
+static struct fi_ops_cm cm_ops = IBX_NAME_OPS(scalable_setname, scalable_getname);
+
+static struct fi_ops_ep ep_ops = {
+	.size = sizeof(ep_ops),
+	.cancel = IBX_ENOSYS,
+	.getopt = IBX_ENOPROTOOPT,
+	.setopt = IBX_ENOPROTOOPT,
+	.tx_ctx = open_tx,
+	.rx_ctx = open_rx,
+	.rx_size_left = IBX_ENOSYS,
+	.tx_size_left = IBX_ENOSYS,
+};
+
+int ibx_rdm_open_scalable(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+			  void *context)
+{
+	size_t tx_count = ibx_max(info->ep_attr->tx_ctx_cnt, 1);
+	size_t rx_count = ibx_max(info->ep_attr->rx_ctx_cnt, 1);
+	struct ibx_scalable *sep;
+	int ret;
+
+	if (ibx_max(tx_count, rx_count) > IBX_RDM_CONTEXT_LIMIT)
+		return ibx_fail(
+			FI_EINVAL, EP_CTRL,
+			"a scalable endpoint has up to %d contexts each way, and no shared one",
+			IBX_RDM_CONTEXT_LIMIT);
+	sep = calloc(1, sizeof(*sep));
+	if (!sep)
+		return -FI_ENOMEM;
+	sep->fid = (struct fid_ep){ .fid = { FI_CLASS_SEP, context, &fid_ops },
+				    .ops = &ep_ops,
+				    .cm = &cm_ops };
+	ibx_refuse_transfers(&sep->fid);
+	sep->domain = (struct ibx_domain *)domain;
+	sep->domain->users++;
+	sep->tx_count = tx_count;
+	sep->rx_count = rx_count;
+	pthread_mutex_init(&sep->lock, NULL);
+	sep->info = fi_dupinfo(info);
+	ret = sep->info ? take_ports(sep, info->src_addr, info->src_addrlen) : -FI_ENOMEM;
+	if (ret)
+		scalable_close(&sep->fid.fid);
+	else
+		*opened = &sep->fid;
+	return ret;
+}
