@@ -208,3 +208,17 @@ DGRAM_TEST(dgram_shared, a_datagram_waits_for_a_receive_and_one_can_be_cancelled
 	expect_error(far.rx, 2, FI_ECANCELED);
 	close_four();
 }
+
+DGRAM_TEST(dgram_shared, an_endpoint_that_is_not_enabled_cancels_nothing)
+{
+	struct fid_ep *idle;
+
+	connect_four((struct options){ 0 });
+	must(fi_endpoint(far.domain, far.info, &idle, NULL));
+	own(&far, &idle->fid);
+	must(fi_ep_bind(idle, &far.srx->fid, 0));
+	post_shared(1);
+	must(fi_cancel(&idle->fid, (void *)1));
+	send_and_expect(&visitor, 1);
+	close_four();
+}

@@ -190,7 +190,7 @@ static ssize_t endpoint_cancel(struct fid *fid, void *context)
 	if (!context)
 		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
 	ibx_lock(ep->base.lock);
-	if (!ibx_dgram_cancel_receive(ep, context))
+	if (ep->base.enabled && !ibx_dgram_cancel_receive(ep, context))
 		ibx_dgram_peers_cancel(ep, context);
 	ibx_unlock(ep->base.lock);
 	return 0;
