@@ -8,6 +8,8 @@
 #include "rdm/transmit.h"
 #include "settings.h"
 
+enum { NAP_MS = 1 };
+
 /* The peers' operations wait for our answers; the rest of the replies were for our own receives. */
 static void keep_answers(struct ibx_hash_node *node, void *unused)
 {
@@ -30,12 +32,44 @@ static void drop_requests(struct ibx_peer *peer, void *unused)
 	ibx_peer_free_if_unused(peer);
 }
 
+/* The direction of the application's call that an operation serves, or 0 for an answer. */
+static uint32_t direction_of_op(const struct ibx_op *op)
+{
+	if (op->active)
+		return FI_TRANSMIT;
+	return op->finish == ibx_op_finish_transmit ? 0 : FI_RECV;
+}
+
+static uint32_t direction_of_work(const struct ibx_work *work)
+{
+	if (work->kind == IBX_WORK_BUFFER)
+		return direction_of_op(((const struct ibx_buffer *)work->context)->op);
+	if (work->kind == IBX_WORK_OP)
+		return direction_of_op(work->context);
+	return work->kind == IBX_WORK_NONE ? 0 : FI_TRANSMIT;
+}
+
+/* The other direction's work does not count: it may never let up. */
+static bool has_orphans(const struct ibx_link *link)
+{
+	const struct ibx_send_queue *sq = &link->sq;
+	uint32_t busy = link->active ? FI_TRANSMIT : 0;
+
+	if (link->arriving || !ibx_list_is_empty(&link->pulls))
+		busy |= FI_RECV;
+	IBX_LIST_FOREACH(at, &link->replies)
+		busy |= direction_of_op(ibx_container(at, struct ibx_op, queued));
+	for (uint64_t index = sq->tail; index != sq->head; index++)
+		busy |= direction_of_work(&sq->slots[index & sq->mask].work);
+	return busy & link->ep->dormant;
+}
+
 /* These two count the links on which something has yet to arrive. */
 static void drain(struct ibx_hash_node *node, void *unfinished)
 {
 	struct ibx_link *link = ibx_link_by_qp(node);
 
-	if (link->state != IBX_LINK_READY || link->sq.stopped)
+	if (link->state != IBX_LINK_READY || link->sq.stopped || !has_orphans(link))
 		return;
 	if (ibx_sq_has_quiet_tail(&link->sq))
 		ibx_sq_probe(&link->sq);
@@ -80,6 +114,9 @@ static void flush(struct ibx_rdm *ep, void (*step)(struct ibx_hash_node *node, v
 				 unfinished);
 			return;
 		}
+		/* A thread that drives the context's partner may take the event first. */
+		if (!ep->closing)
+			left = ibx_min(left, NAP_MS);
 		/* Other endpoints of the domain may be the peers, driven by other threads. */
 		ibx_unlock(ep->base.lock);
 		poll(events, ep->source.fd_count, may_sleep ? left : 0);
@@ -100,20 +137,12 @@ void ibx_rdm_close_links(struct ibx_rdm *ep)
 	ibx_hash_visit(&ep->links, end_link, NULL);
 }
 
-static bool is_receiving(const struct ibx_link *link)
-{
-	IBX_LIST_FOREACH(at, &link->replies)
-		if (ibx_container(at, struct ibx_op, queued)->finish != ibx_op_finish_transmit)
-			return true;
-	return link->arriving || !ibx_list_is_empty(&link->pulls);
-}
-
 /* Nothing but the end of its link takes an operation back from the peer. */
-static void end_if_busy(struct ibx_hash_node *node, void *direction)
+static void end_if_busy(struct ibx_hash_node *node, void *unused)
 {
 	struct ibx_link *link = ibx_link_by_qp(node);
 
-	if (ibx_sq_used(&link->sq) || (*(uint64_t *)direction == FI_RECV ? is_receiving(link) : link->active))
+	if (has_orphans(link))
 		ibx_link_end(link, FI_ECONNRESET);
 }
 
@@ -129,10 +158,15 @@ void ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction)
 	ibx_peers_reopen(ep);
 	if (!was_enabled)
 		return;
+	if (direction == FI_RECV) {
+		ibx_receives_free(ep);
+		ibx_claims_free(ep);
+	}
+	flush(ep, drain);
+	ibx_hash_visit(&ep->links, end_if_busy, NULL);
+	/* A multi-receive buffer may have ended only now, and would open the fast path. */
 	if (direction == FI_RECV)
 		ibx_receives_free(ep);
-	flush(ep, drain);
-	ibx_hash_visit(&ep->links, end_if_busy, &direction);
-	if (direction == FI_TRANSMIT)
+	else
 		ibx_peers_visit(ep, drop_requests, NULL);
 }

@@ -131,7 +131,8 @@ void ibx_message_free(struct ibx_message *message);
 /* The same, for a whole message and one buffer that holds it. The receive is left as it is. */
 void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive *receive);
 
-/* Frees the messages that came to the endpoint, claimed or not. */
+/* These free the messages that came to the endpoint: those that are claimed, and all. */
+void ibx_claims_free(struct ibx_rdm *ep);
 void ibx_messages_free(struct ibx_rdm *ep);
 
 /* Fails the message that was arriving, and drops those that can no longer be completed. */

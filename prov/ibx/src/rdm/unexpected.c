@@ -154,17 +154,25 @@ static void free_claimed(struct ibx_hash_node *node, void *ep)
 {
 	struct ibx_message *message = (struct ibx_message *)node;
 
-	if (message->link->ep == ep) {
-		ibx_hash_remove(&ibx_rdm_receiver(ep)->claims, node);
-		ibx_message_free(message);
-	}
+	if (message->link->ep != ep)
+		return;
+	/* Its sender would wait for ever, or go on with a message that is no more. */
+	if (ibx_message_is_incomplete(message))
+		ibx_link_abandon(message->link, FI_ECONNRESET);
+	ibx_hash_remove(&ibx_rdm_receiver(ep)->claims, node);
+	ibx_message_free(message);
+}
+
+void ibx_claims_free(struct ibx_rdm *ep)
+{
+	ibx_hash_visit(&ibx_rdm_receiver(ep)->claims, free_claimed, ep);
 }
 
 void ibx_messages_free(struct ibx_rdm *ep)
 {
 	free_unclaimed(ep, &ibx_rdm_receiver(ep)->tagged);
 	free_unclaimed(ep, &ibx_rdm_receiver(ep)->untagged);
-	ibx_hash_visit(&ibx_rdm_receiver(ep)->claims, free_claimed, ep);
+	ibx_claims_free(ep);
 }
 
 /* Their sender has been told that they failed, so no receive may be spent on them. */

@@ -3,6 +3,7 @@
  * of another. */
 #include <arpa/inet.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "../harness/mix.h"
 #include "request.h"
@@ -142,6 +143,99 @@ RDM_TEST(scalable, a_receive_context_closes_and_its_partner_goes_on)
 	expect_sent(start_send(bob, SMALL, 1));
 	expect_match(start_receive(bob, LARGE, 2), send);
 	check(!dropped->ended);
+}
+
+static void close_receiver(struct side *side)
+{
+	close_early(side, &side->receiver->fid);
+	side->receiver = NULL;
+}
+
+static void open_receiver(struct side *side, struct fi_rx_attr *attr)
+{
+	must(fi_rx_context(side->scalable, 1, attr, &side->receiver, NULL));
+	own(side, &side->receiver->fid);
+	must(fi_ep_bind(side->receiver, &side->rx->fid, FI_RECV));
+}
+
+/* With a shared queue, the others take all the buffers of `bob`, so the packets of `alice` wait. */
+RDM_TEST(scalable, a_context_closes_without_waiting_for_the_work_of_its_partner)
+{
+	struct request *send;
+	int64_t began;
+
+	open_two((struct options){ 0 });
+	connect_all();
+	pause_node(bob);
+	inject_until_refused(carol, bob);
+	inject_until_refused(dave, bob);
+	linger();
+	inject_until_refused(alice, bob);
+	send = start_send(alice, LARGE, 1);
+	began = now_ms();
+	close_receiver(alice);
+	check(now_ms() - began < PATIENCE_MS / 5);
+	resume_node(bob);
+	expect_match(start_receive(bob, LARGE, 1), send);
+}
+
+static atomic_bool has_closed;
+
+/* Late enough that both the thread that closes and the provider's are asleep. */
+static void *wake_bob(void *unused)
+{
+	sleep_ms(10);
+	UNTIL(has_closed)
+		drive(bob);
+	return NULL;
+}
+
+RDM_TEST(scalable, a_context_that_closes_does_not_sleep_through_what_the_thread_has_seen)
+{
+	for (int round = 0; round < (int)scaled(20, 1); round++) {
+		pthread_t thread;
+		int64_t began;
+
+		open_strangers(3, .progress = FI_PROGRESS_AUTO, .contexts = 1);
+		close_endpoint(bob);
+		open_side(bob, (struct options){ GROUP_CAPS });
+		open_endpoint(bob, NULL);
+		open_side(dave, (struct options){ GROUP_CAPS });
+		open_endpoint(dave, NULL);
+		introduce_all();
+		connect_all();
+		inject_until_refused(carol, bob);
+		inject_until_refused(dave, bob);
+		inject_until_refused(alice, bob);
+		has_closed = false;
+		must(pthread_create(&thread, NULL, wake_bob, NULL));
+		began = now_ms();
+		close_early(alice, &alice->ep->fid);
+		has_closed = true;
+		check_that(now_ms() - began < (int64_t)scaled(500, 5000), "round %d", round);
+		must(pthread_join(thread, NULL));
+		must(fi_tx_context(alice->scalable, 0, NULL, &alice->ep, NULL));
+		own(alice, &alice->ep->fid);
+		linger();
+	}
+}
+
+RDM_TEST(scalable, a_receive_context_takes_its_claims_with_it)
+{
+	struct request *peeked, *offer;
+
+	open_two((struct options){ 0 });
+	expect_sent(start_send(bob, SMALL, 1));
+	offer = start_send(bob, LARGE, 2);
+	peeked = peek_until_found(alice, (struct request){ .tag = 1, .flags = FI_CLAIM });
+	peek_until_found(alice, (struct request){ .tag = 2, .flags = FI_CLAIM });
+	close_receiver(alice);
+	open_receiver(alice, NULL);
+	must(fi_enable(alice->receiver));
+	check_eq(fi_trecvmsg(alice->receiver, &(struct fi_msg_tagged){ .context = peeked },
+			     FI_CLAIM),
+		 -FI_EINVAL);
+	expect_lost(offer);
 }
 
 RDM_TEST(scalable, a_pair_that_has_closed_opens_again_at_its_address)
