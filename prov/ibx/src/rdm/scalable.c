@@ -21,7 +21,7 @@
 enum { ATTEMPT_LIMIT = 64 };
 
 struct member {
-	/* NULL while neither context is open, unless it holds a port that has never been used. */
+	/* While neither context is open it only holds the port, if any, and may be NULL. */
 	struct ibx_rdm *ep;
 	/* Of FI_TRANSMIT and FI_RECV. */
 	uint64_t open;
@@ -61,12 +61,15 @@ static void destroy_member(struct member *member)
 
 /* Contexts */
 
+static int create_member(struct ibx_scalable *sep, size_t index);
+
 static int context_close(struct fid *fid)
 {
 	uint64_t direction = direction_of(fid);
 	struct ibx_rdm *ep = behind(fid);
 	struct ibx_scalable *sep = ep->scalable;
-	struct member *member = &sep->members[ep->context];
+	size_t index = ep->context;
+	struct member *member = &sep->members[index];
 
 	pthread_mutex_lock(&sep->lock);
 	member->open &= ~direction;
@@ -76,6 +79,9 @@ static int context_close(struct fid *fid)
 		ibx_unlock(ep->base.lock);
 	} else {
 		destroy_member(member);
+		/* A new one holds the port, or the next dialler on this host might take it. */
+		if (index < sep->rx_count)
+			create_member(sep, index);
 	}
 	pthread_mutex_unlock(&sep->lock);
 	return 0;
@@ -136,14 +142,24 @@ static int open_direction(struct ibx_scalable *sep, size_t index, uint64_t direc
 			  struct fi_tx_attr *tx, struct fi_rx_attr *rx)
 {
 	struct member *member = &sep->members[index];
+	/* The member may still have the attributes of an earlier context. */
+	struct fi_tx_attr default_tx =
+		sep->info->tx_attr ? *sep->info->tx_attr : (struct fi_tx_attr){ 0 };
+	struct fi_rx_attr default_rx =
+		sep->info->rx_attr ? *sep->info->rx_attr : (struct fi_rx_attr){ 0 };
 	int ret = member->ep ? 0 : create_member(sep, index);
 
 	if (ret)
 		return ret;
 	if (member->open & direction)
 		return ibx_fail(FI_EBUSY, EP_CTRL, "that context is already open");
+	/* Opening the endpoint let these be wider than its own. */
+	default_tx.caps = default_rx.caps = 0;
 	ibx_lock(member->ep->base.lock);
-	ret = tx || rx ? ibx_endpoint_adjust(&member->ep->base, tx, rx) : 0;
+	if (direction == FI_TRANSMIT)
+		ret = ibx_endpoint_adjust(&member->ep->base, tx ? tx : &default_tx, NULL);
+	else
+		ret = ibx_endpoint_adjust(&member->ep->base, NULL, rx ? rx : &default_rx);
 	ibx_unlock(member->ep->base.lock);
 	if (!ret)
 		member->open |= direction;

@@ -238,6 +238,25 @@ RDM_TEST(scalable, a_receive_context_takes_its_claims_with_it)
 	expect_lost(offer);
 }
 
+RDM_TEST(scalable, a_context_that_opens_again_has_nothing_of_the_last)
+{
+	uint64_t flags = FI_RECV;
+
+	open_two((struct options){ 0 });
+	close_receiver(alice);
+	open_receiver(alice, &(struct fi_rx_attr){ .op_flags = FI_MULTI_RECV });
+	must(fi_enable(alice->receiver));
+	start_send(bob, LARGE, .untagged = true);
+	exchange(bob, alice, SMALL);
+	post(alice, RECV, MEMORY_SIZE, .id = 1);
+	close_receiver(alice);
+	open_receiver(alice, NULL);
+	must(fi_control(&alice->receiver->fid, FI_GETOPSFLAG, &flags));
+	check_eq(flags, 0);
+	check_eq(fi_trecv(alice->receiver, NULL, 0, NULL, FI_ADDR_UNSPEC, 0, 0, NULL),
+		 -FI_EOPBADSTATE);
+}
+
 RDM_TEST(scalable, a_pair_that_has_closed_opens_again_at_its_address)
 {
 	open_two((struct options){ 0 });
@@ -246,6 +265,19 @@ RDM_TEST(scalable, a_pair_that_has_closed_opens_again_at_its_address)
 	linger();
 	open_contexts(bob, bob->scalable, 1);
 	exchange(alice, bob, LARGE);
+}
+
+RDM_TEST(scalable, a_pair_that_has_closed_keeps_its_port)
+{
+	struct fid_ep *other;
+	union name name;
+
+	open_strangers(1, .contexts = 1);
+	name = close_endpoint(alice);
+	must(fi_endpoint(alice->domain, alice->info, &other, NULL));
+	own(alice, &other->fid);
+	check_eq(fi_setname(&other->fid, &name, alice->info->src_addrlen), -FI_EADDRINUSE);
+	open_contexts(alice, alice->scalable, 0);
 }
 
 RDM_TEST(scalable, a_lost_context_fails_the_receives_that_name_its_endpoint)
