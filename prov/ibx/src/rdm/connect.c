@@ -248,7 +248,7 @@ void ibx_rdm_dial_lost(struct ibx_rdm *ep)
 	IBX_LIST_FOREACH(at, &ep->lost) {
 		struct ibx_peer *peer = ibx_container(at, struct ibx_peer, lost);
 
-		if (peer->sender->directed && !peer->link)
+		if (peer->sender->directed && !ibx_peer_has_link(peer))
 			ibx_peer_dial_later(ep, peer);
 	}
 }

@@ -124,6 +124,14 @@ void ibx_peer_put(struct ibx_peer *peer)
 	ibx_peer_free_if_unused(peer);
 }
 
+bool ibx_peer_has_link(const struct ibx_peer *base)
+{
+	IBX_LIST_FOREACH(at, &base->contexts)
+		if (peer_of(at)->link)
+			return true;
+	return base->link;
+}
+
 struct visitor {
 	void (*visit)(struct ibx_peer *peer, void *arg);
 	void *arg;

@@ -47,6 +47,9 @@ struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *addre
 void ibx_peer_put(struct ibx_peer *peer);
 void ibx_peer_free_if_unused(struct ibx_peer *peer);
 
+/* Whether any of its contexts has one. */
+bool ibx_peer_has_link(const struct ibx_peer *base);
+
 /* Gives up every place. A peer that nothing else refers to goes with it. */
 void ibx_peers_forget(struct ibx_rdm *ep);
 

@@ -293,6 +293,30 @@ RDM_TEST(scalable, a_lost_context_fails_the_receives_that_name_its_endpoint)
 	exchange(alice, bob, SMALL);
 }
 
+/* Nothing listens for context 0, as which a lost peer is dialled. */
+RDM_TEST(scalable, a_peer_is_not_gone_while_one_of_its_contexts_is_connected)
+{
+	struct request *receive;
+
+	open_strangers(2, .contexts = 3);
+	open_side_within(carol, alice);
+	open_contexts(carol, alice->scalable, 1);
+	set_address(bob, alice, insert_address(bob, name_of(&alice->scalable->fid)));
+	set_address(alice, bob, fi_rx_addr(insert_node(alice, bob), 2, CONTEXT_BITS));
+	set_address(carol, bob, address_of(alice, bob));
+	exchange(alice, bob, SMALL);
+	exchange(carol, bob, SMALL);
+	receive = start_receive(bob, SMALL, .peer = alice);
+	post(alice, WRITE, 8, .remote = MEMORY_SIZE, .id = 1);
+	expect_entry(alice->tx, 1, FI_EACCES);
+	expect_lost(receive);
+
+	receive = start_receive(bob, SMALL, .peer = alice);
+	for (int64_t end = now_ms() + 1500; now_ms() < end;)
+		expect_pending(receive);
+	expect_match(receive, start_send(carol, SMALL, .peer = bob));
+}
+
 RDM_TEST(scalable, misuse_is_refused)
 {
 	struct fi_tx_attr attr = { .op_flags = FI_MULTICAST };
