@@ -97,6 +97,8 @@ RDM_TEST(statistics, a_receiver_that_stops_shows_as_one_stall_and_as_unexpected_
 	connect_group(2);
 	check_eq(of(alice).credit_stalls, 0);
 	pause_node(bob);
+	/* An acknowledgement that is on its way would end the stall. */
+	linger();
 	UNTIL(of(alice).credit_stalls)
 		count += !fi_tinject(alice->ep, &count, sizeof(count), alice->peer, 0);
 	for (int i = 0; i < 3; i++)
