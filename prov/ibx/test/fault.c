@@ -168,3 +168,18 @@ TEST_EACH_TYPE(fault_life, any_call_may_fail)
 {
 	sweep_lives("SOFTVERBS_FAIL_CALL");
 }
+
+TEST_EACH_TYPE(fault_contexts, any_allocation_of_the_device_may_fail)
+{
+	sweep_lives_in_contexts("SOFTVERBS_FAIL_ALLOCATION");
+}
+
+TEST_EACH_TYPE(fault_contexts, any_registration_may_fail)
+{
+	sweep_lives_in_contexts("SOFTVERBS_FAIL_REGISTRATION");
+}
+
+TEST_EACH_TYPE(fault_contexts, any_call_may_fail)
+{
+	sweep_lives_in_contexts("SOFTVERBS_FAIL_CALL");
+}

@@ -42,8 +42,24 @@ static int changed(int result, enum resource resource, int64_t amount)
 	return result;
 }
 
+static struct ibv_pd *(*next_alloc_parent)(struct ibv_context *context,
+					   struct ibv_parent_domain_init_attr *attr);
+
+static struct ibv_pd *alloc_parent(struct ibv_context *context,
+				   struct ibv_parent_domain_init_attr *attr)
+{
+	return made(next_alloc_parent(context, attr), PROTECTION_DOMAINS, 1);
+}
+
+/* A parent domain is freed like any other, but made by a call that cannot be diverted by name. */
 STAND_IN(struct ibv_pd *, ibv_alloc_pd, (struct ibv_context * context))
 {
+	struct verbs_context *verbs = verbs_get_ctx_op(context, alloc_parent_domain);
+
+	if (verbs && verbs->alloc_parent_domain != alloc_parent) {
+		next_alloc_parent = verbs->alloc_parent_domain;
+		verbs->alloc_parent_domain = alloc_parent;
+	}
 	return made(next_ibv_alloc_pd(context), PROTECTION_DOMAINS, 1);
 }
 

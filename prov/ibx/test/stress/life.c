@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "life.h"
 
+#include <infiniband/verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "../harness/mix.h"
 #include "../rdm/request.h"
@@ -16,6 +19,7 @@
 enum { ATTEMPT_LIMIT = 3, OCCASION_LIMIT = 5000 };
 
 static const char *planted;
+static void (*course)(void);
 
 static struct {
 	/* After a life without a fault. */
@@ -50,9 +54,8 @@ static bool try_to_connect(void)
 	return !next_event(&far).error && !near_error;
 }
 
-static bool attempt_connection(int attempt)
+static void close_endpoints(void)
 {
-	bool worked = try_to_connect() && !run_mix(&(uint64_t){ 1 }, true);
 	struct side *sides[] = { &near, &far };
 
 	FOR_EACH(side, sides) {
@@ -60,6 +63,13 @@ static bool attempt_connection(int attempt)
 			close_early(*side, &(*side)->ep->fid);
 		(*side)->ep = NULL;
 	}
+}
+
+static bool attempt_connection(int attempt)
+{
+	bool worked = try_to_connect() && !run_mix(&(uint64_t){ 1 }, true);
+
+	close_endpoints();
 	return worked;
 }
 
@@ -211,6 +221,76 @@ static void live_unconnected(void)
 	close_group();
 }
 
+static void live_plainly(void)
+{
+	if (endpoint_type == FI_EP_MSG)
+		live_connected();
+	else
+		live_unconnected();
+}
+
+/* The receive outlives each endpoint that fails to fill it. */
+static bool attempt_shared_connection(int attempt)
+{
+	static bool posted;
+	bool worked = try_to_connect();
+
+	if (!posted)
+		insist(try_post(&far, RECV, SMALL, .id = 1));
+	posted = true;
+	if (worked) {
+		fill(near.memory->bytes, SMALL, 1);
+		worked = !try_post(&near, SEND, SMALL, .id = 1) && !next_completion(near.tx).err;
+	}
+	if (worked) {
+		expect_done(far.rx, 1);
+		expect_filled(far.memory->bytes, SMALL, 1);
+	}
+	close_endpoints();
+	return worked;
+}
+
+static bool attempt_contexts(int attempt)
+{
+	struct request *send = start_send(alice, LARGE, attempt);
+
+	if (!has_arrived(send, receive_for(send)))
+		return false;
+	fill(alice->memory->bytes, SMALL, attempt);
+	post(alice, WRITEMSG, SMALL, .flags = FI_DELIVERY_COMPLETE, .id = 1);
+	if (next_entry(alice->tx).err)
+		return false;
+	expect_filled(bob->memory->bytes, SMALL, attempt);
+	check(fi_cntr_read(bob->counters[0]));
+	return true;
+}
+
+/* A pair of contexts of a scalable endpoint, and a target of RMA events that has shared ones. */
+static void live_in_contexts(void)
+{
+	struct options options = { .wait = FI_WAIT_FD, .offsets = true, .shared = true };
+
+	if (endpoint_type == FI_EP_MSG) {
+		open_pair(options);
+		persevere(attempt_shared_connection);
+		close_pair();
+		return;
+	}
+	open_strangers(1, .wait = FI_WAIT_FD, .offsets = true, .contexts = 2);
+	options.caps = GROUP_CAPS | FI_RMA_EVENT;
+	open_side(bob, options);
+	insist(fi_cntr_open(bob->domain, &(struct fi_cntr_attr){ .wait_obj = FI_WAIT_FD },
+			    bob->counters, NULL));
+	own(bob, &bob->counters[0]->fid);
+	bob->memory = add_region(bob, SMALL, ALL_ACCESS);
+	insist(fi_mr_bind(bob->memory->mr, &bob->counters[0]->fid, FI_REMOTE_WRITE));
+	open_endpoint(bob, NULL);
+	alice->other = bob;
+	insert_node(alice, bob);
+	persevere(attempt_contexts);
+	close_group();
+}
+
 static void live(int occasion)
 {
 	char text[16];
@@ -221,10 +301,7 @@ static void live(int occasion)
 	else if (occasion)
 		plant_shortage(occasion);
 	excuses = 1;
-	if (endpoint_type == FI_EP_MSG)
-		live_connected();
-	else
-		live_unconnected();
+	course();
 	board->troubled |= !excuses;
 	if (occasion)
 		expect_no_growth(&board->census, ANY_MEMORY);
@@ -232,11 +309,12 @@ static void live(int occasion)
 		board->census = take_census();
 }
 
-void sweep_lives(const char *fault)
+static void sweep(const char *fault, void (*life)(void))
 {
 	int occasion = 0;
 
 	planted = fault;
+	course = life;
 	board = share_memory(sizeof(*board));
 	must(unsetenv("SOFTVERBS_QUIET"));
 	start_census();
@@ -251,4 +329,26 @@ void sweep_lives(const char *fault)
 	check_that(!board->troubled, "something failed without a fault");
 	fprintf(stderr, "%s, %s: %d occasions\n", fault ? fault : "The C library",
 		fi_tostr(&endpoint_type, FI_TYPE_EP_TYPE), occasion - 1);
+}
+
+void sweep_lives(const char *fault)
+{
+	sweep(fault, live_plainly);
+}
+
+static void exit_unless_queues_are_shared(int unused)
+{
+	struct ibv_device_attr attr;
+
+	must(ibv_query_device(test_device(), &attr));
+	_exit(!attr.max_srq);
+}
+
+void sweep_lives_in_contexts(const char *fault)
+{
+	int status = reap(start_child(exit_unless_queues_are_shared, 0));
+
+	check(WIFEXITED(status));
+	if (endpoint_type != FI_EP_MSG || !WEXITSTATUS(status))
+		sweep(fault, live_in_contexts);
 }

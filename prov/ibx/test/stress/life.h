@@ -8,3 +8,6 @@
  * has moved its bytes, a later attempt works throughout, and nothing is left after closing.
  */
 void sweep_lives(const char *fault);
+
+/* The same for a shorter life with shared and scalable contexts, offsets and FI_RMA_EVENT. */
+void sweep_lives_in_contexts(const char *fault);
