@@ -2,7 +2,6 @@
 #include "rdm/burst.h"
 
 #include "core/mr.h"
-#include "rdm/transmit.h"
 
 enum { MOST_PACKETS = IBX_PUSH_SIZE / IBX_RDM_EAGER_SIZE, QUIET_LIMIT = 7 };
 
@@ -91,13 +90,37 @@ static void forget_quiet(struct ibx_link *link)
 	link->quiet_buffers = NULL;
 }
 
+/* The buffers are the burst's, the last first, and then the link's quiet ones. */
+IBX_INLINE void post(struct ibx_link *link, struct ibv_send_wr *requests, uint32_t count,
+		     struct ibx_buffer *buffers, struct ibx_work work)
+{
+	struct ibx_rdm *ep = link->ep;
+
+	if (count == 1 && !(work.flags & ep->sender.owed) && link->quiet_count < QUIET_LIMIT &&
+	    ibx_pool_may_go_quiet(&ep->pool)) {
+		link->quiet_buffers = buffers;
+		link->quiet_count++;
+		ep->pool.quiet_count++;
+	} else {
+		/* It takes a completion to free the buffers, whether or not one is owed. */
+		forget_quiet(link);
+		buffers->work = work;
+		work = (struct ibx_work){ buffers, FI_COMPLETION, IBX_WORK_BURST };
+		requests[count - 1].send_flags = IBV_SEND_SIGNALED;
+	}
+	requests->next = NULL;
+	if (count > 1)
+		ibx_sq_submit(&link->sq, requests, count, work);
+	else
+		ibx_sq_post(&link->sq, &ep->sender, requests, work);
+}
+
 bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_t flags,
 		    uint32_t kind)
 {
 	struct ibx_link *link = ibx_link_at(ep, msg->addr);
 	struct ibv_send_wr requests[MOST_PACKETS];
 	struct ibv_sge sge[MOST_PACKETS][2];
-	struct ibx_work work;
 	struct burst burst;
 	uint32_t count;
 
@@ -116,25 +139,32 @@ bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_
 	ibx_tally(ibx_traffic_of(&ep->base.statistics.sent, burst.header.type), burst.size);
 	for (uint32_t i = 0; i < count; i++)
 		map_packet(ep, &burst, &requests[i], sge[i], i + 1 == count);
-	work = (struct ibx_work){ msg->context, flags & (IBX_KIND_FLAGS | FI_COMPLETION),
-				  IBX_WORK_OPERATION };
-	if (count == 1 && !(flags & ep->sender.owed) && link->quiet_count < QUIET_LIMIT &&
-	    ibx_pool_may_go_quiet(&ep->pool)) {
-		link->quiet_buffers = burst.buffers;
-		link->quiet_count++;
-		ep->pool.quiet_count++;
-	} else {
-		/* It takes a completion to free the buffers, whether or not one is owed. */
-		forget_quiet(link);
-		burst.buffers->work = work;
-		work = (struct ibx_work){ burst.buffers, FI_COMPLETION, IBX_WORK_BURST };
-		requests[count - 1].send_flags = IBV_SEND_SIGNALED;
-	}
-	requests->next = NULL;
-	if (count > 1)
-		ibx_sq_submit(&link->sq, requests, count, work);
-	else
-		ibx_sq_post(&link->sq, &ep->sender, requests, work);
+	post(link, requests, count, burst.buffers,
+	     (struct ibx_work){ msg->context, flags & (IBX_KIND_FLAGS | FI_COMPLETION),
+				IBX_WORK_OPERATION });
+	return true;
+}
+
+bool ibx_burst_send_plain(struct ibx_rdm *ep, const struct ibx_plain_send *send)
+{
+	const struct ibx_small_form *form = &ep->small_forms[send->kind == FI_TAGGED][send->inject];
+	struct ibx_link *link = ibx_link_at(ep, send->to);
+	struct ibv_send_wr request;
+	struct ibv_sge sge[2];
+	struct burst burst;
+
+	if (!link || !form->too_long || send->len < form->too_long ||
+	    send->len > IBX_RDM_EAGER_SIZE || !send->buf || !ibx_sq_is_open(&link->sq) ||
+	    !link->credits || !ep->pool.unused_count)
+		return false;
+	link->credits--;
+	ibx_tally(&ep->base.statistics.sent.eager, send->len);
+	burst = (struct burst){ ibx_plain_header(link, *send), send->buf, send->len,
+				form->flags & FI_INJECT ? NULL : send->desc, link->quiet_buffers };
+	burst.header.id = link->their_stamp;
+	map_packet(ep, &burst, &request, sge, true);
+	post(link, &request, 1, burst.buffers,
+	     (struct ibx_work){ send->context, form->flags, form->kind });
 	return true;
 }
 

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 
 #include "core/arguments.h"
-#include "core/calls.h"
-#include "core/single.h"
 #include "rdm/burst.h"
 #include "rdm/rendezvous.h"
 #include "rdm/transmit.h"
@@ -80,17 +78,6 @@ static ssize_t send_general(struct fid_ep *fid, const struct fi_msg_tagged *msg,
 
 /* The fast path: a message that goes inline, on a link with room for it. */
 
-struct small {
-	uint32_t kind;
-	const void *buf;
-	size_t len;
-	fi_addr_t to;
-	uint64_t tag;
-	void *context;
-	bool has_data;
-	uint64_t data;
-};
-
 void ibx_rdm_derive_send_forms(struct ibx_rdm *ep)
 {
 	ep->small_sge[0].addr = (uintptr_t)&ep->scratch;
@@ -112,10 +99,10 @@ void ibx_rdm_derive_send_forms(struct ibx_rdm *ep)
 	}
 }
 
-IBX_INLINE bool send_small(struct fid_ep *fid, bool inject, struct small small)
+IBX_INLINE bool send_small(struct fid_ep *fid, struct ibx_plain_send small)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
-	const struct ibx_small_form *form = &ep->small_forms[small.kind == FI_TAGGED][inject];
+	const struct ibx_small_form *form = &ep->small_forms[small.kind == FI_TAGGED][small.inject];
 	struct ibx_link *link = ibx_link_at(ep, small.to);
 	struct ibx_header *header = &ep->scratch.header;
 
@@ -125,14 +112,7 @@ IBX_INLINE bool send_small(struct fid_ep *fid, bool inject, struct small small)
 		return false;
 	link->credits--;
 	ibx_tally(&ep->base.statistics.sent.eager, small.len);
-	*header = (struct ibx_header){
-		.type = IBX_PACKET_MESSAGE,
-		.flags = (small.kind == FI_TAGGED ? IBX_PACKET_TAGGED : 0) |
-			 (small.has_data ? IBX_PACKET_HAS_DATA : 0),
-		.ack = ibx_link_announce(link),
-		.tag = small.tag,
-		.data = small.data,
-	};
+	*header = ibx_plain_header(link, small);
 	ep->small_request.send_flags = form->send_flags;
 	/* The driver copies inline data anyway; only a word or two is cheaper to copy twice. */
 	if (ibx_copy_words(ep->scratch.payload, small.buf, small.len)) {
@@ -161,53 +141,71 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	return send_general(fid, msg, flags, FI_TAGGED);
 }
 
+static IBX_NOINLINE ssize_t send_longer(struct fid_ep *fid, const struct ibx_plain_send *send)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+	uint64_t flags;
+
+	if (ibx_burst_send_plain(ep, send))
+		return 0;
+	flags = send->inject ? FI_INJECT | IBX_NO_ENTRY : ep->base.tx.op_flags;
+	return send_general(
+		fid,
+		&(struct fi_msg_tagged){ &(struct iovec){ (void *)send->buf, send->len },
+					 (void **)&send->desc, 1, send->to, send->tag, 0,
+					 send->context, send->data },
+		flags | (send->has_data ? FI_REMOTE_CQ_DATA : 0), send->kind);
+}
+
+IBX_INLINE ssize_t send_plain(struct fid_ep *fid, struct ibx_plain_send send)
+{
+	struct ibx_plain_send copy;
+
+	if (likely(send_small(fid, send)))
+		return 0;
+	/* A copy, so that on the other path the arguments can stay in registers. */
+	copy = send;
+	return send_longer(fid, &copy);
+}
+
+#define SEND_PLAIN(kind, ...) \
+	send_plain(fid, \
+		   (struct ibx_plain_send){ kind, .buf = buf, .len = len, .to = to, __VA_ARGS__ })
+
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
 			void *context)
 {
-	if (send_small(fid, false, (struct small){ FI_MSG, buf, len, to, .context = context }))
-		return 0;
-	return ibx_general_msg.send(fid, buf, len, desc, to, context);
+	return SEND_PLAIN(FI_MSG, .desc = desc, .context = context);
 }
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to)
 {
-	if (send_small(fid, true, (struct small){ FI_MSG, buf, len, .to = to }))
-		return 0;
-	return ibx_general_msg.inject(fid, buf, len, to);
+	return SEND_PLAIN(FI_MSG, .inject = true);
 }
 
 static ssize_t tagged_send(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			   fi_addr_t to, uint64_t tag, void *context)
 {
-	if (send_small(fid, false,
-		       (struct small){ FI_TAGGED, buf, len, to, tag, .context = context }))
-		return 0;
-	return ibx_general_tagged.send(fid, buf, len, desc, to, tag, context);
+	return SEND_PLAIN(FI_TAGGED, .desc = desc, .tag = tag, .context = context);
 }
 
 static ssize_t tagged_senddata(struct fid_ep *fid, const void *buf, size_t len, void *desc,
 			       uint64_t data, fi_addr_t to, uint64_t tag, void *context)
 {
-	if (send_small(fid, false,
-		       (struct small){ FI_TAGGED, buf, len, to, tag, context, true, data }))
-		return 0;
-	return ibx_general_tagged.senddata(fid, buf, len, desc, data, to, tag, context);
+	return SEND_PLAIN(FI_TAGGED, .desc = desc, .tag = tag, .context = context, .has_data = true,
+			  .data = data);
 }
 
 static ssize_t tagged_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to,
 			     uint64_t tag)
 {
-	if (send_small(fid, true, (struct small){ FI_TAGGED, buf, len, to, .tag = tag }))
-		return 0;
-	return ibx_general_tagged.inject(fid, buf, len, to, tag);
+	return SEND_PLAIN(FI_TAGGED, .inject = true, .tag = tag);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *fid, const void *buf, size_t len, uint64_t data,
 				 fi_addr_t to, uint64_t tag)
 {
-	if (send_small(fid, true, (struct small){ FI_TAGGED, buf, len, to, tag, NULL, true, data }))
-		return 0;
-	return ibx_general_tagged.injectdata(fid, buf, len, data, to, tag);
+	return SEND_PLAIN(FI_TAGGED, .inject = true, .tag = tag, .has_data = true, .data = data);
 }
 
 void ibx_rdm_set_send_ops(struct ibx_endpoint *ep)
