@@ -90,7 +90,8 @@ static IBX_NOINLINE void received_data(struct ibx_msg_endpoint *ep, struct ibv_c
 	ibx_endpoint_count(&ep->base, entry.flags, false);
 }
 
-IBX_INLINE void report(struct ibx_msg_endpoint *ep, struct ibv_cq_ex *completion, const struct ibx_recv_slot *slot)
+IBX_INLINE void report(struct ibx_msg_endpoint *ep, struct ibv_cq_ex *completion,
+		       const struct ibx_recv_slot *slot)
 {
 	size_t size;
 
@@ -104,7 +105,7 @@ IBX_INLINE void report(struct ibx_msg_endpoint *ep, struct ibv_cq_ex *completion
 		ibx_cq_write(ep->base.rx.cq,
 			     (struct fi_cq_tagged_entry){ .op_context = slot->context,
 							  .flags = FI_MSG | FI_RECV,
-.len = size },
+							  .len = size },
 			     FI_ADDR_NOTAVAIL);
 	if (unlikely(ep->base.counted & FI_RECV))
 		ibx_endpoint_count(&ep->base, FI_RECV, false);
@@ -126,7 +127,9 @@ static IBX_NOINLINE struct ibx_msg_endpoint *received_shared(struct ibv_cq_ex *c
 	struct ibx_msg_endpoint *ep = ibx_msg_shared_take(completion, &slot);
 
 	if (completion->status)
-		ibx_endpoint_fail_work(&ep->base, slot.context, FI_MSG | FI_RECV, ibx_status_code(completion->status, true), completion->status);
+		ibx_endpoint_fail_work(&ep->base, slot.context, FI_MSG | FI_RECV,
+				       ibx_status_code(completion->status, true),
+				       completion->status);
 	else
 		report(ep, completion, &slot);
 	return ep;
@@ -248,7 +251,8 @@ static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size
 
 	if (!poller)
 		return -FI_ENOMEM;
-	ret = ibx_poller_open(&poller->device, device, ibx_min(size, device->attr.max_cqe), cq->domain->poller_options);
+	ret = ibx_poller_open(&poller->device, device, ibx_min(size, device->attr.max_cqe),
+			      cq->domain->poller_options);
 	if (ret) {
 		free(poller);
 		return ret;
@@ -262,14 +266,16 @@ static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size
 	return 0;
 }
 
-static bool has_room(const struct ibx_msg_poller *poller, int entries, const struct ibx_msg_shared *srx)
+static bool has_room(const struct ibx_msg_poller *poller, int entries,
+		     const struct ibx_msg_shared *srx)
 {
 	if (srx && poller->srx)
 		return poller->srx == srx;
 	return poller->device.size - poller->reserved >= entries;
 }
 
-static int find_room(struct ibx_cq *cq, int entries, const struct ibx_msg_shared *srx, struct ibx_msg_poller **found)
+static int find_room(struct ibx_cq *cq, int entries, const struct ibx_msg_shared *srx,
+		     struct ibx_msg_poller **found)
 {
 	size_t total = 0;
 
@@ -314,7 +320,8 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 	int ret;
 
 	direction = served_by(&ep->base, direction);
-	ret = find_room(direction == FI_RECV ? ep->base.rx.cq : ep->base.tx.cq, entries, srx, &poller);
+	ret = find_room(direction == FI_RECV ? ep->base.rx.cq : ep->base.tx.cq, entries, srx,
+			&poller);
 	if (ret)
 		return ret;
 	ret = ibx_endpoint_attach(&ep->base, &poller->source, direction);
@@ -324,8 +331,10 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 	}
 	if (!srx || !poller->srx_users++)
 		poller->reserved += entries;
-	if (srx)
+	if (srx) {
 		poller->srx = srx;
+		poller->device.watch.srq = srx->srq;
+	}
 	membership->ep = ep;
 	ibx_list_append(&poller->members, &membership->list);
 	*joined = poller;
@@ -353,7 +362,9 @@ void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int e
 	ibx_list_remove(&membership_of(ep, direction)->list);
 	if (direction != FI_RECV || !ibx_msg_shared_of(ep) || !--poller->srx_users)
 		poller->reserved -= entries;
-	if (!poller->srx_users)
+	if (!poller->srx_users) {
 		poller->srx = NULL;
+		poller->device.watch.srq = NULL;
+	}
 	destroy_if_unused(poller);
 }

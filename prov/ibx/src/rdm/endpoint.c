@@ -47,7 +47,8 @@ static int open_inbox(struct ibx_rdm *ep)
 {
 	struct ibx_domain *domain = ep->base.domain;
 	const struct ibv_device_attr *limits = &domain->device->attr;
-	uint32_t count = ibx_min(ibx_rdm_listens(ep) ? SHARED_BUFFERS : ANSWER_BUFFERS, limits->max_srq_wr);
+	uint32_t count =
+		ibx_min(ibx_rdm_listens(ep) ? SHARED_BUFFERS : ANSWER_BUFFERS, limits->max_srq_wr);
 	struct ibv_srq_init_attr attr = { .attr = { .max_wr = count, .max_sge = 1 } };
 	int ret;
 
@@ -103,9 +104,11 @@ static int open_queues(struct ibx_rdm *ep)
 		return ret;
 	ibx_rdm_init_source(ep);
 	/* One entry is kept for the marker of the link that is being ended. */
-	ibx_sender_init(&ep->sender, &ep->poller, size - 1, ibx_endpoint_owed(&ep->base), ibx_domain_sink(domain));
+	ibx_sender_init(&ep->sender, &ep->poller, size - 1, ibx_endpoint_owed(&ep->base),
+			ibx_domain_sink(domain));
 	if ((ret = ibx_pool_open(&ep->pool, &ep->base)) || (ret = open_inbox(ep)) ||
-	    (ep->base.caps & FI_RMA_EVENT && (ret = ibx_target_add(domain, &ep->target, &ep->source))))
+	    (ep->base.caps & domain->caps & FI_RMA_EVENT &&
+	     (ret = ibx_target_add(domain, &ep->target, &ep->source))))
 		close_queues(ep);
 	return ret;
 }
@@ -143,7 +146,8 @@ static int enable(struct ibx_rdm *ep, uint64_t directions)
 	if (!ep->av)
 		return ibx_fail(FI_ENOAV, EP_CTRL, "an RDM endpoint needs a bound address vector");
 	if ((ret = ibx_endpoint_check_queues(&ep->base, directions)) ||
-	    (ret = ep->base.enabled ? ibx_endpoint_attach(&ep->base, &ep->source, directions) : start(ep, directions)))
+	    (ret = ep->base.enabled ? ibx_endpoint_attach(&ep->base, &ep->source, directions) :
+				      start(ep, directions)))
 		return ret;
 	ep->sender.owed = ibx_endpoint_owed(&ep->base);
 	ep->dormant &= ~ibx_rdm_calls_in(directions);
@@ -156,7 +160,8 @@ int ibx_rdm_control(struct ibx_rdm *ep, uint64_t directions, int command, void *
 	int ret;
 
 	ibx_lock(ep->base.lock);
-	ret = command == FI_ENABLE ? enable(ep, directions) : ibx_endpoint_control(&ep->base, command, arg);
+	ret = command == FI_ENABLE ? enable(ep, directions) :
+				     ibx_endpoint_control(&ep->base, command, arg);
 	if (ret == -FI_ENOMEM && command == FI_ENABLE && ibx_cache_yield())
 		ret = enable(ep, directions);
 	ibx_rdm_derive_send_forms(ep);
@@ -187,7 +192,8 @@ static void stop(struct ibx_rdm *ep)
 	ibx_info(EP_CTRL,
 		 "RDM endpoint closed: %" PRIu64 " packets sent, %" PRIu64 " received, %" PRIu64
 		 " RMA requests",
-		 ep->packets_sent, ep->packets_received, statistics->reads.count + statistics->writes.count);
+		 ep->packets_sent, ep->packets_received,
+		 statistics->reads.count + statistics->writes.count);
 }
 
 void ibx_rdm_destroy(struct ibx_rdm *ep)
@@ -254,7 +260,8 @@ static int endpoint_getopt(struct fid *fid, int level, int name, void *value, si
 {
 	if (level != FI_OPT_ENDPOINT || name != FI_OPT_MIN_MULTI_RECV)
 		return -FI_ENOPROTOOPT;
-	return ibx_give_option(ibx_rdm_receiver((struct ibx_rdm *)fid)->min_multi_recv, value, size);
+	return ibx_give_option(ibx_rdm_receiver((struct ibx_rdm *)fid)->min_multi_recv, value,
+			       size);
 }
 
 static int endpoint_setopt(struct fid *fid, int level, int name, const void *value, size_t size)
@@ -291,7 +298,8 @@ static int cm_getname(struct fid *fid, void *name, size_t *size)
 	return ibx_address_get(&((struct ibx_rdm *)fid)->name, name, size);
 }
 
-static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, ibx_open_statistics);
+static struct fi_ops fid_ops =
+	IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, ibx_open_statistics);
 struct fi_ops_ep ibx_rdm_ep_ops = IBX_EP_OPS(endpoint_cancel, endpoint_getopt, endpoint_setopt);
 static struct fi_ops_cm cm_ops = IBX_NAME_OPS(cm_setname, cm_getname);
 
@@ -333,7 +341,8 @@ static int open_parts(struct ibx_rdm *ep)
 	return ibx_channel_open(&ep->channel);
 }
 
-int ibx_rdm_create(struct ibx_rdm **created, struct ibx_domain *domain, const struct fi_info *info, void *context)
+int ibx_rdm_create(struct ibx_rdm **created, struct ibx_domain *domain, const struct fi_info *info,
+		   void *context)
 {
 	struct ibx_rdm *ep = calloc(1, sizeof(*ep));
 	int ret = ep ? ibx_endpoint_init(&ep->base, domain, info, &fid_ops, context) : -FI_ENOMEM;
@@ -347,7 +356,8 @@ int ibx_rdm_create(struct ibx_rdm **created, struct ibx_domain *domain, const st
 	return ret;
 }
 
-int ibx_rdm_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened, void *context)
+int ibx_rdm_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+		 void *context)
 {
 	struct ibx_rdm *ep;
 	int ret = ibx_rdm_create(&ep, (struct ibx_domain *)domain, info, context);
