@@ -20,15 +20,18 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
 	return ibx_msg_open(domain, info, ep, context);
 }
 
-static int open_scalable(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep, void *context)
+static int open_scalable(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep,
+			 void *context)
 {
 	if (!info || !info->ep_attr || info->ep_attr->type != FI_EP_RDM)
-		return ibx_fail(FI_EINVAL, EP_CTRL, "fi_scalable_ep needs an fi_info for FI_EP_RDM");
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"fi_scalable_ep needs an fi_info for FI_EP_RDM");
 	return ibx_rdm_open_scalable(domain, info, sep, context);
 }
 
 /* The call names no type of endpoint, so it is the domain's. */
-static int open_shared(struct fid_domain *fid, struct fi_rx_attr *attr, struct fid_ep **srx, void *context)
+static int open_shared(struct fid_domain *fid, struct fi_rx_attr *attr, struct fid_ep **srx,
+		       void *context)
 {
 	struct ibx_domain *domain = (struct ibx_domain *)fid;
 

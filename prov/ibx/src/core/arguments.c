@@ -49,8 +49,8 @@ int ibx_local_segments(struct ibx_segments *segments, const struct iovec *iov, v
 	return 0;
 }
 
-int ibx_remote_segments(struct ibx_segments *segments, const struct ibx_domain *domain, const struct fi_rma_iov *iov, size_t count,
-			uint64_t local_size)
+int ibx_remote_segments(struct ibx_segments *segments, const struct ibx_domain *domain,
+			const struct fi_rma_iov *iov, size_t count, uint64_t local_size)
 {
 	if (count > IBX_RMA_IOV_LIMIT || (count && !iov))
 		return ibx_fail(FI_EINVAL, EP_DATA, "rma_iov_limit: asked %zu, offered %d", count,
@@ -59,7 +59,8 @@ int ibx_remote_segments(struct ibx_segments *segments, const struct ibx_domain *
 	for (size_t i = 0; i < count; i++) {
 		uint64_t address = iov[i].addr;
 
-		if (unlikely(iov[i].key > UINT32_MAX) && iov[i].len && ibx_mr_decode(domain, iov[i].key, &address))
+		if (unlikely(iov[i].key > UINT32_MAX) && iov[i].len &&
+		    ibx_mr_decode(domain, iov[i].key, &address))
 			return -FI_EINVAL;
 		ibx_segments_add(segments, address, iov[i].len, iov[i].key);
 	}

@@ -12,5 +12,5 @@ int ibx_check_transmit_size(const struct ibx_endpoint *ep, uint64_t size, uint64
 /* A segment's key is its descriptor's; *registered says whether every one has a descriptor. */
 int ibx_local_segments(struct ibx_segments *segments, const struct iovec *iov, void **desc,
 		       size_t count, size_t iov_limit, bool *registered);
-int ibx_remote_segments(struct ibx_segments *segments, const struct ibx_domain *domain, const struct fi_rma_iov *iov, size_t count,
-			uint64_t local_size);
+int ibx_remote_segments(struct ibx_segments *segments, const struct ibx_domain *domain,
+			const struct fi_rma_iov *iov, size_t count, uint64_t local_size);

@@ -416,7 +416,8 @@ int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 		return ibx_fail(FI_ENOSYS, AV,
 				"an address vector is neither shared nor asynchronous");
 	if (attr->rx_ctx_bits < 0 || attr->rx_ctx_bits > 32)
-		return ibx_fail(FI_EINVAL, AV, "rx_ctx_bits: asked %d, offered 32", attr->rx_ctx_bits);
+		return ibx_fail(FI_EINVAL, AV, "rx_ctx_bits: asked %d, offered 32",
+				attr->rx_ctx_bits);
 	av = calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;

@@ -76,7 +76,8 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 	bool one_thread = attr->threading == FI_THREAD_DOMAIN;
 
 	/* A region's counter drives every endpoint, whichever thread has its queues. */
-	domain->by_completion = attr->threading == FI_THREAD_COMPLETION && !automatic && !(domain->caps & FI_RMA_EVENT);
+	domain->by_completion = attr->threading == FI_THREAD_COMPLETION && !automatic &&
+				!(domain->caps & FI_RMA_EVENT);
 	domain->lock = (one_thread && !automatic) || domain->by_completion ? NULL : &domain->mutex;
 	if (domain->lock || domain->by_completion)
 		domain->regions_lock = &domain->regions_mutex;
@@ -131,7 +132,8 @@ static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, str
 	return flags ? -FI_EBADFLAGS : domain->ops->endpoint(domain, info, ep, context);
 }
 
-static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(domain_close, domain_bind, IBX_ENOSYS, ibx_open_timestamps);
+static struct fi_ops fid_ops =
+	IBX_EXTENDED_FID_OPS(domain_close, domain_bind, IBX_ENOSYS, ibx_open_timestamps);
 
 int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **opened,
 		    void *context)
@@ -143,7 +145,8 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 	if (!info || !info->ep_attr || !info->domain_attr || !info->domain_attr->name)
 		return ibx_fail(FI_EINVAL, DOMAIN, "fi_domain needs an fi_info from fi_getinfo");
 	if (ibx_type_of_service(info->domain_attr->tclass) < 0)
-		return ibx_fail(FI_EINVAL, DOMAIN, "tclass %#x is unknown", info->domain_attr->tclass);
+		return ibx_fail(FI_EINVAL, DOMAIN, "tclass %#x is unknown",
+				info->domain_attr->tclass);
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;

@@ -71,7 +71,8 @@ static void take_tx(struct ibx_endpoint *ep, const struct ibx_offer *offer)
 	ep->tx.valid_op_flags = offer->most.tx_op_flags;
 	ep->tx.size = offer->tx.size;
 	ep->tx.iov_limit = offer->tx.iov_limit;
-	ep->type_of_service = ibx_type_of_service(offer->tx.tclass ? offer->tx.tclass : ep->domain->tclass);
+	ep->type_of_service =
+		ibx_type_of_service(offer->tx.tclass ? offer->tx.tclass : ep->domain->tclass);
 }
 
 static void take_rx(struct ibx_endpoint *ep, const struct ibx_offer *offer)
@@ -116,7 +117,8 @@ int ibx_endpoint_adjust(struct ibx_endpoint *ep, struct fi_tx_attr *tx, struct f
 	struct ibx_offer offer;
 
 	ibx_offer_make(&offer, &ep->domain->interface, ep->type);
-	if (!ibx_match(&offer, &(struct fi_info){ .caps = ep->caps, .tx_attr = tx, .rx_attr = rx }, 0))
+	if (!ibx_match(&offer, &(struct fi_info){ .caps = ep->caps, .tx_attr = tx, .rx_attr = rx },
+		       0))
 		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", offer.refusal);
 	if (tx) {
 		take_tx(ep, &offer);

@@ -110,7 +110,8 @@ int ibx_endpoint_source(const struct ibx_domain *domain, const void *address, si
 int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
 
 /* The first two, for FI_TRANSMIT or FI_RECV alone, while the other direction may be in use. */
-int ibx_endpoint_bind_direction(struct ibx_endpoint *ep, uint64_t direction, struct fid *other, uint64_t flags);
+int ibx_endpoint_bind_direction(struct ibx_endpoint *ep, uint64_t direction, struct fid *other,
+				uint64_t flags);
 
 /* From here on, what ends in those directions is reported nowhere. */
 void ibx_endpoint_unbind(struct ibx_endpoint *ep, uint64_t directions);

@@ -13,9 +13,11 @@
 static int check_request(const char *name, uint64_t flags, void **ops, const char *offered)
 {
 	if (!name || strcmp(name, offered) != 0)
-		return ibx_fail(FI_ENOSYS, CORE, "fi_open_ops: asked %s, offered %s", name ? name : "nothing", offered);
+		return ibx_fail(FI_ENOSYS, CORE, "fi_open_ops: asked %s, offered %s",
+				name ? name : "nothing", offered);
 	if (flags || !ops)
-		return ibx_fail(FI_EINVAL, CORE, "fi_open_ops takes no flags, and a place for its result");
+		return ibx_fail(FI_EINVAL, CORE,
+				"fi_open_ops takes no flags, and a place for its result");
 	return 0;
 }
 
@@ -24,11 +26,13 @@ static int read_clock(struct fid_domain *fid, uint64_t *time)
 	const struct ibx_domain *domain = (struct ibx_domain *)fid;
 
 	if (!domain->poller_options.timed || !time)
-		return ibx_fail(FI_EINVAL, DOMAIN, "the time needs a place, and a domain that has timestamps");
+		return ibx_fail(FI_EINVAL, DOMAIN,
+				"the time needs a place, and a domain that has timestamps");
 	return ibx_timestamp_now(domain->device, time);
 }
 
-int ibx_open_timestamps(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+int ibx_open_timestamps(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			void *context)
 {
 	static struct fi_ibx_timestamp_ops calls = { sizeof(calls), ibx_cq_read_timed, read_clock };
 	struct ibx_domain *domain = (struct ibx_domain *)fid;
@@ -37,10 +41,12 @@ int ibx_open_timestamps(struct fid *fid, const char *name, uint64_t flags, void 
 	if (ret)
 		return ret;
 	if (!domain->device->clock_khz)
-		return ibx_fail(FI_EOPNOTSUPP, DOMAIN, "device %s has no completion timestamps", domain->device->name);
+		return ibx_fail(FI_EOPNOTSUPP, DOMAIN, "device %s has no completion timestamps",
+				domain->device->name);
 	if (!domain->poller_options.timed) {
 		if (domain->endpoints)
-			return ibx_fail(FI_EOPBADSTATE, DOMAIN, "timestamps have to be opened before the first endpoint");
+			return ibx_fail(FI_EOPBADSTATE, DOMAIN,
+					"timestamps have to be opened before the first endpoint");
 		domain->poller_options.timed = true;
 	}
 	*ops = &calls;
@@ -57,7 +63,8 @@ static int read_statistics(struct fid_ep *fid, struct fi_ibx_statistics *statist
 	else if (fid->fid.fclass != FI_CLASS_EP && fid->fid.fclass != FI_CLASS_TX_CTX)
 		ep = NULL;
 	if (!ep || !statistics)
-		return ibx_fail(FI_EINVAL, EP_CTRL, "statistics need a place, and an endpoint or one of its contexts");
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"statistics need a place, and an endpoint or one of its contexts");
 	/* A MSG endpoint's connection is counted under the fabric's lock. */
 	ibx_lock(ep->lock);
 	ibx_lock(&ep->domain->fabric->lock);
@@ -69,7 +76,8 @@ static int read_statistics(struct fid_ep *fid, struct fi_ibx_statistics *statist
 	return 0;
 }
 
-int ibx_open_statistics(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+int ibx_open_statistics(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			void *context)
 {
 	static struct fi_ibx_statistics_ops calls = { sizeof(calls), read_statistics };
 	int ret = check_request(name, flags, ops, FI_IBX_STATISTICS_OPS);
@@ -93,11 +101,12 @@ void ibx_print_statistics(const struct ibx_endpoint *ep)
 
 	fprintf(stderr,
 		"ibx: process %d closed an %s endpoint:" MESSAGES("sent") MESSAGES("received")
-		TRAFFIC("writes") TRAFFIC("reads") TRAFFIC("atomics") NUMBER("connections_made")
-		NUMBER("connections_lost") NUMBER("credit_stalls") NUMBER("unexpected_messages")
-		NUMBER("cache_hits") NUMBER("cache_misses") "\n",
-		getpid(), fi_tostr_r(type, sizeof(type), &ep->type, FI_TYPE_EP_TYPE), OF_EACH(all->sent), OF_EACH(all->received),
-		OF(all->writes), OF(all->reads), OF(all->atomics), all->connections_made,
-		all->connections_lost, all->credit_stalls, all->unexpected_messages, all->cache_hits,
-		all->cache_misses);
+			TRAFFIC("writes") TRAFFIC("reads") TRAFFIC("atomics")
+				NUMBER("connections_made") NUMBER("connections_lost")
+					NUMBER("credit_stalls") NUMBER("unexpected_messages")
+						NUMBER("cache_hits") NUMBER("cache_misses") "\n",
+		getpid(), fi_tostr_r(type, sizeof(type), &ep->type, FI_TYPE_EP_TYPE),
+		OF_EACH(all->sent), OF_EACH(all->received), OF(all->writes), OF(all->reads),
+		OF(all->atomics), all->connections_made, all->connections_lost, all->credit_stalls,
+		all->unexpected_messages, all->cache_hits, all->cache_misses);
 }

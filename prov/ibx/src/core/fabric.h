@@ -16,8 +16,10 @@
 struct ibx_transports {
 	int (*endpoint)(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 			void *context);
-	int (*scalable_endpoint)(struct fid_domain *domain, struct fi_info *info, struct fid_ep **sep, void *context);
-	int (*shared_receive_context)(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx, void *context);
+	int (*scalable_endpoint)(struct fid_domain *domain, struct fi_info *info,
+				 struct fid_ep **sep, void *context);
+	int (*shared_receive_context)(struct fid_domain *domain, struct fi_rx_attr *attr,
+				      struct fid_ep **srx, void *context);
 	int (*passive_endpoint)(struct fid_fabric *fabric, struct fi_info *info,
 				struct fid_pep **pep, void *context);
 	int (*query_atomic)(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,

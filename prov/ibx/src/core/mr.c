@@ -77,7 +77,8 @@ int ibx_mr_decode(const struct ibx_domain *domain, uint64_t key, uint64_t *addre
 	uint64_t start = key >> KEY_BITS;
 
 	if (start >= (domain->offsets ? LARGEST_PAGE : 1))
-		return ibx_fail(FI_EINVAL, EP_DATA, "key %#" PRIx64 " is over %d bytes long", key, domain->offsets ? 6 : 4);
+		return ibx_fail(FI_EINVAL, EP_DATA, "key %#" PRIx64 " is over %d bytes long", key,
+				domain->offsets ? 6 : 4);
 	/* An offset that wrapped around would be inside the region again. */
 	if (__builtin_add_overflow(*address, start, address))
 		*address = UINT64_MAX;
@@ -132,7 +133,8 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	if (counter->domain != mr->domain)
 		return ibx_fail(FI_EDOMAIN, MR, "the counter belongs to another domain");
 	if (flags != FI_REMOTE_WRITE)
-		return ibx_fail(FI_EBADFLAGS, MR, "a region's counter is bound for FI_REMOTE_WRITE");
+		return ibx_fail(FI_EBADFLAGS, MR,
+				"a region's counter is bound for FI_REMOTE_WRITE");
 	if (!(mr->domain->caps & FI_RMA_EVENT))
 		return ibx_fail(FI_EOPNOTSUPP, MR, "a region's counter needs FI_RMA_EVENT");
 	ibx_lock(mr->domain->lock);
@@ -159,9 +161,11 @@ static int register_memory(struct ibx_mr *mr, const void *buffer, size_t size)
 	int ret;
 
 	mr->iova = apart ? start : (uintptr_t)buffer;
-	ret = ibx_register(domain->pd, buffer, size, mr->iova, verbs_access(domain, mr->access), &mr->verbs);
+	ret = ibx_register(domain->pd, buffer, size, mr->iova, verbs_access(domain, mr->access),
+			   &mr->verbs);
 	if (!ret && apart && mr->access & LOCAL_ACCESS) {
-		ret = ibx_register(domain->pd, buffer, size, (uintptr_t)buffer, verbs_access(domain, mr->access & LOCAL_ACCESS), &mr->local);
+		ret = ibx_register(domain->pd, buffer, size, (uintptr_t)buffer,
+				   verbs_access(domain, mr->access & LOCAL_ACCESS), &mr->local);
 		if (ret)
 			ibv_dereg_mr(mr->verbs);
 	}
@@ -183,7 +187,8 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t size, uint64_t acc
 	int ret;
 
 	if (flags & ~FI_RMA_EVENT)
-		return ibx_fail(FI_EBADFLAGS, MR, "flags: asked %#" PRIx64 ", offered FI_RMA_EVENT", flags);
+		return ibx_fail(FI_EBADFLAGS, MR, "flags: asked %#" PRIx64 ", offered FI_RMA_EVENT",
+				flags);
 	if (access & ~ACCESS_FLAGS)
 		return ibx_fail(FI_EINVAL, MR, "access: %#llx is unknown", access & ~ACCESS_FLAGS);
 	if (offset || (size && !buffer))

@@ -44,7 +44,8 @@ int ibx_mr_decode(const struct ibx_domain *domain, uint64_t key, uint64_t *addre
 /* What a peer's device needs to reach bytes of the region. */
 static inline struct ibx_segment ibx_mr_segment(const struct ibx_mr *mr, const struct iovec *bytes)
 {
-	return (struct ibx_segment){ mr->iova + ((char *)bytes->iov_base - (char *)mr->verbs->addr), bytes->iov_len, mr->verbs->rkey };
+	return (struct ibx_segment){ mr->iova + ((char *)bytes->iov_base - (char *)mr->verbs->addr),
+				     bytes->iov_len, mr->verbs->rkey };
 }
 
 IBX_INLINE uint32_t ibx_mr_lkey(const void *desc)

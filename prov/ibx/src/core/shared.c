@@ -28,7 +28,8 @@ static int stx_close(struct fid *fid)
 static struct fi_ops stx_ops = IBX_FID_OPS(stx_close, IBX_ENOSYS, IBX_ENOSYS);
 static struct fi_ops_ep no_ep_ops = IBX_EP_OPS(IBX_ENOSYS, IBX_ENOPROTOOPT, IBX_ENOPROTOOPT);
 
-int ibx_stx_open(struct fid_domain *fid, struct fi_tx_attr *attr, struct fid_stx **opened, void *context)
+int ibx_stx_open(struct fid_domain *fid, struct fi_tx_attr *attr, struct fid_stx **opened,
+		 void *context)
 {
 	struct ibx_domain *domain = (struct ibx_domain *)fid;
 	struct ibx_offer offer;
@@ -40,7 +41,9 @@ int ibx_stx_open(struct fid_domain *fid, struct fi_tx_attr *attr, struct fid_stx
 	stx = malloc(sizeof(*stx));
 	if (!stx)
 		return -FI_ENOMEM;
-	*stx = (struct ibx_stx){ { { FI_CLASS_STX_CTX, context, &stx_ops }, &no_ep_ops }, domain, 0 };
+	*stx = (struct ibx_stx){ { { FI_CLASS_STX_CTX, context, &stx_ops }, &no_ep_ops },
+				 domain,
+				 0 };
 	domain->users++;
 	*opened = &stx->fid;
 	return 0;
@@ -59,7 +62,8 @@ int ibx_stx_bind(struct ibx_endpoint *ep, struct fid *fid)
 	return 0;
 }
 
-int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_rx_attr *attr, struct fi_ops *ops, void *context)
+int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_rx_attr *attr,
+		 struct fi_ops *ops, void *context)
 {
 	const uint64_t kinds = FI_MSG | FI_TAGGED;
 	uint64_t caps = attr && attr->caps ? attr->caps : domain->caps;
@@ -93,9 +97,11 @@ int ibx_srx_bind(struct ibx_endpoint *ep, struct fid *fid)
 	if (srx->domain != ep->domain)
 		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
 	if (srx->type != ep->type)
-		return ibx_fail(FI_EINVAL, EP_CTRL, "the context is for the domain's type of endpoint");
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"the context is for the domain's type of endpoint");
 	if (ibx_shares_receives(ep) || !(ep->caps & FI_RECV))
-		return ibx_fail(FI_EINVAL, EP_CTRL, "the endpoint has a receive context, or no FI_RECV");
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"the endpoint has a receive context, or no FI_RECV");
 	ep->msg_ops.recv = (void *)post_to_the_context;
 	ep->msg_ops.recvmsg = (void *)post_to_the_context;
 	ep->tagged_ops.recv = (void *)post_to_the_context;
@@ -140,11 +146,13 @@ int ibx_srx_check(const struct ibx_endpoint *ep)
 	const struct ibx_endpoint *other = oldest_enabled(ep->receiver);
 
 	if (ep->expects_srx && !ibx_shares_receives(ep))
-		return ibx_fail(FI_EINVAL, EP_CTRL, "FI_SHARED_CONTEXT needs a bound receive context");
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"FI_SHARED_CONTEXT needs a bound receive context");
 	/* Nothing else would keep two threads out of the context. */
 	if (other && ep->domain->by_completion && other->rx.cq != ep->rx.cq)
-		return ibx_fail(FI_EINVAL, EP_CTRL,
-				"under FI_THREAD_COMPLETION, endpoints that share a receive context share its queue too");
+		return ibx_fail(
+			FI_EINVAL, EP_CTRL,
+			"under FI_THREAD_COMPLETION, endpoints that share a receive context share its queue too");
 	return 0;
 }
 
@@ -155,7 +163,8 @@ int ibx_srx_choose_queue(struct ibx_endpoint *srx)
 	if (srx->fid.fid.fclass != FI_CLASS_SRX_CTX)
 		return 0;
 	if (!sharer)
-		return ibx_fail(FI_ENOCQ, EP_DATA, "no endpoint of the context is enabled to report this");
+		return ibx_fail(FI_ENOCQ, EP_DATA,
+				"no endpoint of the context is enabled to report this");
 	srx->rx.cq = sharer->rx.cq;
 	return 0;
 }

@@ -12,11 +12,13 @@
 
 #include "core/endpoint.h"
 
-int ibx_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx, void *context);
+int ibx_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
+		 void *context);
 int ibx_stx_bind(struct ibx_endpoint *ep, struct fid *stx);
 
 /* In place of ibx_endpoint_init(). The type then fills in its receive calls. */
-int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_rx_attr *attr, struct fi_ops *ops, void *context);
+int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_rx_attr *attr,
+		 struct fi_ops *ops, void *context);
 int ibx_srx_bind(struct ibx_endpoint *ep, struct fid *srx);
 
 /* The fi_control() of a context, which is enabled from the start. */

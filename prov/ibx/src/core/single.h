@@ -54,7 +54,10 @@ IBX_INLINE bool ibx_single_post(struct ibx_endpoint *ep, struct ibx_send_queue *
 	} else {
 		return false;
 	}
-	ibx_tally(single.opcode == IBV_WR_SEND ? &ep->statistics.sent.eager : single.opcode == IBV_WR_RDMA_READ ? &ep->statistics.reads : &ep->statistics.writes, single.len);
+	ibx_tally(single.opcode == IBV_WR_SEND	    ? &ep->statistics.sent.eager :
+		  single.opcode == IBV_WR_RDMA_READ ? &ep->statistics.reads :
+						      &ep->statistics.writes,
+		  single.len);
 	sender->sge[0].addr = (uintptr_t)single.buf;
 	sender->sge[0].length = single.len;
 	sender->request.opcode = single.opcode;

@@ -11,7 +11,8 @@ static struct ibx_source *source_at(struct ibx_list *member)
 	return ((struct ibx_target *)member)->source;
 }
 
-static void leave_counters(struct ibx_domain *domain, struct ibx_source *source, const struct ibx_list *end)
+static void leave_counters(struct ibx_domain *domain, struct ibx_source *source,
+			   const struct ibx_list *end)
 {
 	for (struct ibx_list *at = domain->region_counters.next; at != end; at = at->next)
 		ibx_wait_remove(wait_at(at), source);

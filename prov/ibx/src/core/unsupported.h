@@ -14,7 +14,8 @@ ssize_t ibx_no_capability(void);
 #define IBX_ENOPROTOOPT ((void *)ibx_no_such_option)
 #define IBX_EOPNOTSUPP ((void *)ibx_no_capability)
 
-#define IBX_FID_OPS(close_, bind_, control_) IBX_EXTENDED_FID_OPS(close_, bind_, control_, IBX_ENOSYS)
+#define IBX_FID_OPS(close_, bind_, control_) \
+	IBX_EXTENDED_FID_OPS(close_, bind_, control_, IBX_ENOSYS)
 #define IBX_EXTENDED_FID_OPS(close_, bind_, control_, ops_open_) \
 	{ \
 		.size = sizeof(struct fi_ops), .close = (close_), .bind = (bind_), \
@@ -32,8 +33,9 @@ ssize_t ibx_no_capability(void);
 #define IBX_NAME_OPS(setname_, getname_) \
 	{ \
 		.size = sizeof(struct fi_ops_cm), .setname = (setname_), .getname = (getname_), \
-		.getpeer = IBX_ENOSYS, .connect = IBX_ENOSYS, .listen = IBX_ENOSYS, .accept = IBX_ENOSYS, \
-		.reject = IBX_ENOSYS, .shutdown = IBX_ENOSYS, .join = IBX_ENOSYS, \
+		.getpeer = IBX_ENOSYS, .connect = IBX_ENOSYS, .listen = IBX_ENOSYS, \
+		.accept = IBX_ENOSYS, .reject = IBX_ENOSYS, .shutdown = IBX_ENOSYS, \
+		.join = IBX_ENOSYS, \
 	}
 
 /* Refuses every transfer, for the object to fill in those that it has. */

@@ -8,4 +8,5 @@
 
 int ibx_dgram_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
 		   void *context);
-int ibx_dgram_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx, void *context);
+int ibx_dgram_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx,
+			  void *context);

@@ -55,7 +55,8 @@ static int open_buffers(struct ibx_dgram *ep)
 	for (uint32_t i = 0; i < receive_capacity(ep); i++)
 		ibx_list_append(&ep->spent, &packets[send_capacity(ep) + i].list);
 	return ibx_device_register(ep->base.domain->pd, packets, mapping_size(ep),
-				   (uintptr_t)packets, IBV_ACCESS_LOCAL_WRITE | IBX_ACCESS_UNORDERED, &ep->mr);
+				   (uintptr_t)packets,
+				   IBV_ACCESS_LOCAL_WRITE | IBX_ACCESS_UNORDERED, &ep->mr);
 }
 
 static int open_queues(struct ibx_dgram *ep)
@@ -75,7 +76,8 @@ static int open_queues(struct ibx_dgram *ep)
 	/* The poller has an entry for every slot, so credits never run low. */
 	ibx_sender_init(&ep->sender, &ep->poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
 			ibx_domain_sink(domain));
-	if ((ret = ibx_connection_create_qp(&ep->listener, domain->device, domain->queues.pd, &attr)) ||
+	if ((ret = ibx_connection_create_qp(&ep->listener, domain->device, domain->queues.pd,
+					    &attr)) ||
 	    (ret = ibx_rq_open(&ep->rq, ep->listener.id->qp, receive_capacity(ep))))
 		return ret;
 	return ibx_sq_open(&ep->sq, &ep->sender, ep->listener.id->qp, send_capacity(ep),
@@ -224,7 +226,8 @@ static int cm_getname(struct fid *fid, void *name, size_t *size)
 	return ibx_address_get(&((struct ibx_dgram *)fid)->name, name, size);
 }
 
-static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, ibx_open_statistics);
+static struct fi_ops fid_ops =
+	IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, ibx_open_statistics);
 static struct fi_ops_ep ep_ops = IBX_EP_OPS(endpoint_cancel, IBX_ENOPROTOOPT, IBX_ENOPROTOOPT);
 static struct fi_ops_cm cm_ops = IBX_NAME_OPS(cm_setname, cm_getname);
 
@@ -236,7 +239,9 @@ static int open_parts(struct ibx_dgram *ep, const struct fi_info *info)
 	ep->base.fid.cm = &cm_ops;
 	ep->base.msg_ops.sendmsg = ibx_dgram_sendmsg;
 	ep->base.msg_ops.recvmsg = ibx_dgram_recvmsg;
-	ep->listener = (struct ibx_connection){ .handle = ibx_dgram_answer, .datagram = true, .listens = true };
+	ep->listener = (struct ibx_connection){ .handle = ibx_dgram_answer,
+						.datagram = true,
+						.listens = true };
 	ibx_list_init(&ep->arrived);
 	ibx_list_init(&ep->unexpected);
 	ibx_list_init(&ep->spent);

@@ -179,7 +179,9 @@ int ibx_dgram_peer_ask(struct ibx_dgram *ep, struct ibx_dgram_peer *peer)
 		return 0;
 	peer->used = false;
 	peer->error = 0;
-	peer->question = (struct ibx_connection){ .handle = hear_answer, .datagram = true, .type_of_service = ep->base.type_of_service };
+	peer->question = (struct ibx_connection){ .handle = hear_answer,
+						  .datagram = true,
+						  .type_of_service = ep->base.type_of_service };
 	ibx_address_set_port(&from, 0);
 	if ((ret = ibx_connection_bind(&peer->question, &ep->channel, &from)) ||
 	    (ret = ibx_connection_dial(&peer->question, &peer->address, &hello, sizeof(hello))))

@@ -119,8 +119,10 @@ static void match(struct ibx_dgram *ep)
 {
 	struct ibx_dgram *receiver = ibx_dgram_receiver(ep);
 
-	while (!ibx_list_is_empty(&ep->unexpected) && !ibx_list_is_empty(&receiver->posted_receives)) {
-		struct ibx_list *packet = ep->unexpected.next, *receive = receiver->posted_receives.next;
+	while (!ibx_list_is_empty(&ep->unexpected) &&
+	       !ibx_list_is_empty(&receiver->posted_receives)) {
+		struct ibx_list *packet = ep->unexpected.next,
+				*receive = receiver->posted_receives.next;
 
 		deliver(ep, (struct ibx_datagram *)packet, (struct ibx_dgram_op *)receive);
 		move(packet, &ep->spent);

@@ -36,7 +36,8 @@ static ssize_t shared_cancel(struct fid *fid, void *context)
 static struct fi_ops fid_ops = IBX_FID_OPS(shared_close, IBX_ENOSYS, ibx_srx_control);
 static struct fi_ops_ep ep_ops = IBX_EP_OPS(shared_cancel, IBX_ENOPROTOOPT, IBX_ENOPROTOOPT);
 
-int ibx_dgram_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened, void *context)
+int ibx_dgram_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr,
+			  struct fid_ep **opened, void *context)
 {
 	struct ibx_dgram *srx = calloc(1, sizeof(*srx));
 	int ret = srx ? ibx_srx_init(&srx->base, domain, attr, &fid_ops, context) : -FI_ENOMEM;

@@ -16,7 +16,8 @@
 #define FREE_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_FENCE | FI_MULTI_RECV)
 /* The first turns completions into errors, and the second slows RMA down. */
 #define ONLY_ON_REQUEST (FI_SOURCE_ERR | FI_RMA_EVENT)
-#define TX_CAPS (MESSAGE_CAPS | MEMORY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX)
+#define TX_CAPS \
+	(MESSAGE_CAPS | MEMORY_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_NAMED_RX_CTX)
 #define RX_CAPS \
 	(MESSAGE_CAPS | MEMORY_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | \
 	 FI_DIRECTED_RECV | FI_MULTI_RECV | FI_SOURCE | ONLY_ON_REQUEST)
@@ -162,7 +163,8 @@ static bool match_rx(struct ibx_offer *offer, const struct fi_rx_attr *asked)
 		      offer->most.iov_limit, &offer->rx.iov_limit);
 }
 
-static bool match_contexts(struct ibx_offer *offer, const char *field, size_t asked, size_t most, bool shareable, size_t *value)
+static bool match_contexts(struct ibx_offer *offer, const char *field, size_t asked, size_t most,
+			   bool shareable, size_t *value)
 {
 	if (asked != FI_SHARED_CONTEXT)
 		return choose(offer, field, asked, 1, most, value);
@@ -184,8 +186,12 @@ static bool match_ep(struct ibx_offer *offer, const struct fi_ep_attr *asked)
 	return AT_MOST(ep, protocol_version) && AT_MOST(ep, max_msg_size) &&
 	       AT_MOST(ep, max_order_raw_size) && AT_MOST(ep, max_order_war_size) &&
 	       AT_MOST(ep, max_order_waw_size) && AT_MOST(ep, auth_key_size) &&
-	       match_contexts(offer, "ep_attr.tx_ctx_cnt", asked->tx_ctx_cnt, offer->domain.max_ep_tx_ctx, offer->domain.max_ep_stx_ctx, &offer->ep.tx_ctx_cnt) &&
-	       match_contexts(offer, "ep_attr.rx_ctx_cnt", asked->rx_ctx_cnt, offer->domain.max_ep_rx_ctx, offer->domain.max_ep_srx_ctx, &offer->ep.rx_ctx_cnt);
+	       match_contexts(offer, "ep_attr.tx_ctx_cnt", asked->tx_ctx_cnt,
+			      offer->domain.max_ep_tx_ctx, offer->domain.max_ep_stx_ctx,
+			      &offer->ep.tx_ctx_cnt) &&
+	       match_contexts(offer, "ep_attr.rx_ctx_cnt", asked->rx_ctx_cnt,
+			      offer->domain.max_ep_rx_ctx, offer->domain.max_ep_srx_ctx,
+			      &offer->ep.rx_ctx_cnt);
 }
 
 bool ibx_match_endpoint(struct ibx_offer *offer, const struct fi_info *hints)
@@ -222,8 +228,10 @@ static bool match_domain(struct ibx_offer *offer, const struct fi_domain_attr *a
 	       match_progress(offer, "domain_attr.data_progress", asked->data_progress,
 			      &domain->data_progress) &&
 	       within_bits(offer, "domain_attr.caps", asked->caps, domain->caps, FI_TYPE_CAPS) &&
-	       choose(offer, "domain_attr.mr_key_size", asked->mr_key_size, domain->mr_key_size, sizeof(uint64_t), &domain->mr_key_size) && AT_MOST(domain, cq_data_size) &&
-	       AT_MOST(domain, cq_cnt) && AT_MOST(domain, ep_cnt) && AT_MOST(domain, tx_ctx_cnt) &&
+	       choose(offer, "domain_attr.mr_key_size", asked->mr_key_size, domain->mr_key_size,
+		      sizeof(uint64_t), &domain->mr_key_size) &&
+	       AT_MOST(domain, cq_data_size) && AT_MOST(domain, cq_cnt) &&
+	       AT_MOST(domain, ep_cnt) && AT_MOST(domain, tx_ctx_cnt) &&
 	       AT_MOST(domain, rx_ctx_cnt) && AT_MOST(domain, max_ep_tx_ctx) &&
 	       AT_MOST(domain, max_ep_rx_ctx) && AT_MOST(domain, max_ep_stx_ctx) &&
 	       AT_MOST(domain, max_ep_srx_ctx) && AT_MOST(domain, cntr_cnt) &&
@@ -246,7 +254,8 @@ static bool match_mr_mode(struct ibx_offer *offer, const struct fi_info *hints, 
 	if (basic)
 		accepted = BASIC_MR_MODE | (hints->mode & OLD_LOCAL_MR ? FI_MR_LOCAL : 0);
 	offer->remote_mr_mode &= accepted | ~FI_MR_VIRT_ADDR;
-	if (!(hints->caps & (MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT)) && offer->remote_mr_mode & ~accepted)
+	if (!(hints->caps & (MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT)) &&
+	    offer->remote_mr_mode & ~accepted)
 		offer->caps &= ~(MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT);
 	/* Where addresses are offsets, a key also says how far into a page its region starts. */
 	if (offer->caps & MEMORY_CAPS && !(accepted & FI_MR_VIRT_ADDR))

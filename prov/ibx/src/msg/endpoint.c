@@ -223,7 +223,8 @@ static int endpoint_close(struct fid *fid)
 	struct ibx_fabric *fabric = ep->base.domain->fabric;
 
 	ibx_lock(ep->base.lock);
-	ep->closing = ep->leaving = true;
+	ep->closing = true;
+	ep->leaving = true;
 	ibx_sq_disown(&ep->sq);
 	/* A driver may discard completions with their queue pair, and the context outlives it. */
 	if (ep->by_qp.key)
@@ -243,7 +244,8 @@ static int endpoint_close(struct fid *fid)
 	return 0;
 }
 
-static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(endpoint_close, ibx_endpoint_bind, endpoint_control, ibx_open_statistics);
+static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(endpoint_close, ibx_endpoint_bind,
+						    endpoint_control, ibx_open_statistics);
 
 /* Posted work is in the device's hands, and cannot be cancelled. */
 static struct fi_ops_ep ep_ops = IBX_EP_OPS(IBX_ENOSYS, ibx_msg_getopt, IBX_ENOPROTOOPT);

@@ -101,7 +101,8 @@ void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep);
 void ibx_msg_set_atomic_ops(struct ibx_endpoint *ep);
 
 /* Checks a receive call, and fills in its SGEs. Returns their number, or an error. */
-int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *msg, uint64_t flags, struct ibv_sge *sge);
+int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *msg, uint64_t flags,
+			   struct ibv_sge *sge);
 
 /* Posts the requests of one operation, with the flags that its call brought. */
 ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,

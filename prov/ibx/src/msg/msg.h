@@ -12,4 +12,5 @@ int ibx_msg_open_passive(struct fid_fabric *fabric, struct fi_info *info, struct
 			 void *context);
 int ibx_msg_query_atomic(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 			 struct fi_atomic_attr *attr, uint64_t flags);
-int ibx_msg_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx, void *context);
+int ibx_msg_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **srx,
+			void *context);

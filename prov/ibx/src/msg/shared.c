@@ -13,10 +13,12 @@ static void recycle(struct ibx_shared_slot *slot)
 	slot->owner->unused = slot;
 }
 
-struct ibx_msg_endpoint *ibx_msg_shared_take(struct ibv_cq_ex *completion, struct ibx_recv_slot *receive)
+struct ibx_msg_endpoint *ibx_msg_shared_take(struct ibv_cq_ex *completion,
+					     struct ibx_recv_slot *receive)
 {
 	struct ibx_shared_slot *slot = (void *)(uintptr_t)(completion->wr_id - MARKS);
-	struct ibx_hash_node *node = ibx_hash_find(&slot->owner->by_qp, ibv_wc_read_qp_num(completion));
+	struct ibx_hash_node *node =
+		ibx_hash_find(&slot->owner->by_qp, ibv_wc_read_qp_num(completion));
 	struct ibx_msg_endpoint *ep = ibx_container(node, struct ibx_msg_endpoint, by_qp);
 
 	*receive = slot->receive;
@@ -31,7 +33,9 @@ static ssize_t shared_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint
 	struct ibx_msg_shared *srx = (struct ibx_msg_shared *)fid;
 	struct ibx_shared_slot *slot = srx->unused;
 	struct ibv_sge sge[IBX_SGE_LIMIT];
-	struct ibv_recv_wr *refused, request = { (uintptr_t)slot | MARKS, NULL, sge, ibx_msg_gather_receive(&srx->base, msg, flags, sge) };
+	struct ibv_recv_wr *refused,
+		request = { (uintptr_t)slot | MARKS, NULL, sge,
+			    ibx_msg_gather_receive(&srx->base, msg, flags, sge) };
 	int ret;
 
 	if (request.num_sge < 0)
@@ -72,7 +76,8 @@ static int open_queue(struct ibx_msg_shared *srx)
 
 	/* Some devices take fewer pieces here than in a queue pair. */
 	rx->iov_limit = ibx_min(rx->iov_limit, domain->device->attr.max_srq_sge);
-	attr = (struct ibv_srq_init_attr){ .attr = { .max_wr = rx->size, .max_sge = rx->iov_limit } };
+	attr = (struct ibv_srq_init_attr){ .attr = { .max_wr = rx->size,
+						     .max_sge = rx->iov_limit } };
 	srx->slots = calloc(rx->size, sizeof(*srx->slots));
 	if (!srx->slots)
 		return -FI_ENOMEM;
@@ -84,7 +89,8 @@ static int open_queue(struct ibx_msg_shared *srx)
 	return srx->srq ? ibx_hash_open(&srx->by_qp, IBX_HASH_SMALL) : ibx_errno("ibv_create_srq");
 }
 
-int ibx_msg_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened, void *context)
+int ibx_msg_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened,
+			void *context)
 {
 	struct ibx_msg_shared *srx = calloc(1, sizeof(*srx));
 	int ret = srx ? ibx_srx_init(&srx->base, domain, attr, &fid_ops, context) : -FI_ENOMEM;

@@ -67,8 +67,8 @@ static int take_elements(struct ibx_segments *segments, const struct fi_ioc *ioc
 	return ibx_local_segments(segments, ioc ? iov : NULL, NULL, count, iov_limit, &registered);
 }
 
-static int take_targets(struct ibx_op *op, const struct fi_msg_atomic *msg,
-			size_t element_size, size_t size)
+static int take_targets(struct ibx_op *op, const struct fi_msg_atomic *msg, size_t element_size,
+			size_t size)
 {
 	struct fi_rma_iov iov[IBX_RMA_IOV_LIMIT];
 	const struct fi_rma_ioc *ioc = msg->rma_iov;
@@ -77,7 +77,8 @@ static int take_targets(struct ibx_op *op, const struct fi_msg_atomic *msg,
 	for (size_t i = 0; ioc && i < msg->rma_iov_count && i < IBX_RMA_IOV_LIMIT; i++)
 		iov[i] = (struct fi_rma_iov){ ioc[i].addr, bytes_of(ioc[i].count, element_size),
 					      ioc[i].key };
-	ret = ibx_remote_segments(&op->remote, op->ep->base.domain, ioc ? iov : NULL, msg->rma_iov_count, size);
+	ret = ibx_remote_segments(&op->remote, op->ep->base.domain, ioc ? iov : NULL,
+				  msg->rma_iov_count, size);
 	if (!ret)
 		ibx_segments_truncate(&op->remote, size);
 	return ret;
@@ -268,7 +269,8 @@ static void count_access(struct ibx_endpoint *ep, const struct request *request)
 
 	for (int i = 0; i < atomic->segment_count; i++)
 		keys[i] = request->segments[i].key;
-	ibx_endpoint_count(ep, atomic->form == IBX_ATOMIC_PLAIN ? FI_REMOTE_WRITE : FI_REMOTE_READ, false);
+	ibx_endpoint_count(ep, atomic->form == IBX_ATOMIC_PLAIN ? FI_REMOTE_WRITE : FI_REMOTE_READ,
+			   false);
 	if (atomic->op != FI_ATOMIC_READ)
 		ibx_mr_count_write(ep->domain, keys, atomic->segment_count);
 }

@@ -273,7 +273,8 @@ int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now)
 		struct ibx_peer *peer = ibx_container(due.next, struct ibx_peer, dialling_later);
 
 		ibx_list_leave(&peer->dialling_later);
-		if (peer->request_count || (peer->sender->directed && !ibx_list_is_empty(&peer->lost)))
+		if (peer->request_count ||
+		    (peer->sender->directed && !ibx_list_is_empty(&peer->lost)))
 			ibx_peer_dial(ep, peer);
 	}
 	return next;

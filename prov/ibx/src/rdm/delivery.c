@@ -38,8 +38,9 @@ void ibx_receive_withdraw(struct ibx_rdm *ep, struct ibx_receive *receive)
 {
 	struct ibx_peer *peer = receive->pattern.peer;
 
-	ibx_matcher_remove_receive(ibx_rdm_matcher(ibx_rdm_receiver(ep), receive->flags & FI_TAGGED),
-				   &receive->pattern);
+	ibx_matcher_remove_receive(
+		ibx_rdm_matcher(ibx_rdm_receiver(ep), receive->flags & FI_TAGGED),
+		&receive->pattern);
 	if (peer) {
 		peer->directed--;
 		ibx_peer_free_if_unused(peer);
@@ -113,7 +114,8 @@ static void begin(struct ibx_receive *receive, const struct ibx_arrival *arrival
 	size_t size = ibx_min(arrival->size, receive->len);
 
 	*delivery = (struct ibx_delivery){ ibx_arrival_entry(arrival, receive->context),
-					   arrival->size - size, .flags = receive->flags | ep->base.rx.forced };
+					   arrival->size - size,
+					   .flags = receive->flags | ep->base.rx.forced };
 	delivery->entry.len = size;
 	delivery->entry.buf = receive->flags & FI_MULTI_RECV ? receive->buf : NULL;
 	if (receive->flags & IBX_RECEIVE_VECTOR) {

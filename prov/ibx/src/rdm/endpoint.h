@@ -92,7 +92,8 @@ struct ibx_rdm {
 	struct ibx_channel channel;
 	struct ibx_connection listener;
 	union ibx_address name;
-	/* It listens this many ports after its name's, unless it is IBX_RDM_CONTEXT_LIMIT or more. */
+	/* It listens this many ports after its name's, unless it is IBX_RDM_CONTEXT_LIMIT or more.
+	 */
 	uint8_t context;
 	/* NULL, or what it is a context of. It then has a thread domain of its own. */
 	struct ibx_scalable *scalable;
@@ -128,7 +129,8 @@ static inline bool ibx_rdm_listens(const struct ibx_rdm *ep)
 }
 
 /* endpoint.c. Makes an endpoint that has no name yet. */
-int ibx_rdm_create(struct ibx_rdm **ep, struct ibx_domain *domain, const struct fi_info *info, void *context);
+int ibx_rdm_create(struct ibx_rdm **ep, struct ibx_domain *domain, const struct fi_info *info,
+		   void *context);
 
 /* The part of that which a shared receive context has too. Each is undone by ibx_rdm_destroy(). */
 int ibx_rdm_open_matching(struct ibx_rdm *ep);

@@ -32,10 +32,15 @@ int ibx_step_notice(struct ibx_link *link, struct ibx_op *op)
 
 void ibx_notice_report(struct ibx_link *link, uint64_t kind, uint64_t size, uint64_t data)
 {
-	ibx_rdm_report_from(link->ep, link->sender, &(struct fi_cq_tagged_entry){ .flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, .len = size, .data = data });
+	ibx_rdm_report_from(
+		link->ep, link->sender,
+		&(struct fi_cq_tagged_entry){ .flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
+					      .len = size,
+					      .data = data });
 }
 
-void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, const void *payload, size_t size)
+void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, const void *payload,
+		     size_t size)
 {
 	struct ibx_endpoint *ep = &link->ep->base;
 	uint32_t keys[IBX_RMA_IOV_LIMIT];

@@ -11,7 +11,8 @@
 void ibx_notice_prepare(struct ibx_op *op);
 ibx_step ibx_step_notice;
 
-void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, const void *payload, size_t size);
+void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, const void *payload,
+		     size_t size);
 
 /* Reports the CQ data of a peer's write or atomic, as FI_RMA or FI_ATOMIC. */
 void ibx_notice_report(struct ibx_link *link, uint64_t kind, uint64_t size, uint64_t data);

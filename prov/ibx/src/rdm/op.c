@@ -114,8 +114,9 @@ bool ibx_op_register(struct ibx_op *op, unsigned int access)
 		const struct ibx_segment *segment = &op->local.at[op->mr_count];
 		bool hit;
 
-		op->pins[op->mr_count] = ibx_cache_acquire(pd, segment->address, segment->size,
-							   access, op->local.size <= COPY_SIZE, &hit);
+		op->pins[op->mr_count] =
+			ibx_cache_acquire(pd, segment->address, segment->size, access,
+					  op->local.size <= COPY_SIZE, &hit);
 		if (!op->pins[op->mr_count]) {
 			unpin(op);
 			return false;

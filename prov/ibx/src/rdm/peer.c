@@ -18,7 +18,12 @@ static struct ibx_peer *create(struct ibx_rdm *ep, const union ibx_address *addr
 
 	if (!peer)
 		return NULL;
-	*peer = (struct ibx_peer){ .ep = ep, .base = peer, .sender = peer, .users = 1, .index = FI_ADDR_NOTAVAIL, .address = *address };
+	*peer = (struct ibx_peer){ .ep = ep,
+				   .base = peer,
+				   .sender = peer,
+				   .users = 1,
+				   .index = FI_ADDR_NOTAVAIL,
+				   .address = *address };
 	ibx_list_init(&peer->contexts);
 	ibx_list_init(&peer->requests);
 	ibx_list_init(&peer->dialling_later);
@@ -100,7 +105,9 @@ static bool is_used(const struct ibx_peer *peer)
 /* Returns the peer of which it was a user, if any. */
 static struct ibx_peer *destroy(struct ibx_peer *peer)
 {
-	struct ibx_peer *held = peer->context ? peer->base : peer->sender == peer ? NULL : peer->sender;
+	struct ibx_peer *held = peer->context	     ? peer->base :
+				peer->sender == peer ? NULL :
+						       peer->sender;
 
 	ibx_list_remove(&peer->dialling_later);
 	ibx_list_remove(&peer->lost);
@@ -185,7 +192,8 @@ static bool is_removed(const struct ibx_rdm *ep, fi_addr_t index)
 {
 	union ibx_address address;
 
-	return !ibx_av_get(ep->av, index, &address) || ibx_av_compare(&address, &ep->peers[index]->address);
+	return !ibx_av_get(ep->av, index, &address) ||
+	       ibx_av_compare(&address, &ep->peers[index]->address);
 }
 
 void ibx_peers_reopen(struct ibx_rdm *ep)
@@ -236,7 +244,8 @@ int ibx_peer_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_peer **foun
 	struct ibx_peer *peer;
 
 	if (unlikely(!ep->av))
-		return ibx_fail(FI_ENOAV, EP_DATA, "no endpoint of the context is enabled to name its peers");
+		return ibx_fail(FI_ENOAV, EP_DATA,
+				"no endpoint of the context is enabled to name its peers");
 	index &= UINT64_MAX >> ep->av->context_bits;
 	if (unlikely(ep->view.stale))
 		ibx_peers_refresh(ep);
@@ -264,8 +273,10 @@ int ibx_peer_look_up_context(struct ibx_rdm *ep, fi_addr_t index, struct ibx_pee
 
 	if (ret || likely(!context))
 		return ret;
-	if (context >= IBX_RDM_CONTEXT_LIMIT || context + ibx_address_port(&(*found)->address) > UINT16_MAX)
-		return ibx_fail(FI_EINVAL, EP_DATA, "%s can have no receive context %" PRIu64, ibx_address_text(&(*found)->address), context);
+	if (context >= IBX_RDM_CONTEXT_LIMIT ||
+	    context + ibx_address_port(&(*found)->address) > UINT16_MAX)
+		return ibx_fail(FI_EINVAL, EP_DATA, "%s can have no receive context %" PRIu64,
+				ibx_address_text(&(*found)->address), context);
 	*found = get_context(*found, context);
 	if (!*found)
 		return -FI_ENOMEM;

@@ -15,7 +15,8 @@ struct ibx_peer {
 	/* The link that carries its requests, in whatever state, or NULL. */
 	struct ibx_link *link;
 	struct ibx_rdm *ep;
-	/* Context 0 at its address, and what receives call that: a shared context has its own peers. */
+	/* Context 0 at its address, and what receives call that: a shared context has its own
+	 * peers. */
 	struct ibx_peer *base, *sender;
 	uint8_t context;
 	struct ibx_list contexts;
@@ -43,7 +44,8 @@ struct ibx_peer {
 };
 
 /* Finds or makes the peer, and counts the caller among its users. NULL if memory is short. */
-struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address, uint8_t context);
+struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address,
+			      uint8_t context);
 void ibx_peer_put(struct ibx_peer *peer);
 void ibx_peer_free_if_unused(struct ibx_peer *peer);
 
@@ -54,7 +56,8 @@ bool ibx_peer_has_link(const struct ibx_peer *base);
 void ibx_peers_forget(struct ibx_rdm *ep);
 
 /* Calls visit for every context of every peer. It may free that one, and no other. */
-void ibx_peers_visit(struct ibx_rdm *ep, void (*visit)(struct ibx_peer *peer, void *arg), void *arg);
+void ibx_peers_visit(struct ibx_rdm *ep, void (*visit)(struct ibx_peer *peer, void *arg),
+		     void *arg);
 
 /* The base of the peer at an fi_addr_t, and the very context that it names. */
 int ibx_peer_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_peer **peer);

@@ -97,8 +97,7 @@ static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcod
 		op->header.type = 0;
 		link->credits--;
 	}
-	ibx_link_post(link, op, &request, buffer,
-		      !op->local.size && !is_followed_by_packet(op));
+	ibx_link_post(link, op, &request, buffer, !op->local.size && !is_followed_by_packet(op));
 	return 0;
 }
 
@@ -151,11 +150,12 @@ static int prepare(struct ibx_op *op, const struct fi_msg_rma *msg)
 						  .data = msg->data };
 	/* A transfer of nothing has no segment, and its notice still names a region. */
 	op->remote.at->key = msg->rma_iov_count && msg->rma_iov ? msg->rma_iov->key : 0;
-	return ibx_remote_segments(&op->remote, ep->domain, msg->rma_iov, msg->rma_iov_count, op->local.size);
+	return ibx_remote_segments(&op->remote, ep->domain, msg->rma_iov, msg->rma_iov_count,
+				   op->local.size);
 }
 
 static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
-uint32_t direction)
+			uint32_t direction)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_op *op;

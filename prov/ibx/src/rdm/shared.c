@@ -15,7 +15,9 @@ int ibx_rdm_join_shared(struct ibx_rdm *ep)
 	struct ibx_rdm *srx = ibx_rdm_receiver(ep);
 
 	if (srx->av && srx->av != ep->av)
-		return ibx_fail(FI_EINVAL, EP_CTRL, "endpoints that share a receive context share their address vector too");
+		return ibx_fail(
+			FI_EINVAL, EP_CTRL,
+			"endpoints that share a receive context share their address vector too");
 	return srx->av ? 0 : ibx_av_bind(&srx->av, srx->base.domain, &ep->av->fid.fid, &srx->view);
 }
 
@@ -51,7 +53,8 @@ static int shared_control(struct fid *fid, int command, void *arg)
 
 static struct fi_ops fid_ops = IBX_FID_OPS(shared_close, IBX_ENOSYS, shared_control);
 
-int ibx_rdm_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened, void *context)
+int ibx_rdm_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened,
+			void *context)
 {
 	struct ibx_rdm *srx = calloc(1, sizeof(*srx));
 	int ret = srx ? ibx_srx_init(&srx->base, domain, attr, &fid_ops, context) : -FI_ENOMEM;

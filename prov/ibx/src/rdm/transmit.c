@@ -198,8 +198,9 @@ static bool has_room_for(struct ibx_link *link, const struct ibx_op *op)
 	uint32_t parts = op->flags & FI_RMA ? ibx_max(op->remote.count, 1) : 0;
 
 	/* A request may bring two of the send queue's own. */
-	return !parts || !ibx_link_reserve(link, (parts + 1) * IBX_SQ_SPARE,
-					   op->flags & FI_REMOTE_CQ_DATA || link->notifies, parts + 1);
+	return !parts ||
+	       !ibx_link_reserve(link, (parts + 1) * IBX_SQ_SPARE,
+				 op->flags & FI_REMOTE_CQ_DATA || link->notifies, parts + 1);
 }
 
 /* Returns 0 if the operation needs no place in the queue. */
@@ -286,7 +287,9 @@ static int accept_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, i
 
 ssize_t ibx_rdm_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int error)
 {
-	struct fi_ibx_traffic *traffic = op->flags & FI_SEND ? ibx_traffic_of(&ep->base.statistics.sent, op->header.type) : ibx_endpoint_traffic(&ep->base, op->flags);
+	struct fi_ibx_traffic *traffic =
+		op->flags & FI_SEND ? ibx_traffic_of(&ep->base.statistics.sent, op->header.type) :
+				      ibx_endpoint_traffic(&ep->base, op->flags);
 	size_t size = op->flags & FI_ATOMIC ? op->remote.size : op->local.size;
 	int ret = accept_request(ep, to, op, error);
 

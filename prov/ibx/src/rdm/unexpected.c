@@ -29,7 +29,8 @@ static void hold_back(struct ibx_link *link)
 	}
 	link->started_while_held = 0;
 	ibx_info(EP_DATA, "holding %s back: unexpected messages take %" PRIu64 " bytes",
-		 ibx_address_text(&link->peer->address), link->ep->base.statistics.unexpected_bytes);
+		 ibx_address_text(&link->peer->address),
+		 link->ep->base.statistics.unexpected_bytes);
 	link->our_ack |= IBX_ACK_HOLD;
 	ibx_list_append(&link->ep->held, &link->held);
 }
@@ -67,8 +68,9 @@ bool ibx_message_keep(const struct ibx_arrival *arrival)
 	message->type = header->type;
 	message->flags = header->flags;
 	memcpy(message->bytes, arrival->bytes, arrival->stored);
-	ibx_matcher_add_message(ibx_rdm_matcher(ibx_rdm_receiver(ep), header->flags & IBX_PACKET_TAGGED),
-				&message->envelope);
+	ibx_matcher_add_message(
+		ibx_rdm_matcher(ibx_rdm_receiver(ep), header->flags & IBX_PACKET_TAGGED),
+		&message->envelope);
 	ep->base.statistics.unexpected_messages++;
 	link->users++;
 	link->incomplete += ibx_message_is_incomplete(message);
@@ -129,7 +131,8 @@ void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive 
 {
 	struct ibx_arrival arrival = ibx_message_arrival(message);
 	struct ibx_delivery delivery = { ibx_arrival_entry(&arrival, receive->context),
-.flags = receive->flags | message->link->ep->base.rx.forced };
+					 .flags = receive->flags |
+						  message->link->ep->base.rx.forced };
 
 	memcpy(receive->buf, message->bytes, message->size);
 	set_time(message, message->time);
@@ -141,7 +144,8 @@ void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive 
 static void free_unclaimed(struct ibx_rdm *ep, struct ibx_matcher *matcher)
 {
 	IBX_LIST_FOREACH(at, &matcher->in_order) {
-		struct ibx_message *message = ibx_container(at, struct ibx_message, envelope.in_order);
+		struct ibx_message *message =
+			ibx_container(at, struct ibx_message, envelope.in_order);
 
 		if (message->link->ep == ep) {
 			ibx_matcher_remove_message(matcher, &message->envelope);

@@ -128,7 +128,8 @@ static int examine(struct ibx_device *device, struct ibv_context *context)
 	device->max_sge = ibx_min(device->attr.max_sge, IBX_SGE_LIMIT);
 	device->max_read_sge = ibx_min(ibx_max(device->attr.max_sge_rd, 1), device->max_sge);
 	ret = probe(device);
-	device->has_single_threaded_cq = can_create_cq(device, 0, IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
+	device->has_single_threaded_cq =
+		can_create_cq(device, 0, IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
 	if (attr.hca_core_clock && can_create_cq(device, IBV_WC_EX_WITH_COMPLETION_TIMESTAMP, 0))
 		device->clock_khz = attr.hca_core_clock;
 	return ret;

@@ -17,7 +17,8 @@ enum {
 
 /*
  * For memory that is not looked at before its completion. A NIC may then write it in any order, and
- * others ignore the flag. An application's regions never get it: peers count on the order of writes.
+ * others ignore the flag. An application's regions never get it: peers count on the order of
+ * writes.
  */
 #define IBX_ACCESS_UNORDERED IBV_ACCESS_RELAXED_ORDERING
 

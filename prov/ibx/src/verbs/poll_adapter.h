@@ -13,7 +13,7 @@ struct ibv_cq_ex *ibx_poll_adapter_create(struct ibv_cq *cq);
 /* For whatever stands in for a driver's ibv_cq_ex: the fields that are read, and all its calls. */
 #define IBX_COMPLETION_FIELDS(each) \
 	each(enum ibv_wc_opcode, opcode) each(uint32_t, byte_len) each(__be32, imm_data) \
-	each(uint32_t, qp_num) each(unsigned int, wc_flags)
+		each(uint32_t, qp_num) each(unsigned int, wc_flags)
 
 #define IBX_POLL_INTERFACE \
 	{ \

@@ -9,7 +9,8 @@
 #include "verbs/status.h"
 #include "verbs/timestamp.h"
 
-static int create_extended(struct ibx_poller *poller, const struct ibx_device *device, struct ibx_poller_options options)
+static int create_extended(struct ibx_poller *poller, const struct ibx_device *device,
+			   struct ibx_poller_options options)
 {
 	bool lockless = options.serialized && device->has_single_threaded_cq;
 	struct ibv_cq_init_attr_ex attr = ibx_cq_attributes(
@@ -35,9 +36,11 @@ static int create_plain(struct ibx_poller *poller, const struct ibx_device *devi
 	return 0;
 }
 
-static int create_queue(struct ibx_poller *poller, const struct ibx_device *device, struct ibx_poller_options options)
+static int create_queue(struct ibx_poller *poller, const struct ibx_device *device,
+			struct ibx_poller_options options)
 {
-	int ret = device->has_cq_ex ? create_extended(poller, device, options) : create_plain(poller, device);
+	int ret = device->has_cq_ex ? create_extended(poller, device, options) :
+				      create_plain(poller, device);
 
 	if (ret || poller->current)
 		return ret;
@@ -45,21 +48,24 @@ static int create_queue(struct ibx_poller *poller, const struct ibx_device *devi
 	return -ENOMEM;
 }
 
-static int open_channel(struct ibx_poller *poller, const struct ibx_device *device, struct ibx_poller_options options)
+static int open_channel(struct ibx_poller *poller, const struct ibx_device *device,
+			struct ibx_poller_options options)
 {
 	int ret;
 
 	poller->channel = ibv_create_comp_channel(device->context);
 	if (!poller->channel)
 		return ibx_errno("ibv_create_comp_channel");
-	ret = fcntl(poller->channel->fd, F_SETFL, O_NONBLOCK) ? ibx_errno("fcntl") :
-								create_queue(poller, device, options);
+	ret = fcntl(poller->channel->fd, F_SETFL, O_NONBLOCK) ?
+		      ibx_errno("fcntl") :
+		      create_queue(poller, device, options);
 	if (ret)
 		ibv_destroy_comp_channel(poller->channel);
 	return ret;
 }
 
-int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size, struct ibx_poller_options options)
+int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size,
+		    struct ibx_poller_options options)
 {
 	int ret;
 

@@ -58,7 +58,8 @@ struct ibx_poller {
 	int64_t next_sweep;
 };
 
-int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size, struct ibx_poller_options options);
+int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size,
+		    struct ibx_poller_options options);
 void ibx_poller_close(struct ibx_poller *poller);
 
 /* Makes the channel's fd readable at the next completion. Earlier ones must still be polled. */
@@ -71,11 +72,13 @@ void ibx_poller_run_tasks(struct ibx_poller *poller);
 void ibx_task_cancel(struct ibx_task *task);
 
 /* With the fields that every poller reads, and these. */
-static inline struct ibv_cq_init_attr_ex ibx_cq_attributes(int size, uint64_t fields, uint32_t flags)
+static inline struct ibv_cq_init_attr_ex ibx_cq_attributes(int size, uint64_t fields,
+							   uint32_t flags)
 {
 	return (struct ibv_cq_init_attr_ex){
 		.cqe = size,
-		.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM | fields,
+		.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM |
+			    fields,
 		.comp_mask = flags ? IBV_CQ_INIT_ATTR_MASK_FLAGS : 0,
 		.flags = flags,
 	};
