@@ -307,7 +307,6 @@ static enum ibx_verdict make_way(struct ibx_rdm *ep, struct ibx_peer *peer,
 static enum ibx_verdict admit(struct ibx_rdm *ep, struct ibx_peer *peer,
 			      struct ibx_connection *connection, const struct ibx_hello *theirs)
 {
-	/* A link to ourselves has two ends here. This one only answers. */
 	bool self = theirs->incarnation == ep->incarnation;
 	enum ibx_verdict verdict = self ? IBX_VERDICT_NONE : make_way(ep, peer, theirs);
 	struct ibx_link *link;
@@ -315,12 +314,14 @@ static enum ibx_verdict admit(struct ibx_rdm *ep, struct ibx_peer *peer,
 
 	if (verdict)
 		return verdict;
+	/* Only the end of the old one makes sure that the writes which it took are in memory. */
+	if (self && ep->own_answer)
+		ibx_link_end(ep->own_answer, FI_ECONNRESET);
 	if (ibx_link_create(&link, ep, peer, connection))
 		return IBX_VERDICT_BUSY;
 	link->state = IBX_LINK_ACCEPTED;
 	take_terms(link, theirs);
-	if (!self)
-		peer->link = link;
+	*(self ? &ep->own_answer : &peer->link) = link;
 	ours = make_link_hello(link);
 	if (ibx_connection_accept(&link->connection, &ours, sizeof(ours)))
 		ibx_link_end(link, FI_ECONNRESET);

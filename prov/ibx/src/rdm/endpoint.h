@@ -82,6 +82,8 @@ struct ibx_rdm {
 	/* Links by queue pair and by stamp; those that lack buffers or credits; those held back. */
 	struct ibx_hash links, stamps;
 	struct ibx_link *link_cache[IBX_LINK_CACHE];
+	/* A link to ourselves has two ends here. This is the one that only answers. */
+	struct ibx_link *own_answer;
 	struct ibx_list starved, held;
 	struct ibx_hash known_peers;
 	size_t peer_room;

@@ -326,6 +326,8 @@ void ibx_link_end(struct ibx_link *link, int error)
 	ep->link_cache[link->by_qp.key % IBX_LINK_CACHE] = NULL;
 	ibx_list_leave(&link->starved);
 	ibx_list_leave(&link->held);
+	if (ep->own_answer == link)
+		ep->own_answer = NULL;
 	if (ep->chained == link)
 		ibx_rdm_unchain(ep);
 	leave_peer(link, was_ready);
