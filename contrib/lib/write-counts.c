@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Preloaded by contrib/coverage: tests and their children end in _exit(), which writes no counts.
+/*
+ * Preloaded by contrib/coverage: tests and their children end in _exit(), which writes no counts.
  */
 #include <dlfcn.h>
 #include <stdlib.h>

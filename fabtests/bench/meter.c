@@ -56,7 +56,8 @@ void stop_count(const char *name, int operations)
 	stopped = false;
 }
 
-/* What was due when the clocks stopped happens in the warm rounds. access() is a mark for strace.
+/*
+ * What was due when the clocks stopped happens in the warm rounds. access() is a mark for strace.
  */
 void measure(const char *name, void (*round)(void), int rounds)
 {

@@ -29,7 +29,8 @@ static void expect(struct ft_member *to, fi_addr_t from, uint64_t tag)
 
 static void end_round(void)
 {
-	FOR_WINDOW(if (in[tag % WINDOW] != tag) ft_fail("the data did not arrive"));
+	FOR_WINDOW(if (in[tag % WINDOW] != tag) ft_fail("the data did not arrive"))
+		;
 	first_tag += WINDOW;
 }
 
@@ -87,7 +88,8 @@ static void count_peers(const char *provider, const char *address, int count)
 
 static void send_window(void)
 {
-	FOR_WINDOW(ft_couple_send(&couple, tag));
+	FOR_WINDOW(ft_couple_send(&couple, tag))
+		;
 	fi_cq_read(couple.near.cq, NULL, 0);
 }
 

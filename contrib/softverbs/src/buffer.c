@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Buffers that the library allocates, which the examples of rdma-core 65 use. Any memory will do.
+/*
+ * Buffers that the library allocates, which the examples of rdma-core 65 use. Any memory will do.
  */
 #include <infiniband/verbs.h>
 #include <stdlib.h>

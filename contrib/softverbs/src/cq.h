@@ -92,8 +92,10 @@ void sv_cq_add(struct sv_cq *cq, const struct sv_departure *departure);
 int sv_cq_poll(struct ibv_cq *cq, int count, struct ibv_wc *wc);
 /* Moves the next completion to cq->current. Returns 0, ENOENT or another errno. */
 int sv_cq_advance(struct sv_cq *cq);
-/* For a queue pair that is reset or destroyed: its completions cease to refer to its memory,
- * and the next polls find them. */
+/*
+ * For a queue pair that is reset or destroyed: its completions cease to refer to its memory, and
+ * the next polls find them.
+ */
 void sv_cq_disown(struct sv_cq *cq, uint32_t qp_number);
 /* Whether a message for the queue pair waits to be polled. If so, gives the last one's position. */
 bool sv_cq_find_message(struct sv_cq *cq, uint32_t qp_number, uint32_t *position);

@@ -112,10 +112,12 @@ static bool preload(void)
 	}
 	if (!others || !strstr(others, path))
 		set_variable("LD_PRELOAD", others, path);
-	/* gcc's ASan refuses to start behind any preloaded library, though this one has no malloc.
+	/*
+	 * gcc's ASan refuses to start behind any preloaded library, though this one has no malloc.
 	 */
 	set_variable("ASAN_OPTIONS", ASAN_IN_ANY_ORDER, getenv("ASAN_OPTIONS"));
-	/* TSan forbids a new thread after a fork with threads, and the device has one on each side.
+	/*
+	 * TSan forbids a new thread after a fork with threads, and the device has one on each side.
 	 */
 	set_variable("TSAN_OPTIONS", "die_after_fork=0", getenv("TSAN_OPTIONS"));
 	return true;

@@ -130,8 +130,10 @@ int sv_post_receive(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_rec
 					       "is in the RESET state");
 	} else {
 		error = post_chain(&qp->receives, &wr, "ibv_post_recv");
-		/* A failure sets the state before it takes the post lock, so one of the two
-		 * flushes. */
+		/*
+		 * A failure sets the state before it takes the post lock, so one of the two
+		 * flushes.
+		 */
 		if (sv_acquire(&qp->state) == IBV_QPS_ERR)
 			sv_receive_stop(qp, IBV_QPS_ERR);
 	}

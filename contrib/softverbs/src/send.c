@@ -151,7 +151,8 @@ static void fill_routing_header(struct ibv_grh *grh, const struct ibv_ah_attr *a
 	grh->dgid = attr->grh.dgid;
 }
 
-/* The first of the parts is free for the routing header. Whatever the target does, this succeeds.
+/*
+ * The first of the parts is free for the routing header. Whatever the target does, this succeeds.
  */
 static int send_datagram(struct sv_qp *qp, struct sv_request *request, struct iovec *parts)
 {

@@ -77,7 +77,8 @@ FI_EXT_INI;
 
 FI_EXT_INI
 {
-	/* libfabric passes over a provider that is older than its caller, whatever built this one.
+	/*
+	 * libfabric passes over a provider that is older than its caller, whatever built this one.
 	 */
 	ibx_provider.fi_version = fi_version();
 	ibx_settings_read();

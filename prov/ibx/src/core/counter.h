@@ -12,7 +12,8 @@ struct ibx_counter {
 	struct ibx_wait wait;
 	struct ibx_domain *domain;
 	atomic_int users;
-	/* The regions that it counts for, and while there are any its place in the domain's list.
+	/*
+	 * The regions that it counts for, and while there are any its place in the domain's list.
 	 */
 	size_t regions;
 	struct ibx_list among_region_counters;

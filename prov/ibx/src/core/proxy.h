@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* A receive context of a scalable endpoint: a second face of an endpoint, with only its receives.
+/*
+ * A receive context of a scalable endpoint: a second face of an endpoint, with only its receives.
  */
 #pragma once
 

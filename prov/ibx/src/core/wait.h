@@ -24,7 +24,8 @@ struct ibx_source {
 	 * earlier. Returns 0 if it is safe to sleep, and -FI_EAGAIN if work remains.
 	 */
 	int (*arm)(struct ibx_source *source);
-	/* Not an epoll set of its own: the kernel limits how many paths lead through nested ones.
+	/*
+	 * Not an epoll set of its own: the kernel limits how many paths lead through nested ones.
 	 */
 	int fd_count, fds[IBX_SOURCE_FDS];
 };

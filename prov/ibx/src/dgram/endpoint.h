@@ -54,7 +54,8 @@ struct ibx_dgram {
 	struct ibx_send_queue sq;
 	struct ibx_sender sender;
 	struct ibx_recv_queue rq;
-	/* Packets that are yet to be checked, that wait for a receive, and that are to be posted.
+	/*
+	 * Packets that are yet to be checked, that wait for a receive, and that are to be posted.
 	 */
 	struct ibx_list arrived, unexpected, spent;
 	struct ibx_dgram_op *receives;

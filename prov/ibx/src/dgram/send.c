@@ -170,7 +170,8 @@ ssize_t ibx_dgram_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 
 	if (!ret)
 		ret = send_or_wait(ep, msg->addr, &send);
-	/* What FI_MORE held back goes also with a call that fails, or whose own send has to wait.
+	/*
+	 * What FI_MORE held back goes also with a call that fails, or whose own send has to wait.
 	 */
 	if (unlikely(ep->sq.first_staged) && (ret || !(flags & FI_MORE)))
 		ibx_sq_service(&ep->sq);

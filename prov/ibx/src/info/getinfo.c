@@ -255,8 +255,10 @@ static int consider(struct query *query, const struct ibx_interface *interface,
 		return 0;
 	}
 
-	/* The running library allocates: its structures may be longer than those we were built
-	 * with. */
+	/*
+	 * The running library allocates: its structures may be longer than those we were built
+	 * with.
+	 */
 	*query->last = info = fi_allocinfo();
 	if (!info)
 		return -FI_ENOMEM;

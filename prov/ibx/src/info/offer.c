@@ -28,7 +28,8 @@ enum {
 	 FI_ORDER_SAS | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAW)
 #define ATOMIC_ORDER (FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAW)
 
-/* Atomics are packets, and RMA waits for the atomics before it; a large send waits for its match.
+/*
+ * Atomics are packets, and RMA waits for the atomics before it; a large send waits for its match.
  */
 #define RDM_ORDER ((RC_ORDER & ~(FI_ORDER_RAS | FI_ORDER_WAS)) | ATOMIC_ORDER | FI_ORDER_ATOMIC_WAR)
 

@@ -28,7 +28,8 @@ static inline struct ibx_msg_shared *ibx_msg_shared_of(const struct ibx_msg_endp
 	return ibx_shares_receives(&ep->base) ? (struct ibx_msg_shared *)ep->base.receiver : NULL;
 }
 
-/* Frees the slot of a completion. Returns the endpoint that it came to, and what had been posted.
+/*
+ * Frees the slot of a completion. Returns the endpoint that it came to, and what had been posted.
  */
 struct ibx_msg_endpoint *ibx_msg_shared_take(struct ibv_cq_ex *completion,
 					     struct ibx_recv_slot *receive);

@@ -33,8 +33,10 @@ IBX_INLINE void map_packet(struct ibx_rdm *ep, struct burst *burst, struct ibv_s
 			   struct ibv_sge *sge, bool last)
 {
 	struct ibx_buffer *buffer = ibx_pool_take(&ep->pool);
-	/* Not ibx_min(): knowing a bound, gcc would copy with a string instruction, which is slow
-	 * to start. */
+	/*
+	 * Not ibx_min(): knowing a bound, gcc would copy with a string instruction, which is slow
+	 * to start.
+	 */
 	size_t size = last ? burst->size : IBX_RDM_EAGER_SIZE;
 	char *end = buffer->payload;
 

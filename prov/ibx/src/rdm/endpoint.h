@@ -75,7 +75,8 @@ struct ibx_rdm {
 	/* A chain of the buffers to post again after this batch. */
 	struct ibv_recv_wr *spent;
 	uint16_t window;
-	/* The last link to end waited in vain for word that it had finished with the shared queue.
+	/*
+	 * The last link to end waited in vain for word that it had finished with the shared queue.
 	 */
 	bool drains_unheard;
 
@@ -94,7 +95,8 @@ struct ibx_rdm {
 	struct ibx_channel channel;
 	struct ibx_connection listener;
 	union ibx_address name;
-	/* It listens this many ports after its name's, unless it is IBX_RDM_CONTEXT_LIMIT or more.
+	/*
+	 * It listens this many ports after its name's, unless it is IBX_RDM_CONTEXT_LIMIT or more.
 	 */
 	uint8_t context;
 	/* NULL, or what it is a context of. It then has a thread domain of its own. */

@@ -400,8 +400,10 @@ void ibx_link_sweep(struct ibx_link *link)
 	if (ibx_sq_has_quiet_tail(sq) || (silent && !ibx_sq_used(sq) && is_awaited(link))) {
 		ibx_sq_probe(sq);
 		link->swept_tail = sq->head;
-		/* That has opened the window, and only the link's task knows whether it may be
-		 * open. */
+		/*
+		 * That has opened the window, and only the link's task knows whether it may be
+		 * open.
+		 */
 		ibx_sq_close_window(sq);
 		ibx_link_schedule(link);
 	}

@@ -43,7 +43,8 @@ struct ibx_link {
 	uint64_t credits, acked;
 	/* How many had been sent when credit last ran out. */
 	uint64_t stalled_at;
-	/* A fence is waiting, for this many packets and slots. It outlasts a call that is refused.
+	/*
+	 * A fence is waiting, for this many packets and slots. It outlasts a call that is refused.
 	 */
 	bool fencing;
 	uint64_t fence_packets, fence_slots;
@@ -65,7 +66,8 @@ struct ibx_link {
 	uint32_t quiet_count;
 
 	struct ibx_list replies;
-	/* Operations that wait for the peer: for its acknowledgement, and for each kind of answer.
+	/*
+	 * Operations that wait for the peer: for its acknowledgement, and for each kind of answer.
 	 */
 	struct ibx_list unacked, offers, pulls, atomics;
 	/* Requests that have started and not ended, those that are atomics, and results queued. */
@@ -100,8 +102,10 @@ struct ibx_link {
 
 	size_t users;
 	struct ibx_list starved, held;
-	/* Its receive buffers, where the endpoint has no shared queue, and how many it has kept
-	 * back. */
+	/*
+	 * Its receive buffers, where the endpoint has no shared queue, and how many it has kept
+	 * back.
+	 */
 	struct ibx_slab *inbox;
 	uint32_t unposted;
 	struct ibx_qp_events events;

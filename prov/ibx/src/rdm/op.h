@@ -54,7 +54,8 @@ struct ibx_op {
 	/* A payload that the operation owns. */
 	void *bytes;
 	size_t size;
-	/* For a receive: the bytes still to come, which may be more than the local segments take.
+	/*
+	 * For a receive: the bytes still to come, which may be more than the local segments take.
 	 */
 	size_t expected;
 	struct ibx_delivery delivery;

@@ -66,7 +66,8 @@ void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr 
 		work.context = buffer;
 		work.kind = IBX_WORK_BUFFER;
 	}
-	/* The peer hangs up on our BYE, which would flush a read of ours that is still under way.
+	/*
+	 * The peer hangs up on our BYE, which would flush a read of ours that is still under way.
 	 */
 	if (op->header.type == IBX_PACKET_BYE)
 		work.flags |= FI_FENCE;

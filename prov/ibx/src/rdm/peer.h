@@ -15,8 +15,10 @@ struct ibx_peer {
 	/* The link that carries its requests, in whatever state, or NULL. */
 	struct ibx_link *link;
 	struct ibx_rdm *ep;
-	/* Context 0 at its address, and what receives call that: a shared context has its own
-	 * peers. */
+	/*
+	 * Context 0 at its address, and what receives call that: a shared context has its own
+	 * peers.
+	 */
 	struct ibx_peer *base, *sender;
 	uint8_t context;
 	struct ibx_list contexts;

@@ -23,8 +23,10 @@ struct ibx_receive {
 	/* FI_MSG or FI_TAGGED, FI_RECV, FI_COMPLETION and the above. */
 	uint32_t flags;
 
-	/* For FI_MULTI_RECV, where buf and len are what is left: one for being posted, and one for
-	 * each message under way. */
+	/*
+	 * For FI_MULTI_RECV, where buf and len are what is left: one for being posted, and one for
+	 * each message under way.
+	 */
 	unsigned int references;
 	bool used;
 	int error;

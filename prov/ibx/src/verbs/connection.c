@@ -467,7 +467,8 @@ void ibx_connection_hang_up(struct ibx_connection *connection)
 	stop_waiting(connection);
 	if (connection->id && connection->id->verbs)
 		rdma_disconnect(connection->id);
-	/* The identifier of a repeated request has no device until its address has been resolved.
+	/*
+	 * The identifier of a repeated request has no device until its address has been resolved.
 	 */
 	else if (connection->id && connection->id->qp)
 		modify_qp(connection, (struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, 0);

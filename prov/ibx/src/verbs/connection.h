@@ -42,8 +42,10 @@ struct ibx_cm_event {
 
 struct ibx_channel {
 	struct rdma_event_channel *events;
-	/* The connections whose peers have yet to answer, and when they are next counted as
-	 * waiting. */
+	/*
+	 * The connections whose peers have yet to answer, and when they are next counted as
+	 * waiting.
+	 */
 	LIST_HEAD(, ibx_connection) unanswered;
 	int64_t next_count;
 };
@@ -59,8 +61,10 @@ struct ibx_connection {
 	bool shares_port;
 	/* And for a port that peers will dial, which comes from the range in the settings. */
 	bool listens;
-	/* Set before it dials. RoCE takes it as the traffic class; InfiniBand maps it to a service
-	 * level. */
+	/*
+	 * Set before it dials. RoCE takes it as the traffic class; InfiniBand maps it to a service
+	 * level.
+	 */
 	uint8_t type_of_service;
 	/* How many reads may be under way, in each direction. */
 	uint8_t reads_in, reads_out;
@@ -69,7 +73,8 @@ struct ibx_connection {
 	bool dialled;
 	uint8_t hello_size;
 	uint8_t hello[IBX_HELLO_LIMIT];
-	/* While it is unanswered: for how many ms, not counting those in which we were not looking.
+	/*
+	 * While it is unanswered: for how many ms, not counting those in which we were not looking.
 	 */
 	bool unanswered;
 	int64_t waited;

@@ -177,7 +177,8 @@ const struct ibx_device *ibx_device_get(struct ibv_context *context)
 		return NULL;
 	}
 	pthread_mutex_lock(&devices_lock);
-	/* librdmacm closes the context of a device that is removed, and another may take its place.
+	/*
+	 * librdmacm closes the context of a device that is removed, and another may take its place.
 	 */
 	SLIST_FOREACH(device, &devices, link)
 		if (device->context == context &&

@@ -20,7 +20,8 @@ static inline int64_t ibx_sweep_interval(void)
 	return ibx_min(ibx_settings.peer_timeout / 10, IBX_LONGEST_SWEEP_MS);
 }
 
-/* The device waits 4.096 us << this for each acknowledgement, and NICs are known to take twice it.
+/*
+ * The device waits 4.096 us << this for each acknowledgement, and NICs are known to take twice it.
  */
 static inline uint8_t ibx_ack_timeout(void)
 {

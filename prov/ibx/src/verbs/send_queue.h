@@ -67,7 +67,8 @@ struct ibx_sender {
 	struct ibx_poller *poller;
 	/* Free entries in the poller's queue. */
 	int64_t credits;
-	/* From here down no window opens and all work is signaled, so idle queues cannot hold all.
+	/*
+	 * From here down no window opens and all work is signaled, so idle queues cannot hold all.
 	 */
 	int64_t low_credits;
 	/* Work with one of these flags owes a completion. */
@@ -85,13 +86,16 @@ struct ibx_send_queue {
 	struct ibx_sender *sender;
 	struct ibx_send_slot *slots;
 	uint64_t head, tail, mask;
-	/* The end of the window. Any thread may shut it; `charged` keeps the account of its
-	 * credits. */
+	/*
+	 * The end of the window. Any thread may shut it; `charged` keeps the account of its
+	 * credits.
+	 */
 	_Atomic uint64_t window_end;
 	uint64_t charged;
 	/* Retiring takes more than a look at the last slot. */
 	bool tangled;
-	/* The head after the slow path last signaled, and how far beyond it work may go unsignaled.
+	/*
+	 * The head after the slow path last signaled, and how far beyond it work may go unsignaled.
 	 */
 	uint64_t signaled;
 	uint32_t quiet_limit;

@@ -6,7 +6,8 @@
 #include <stdbool.h>
 
 struct kernel {
-	/* These two apply to a userfaultfd that is opened later: it is refused, or has no events.
+	/*
+	 * These two apply to a userfaultfd that is opened later: it is refused, or has no events.
 	 */
 	atomic_bool refusing, silent;
 	/* Every range is said to be watched, and nothing to be changing. */

@@ -22,8 +22,7 @@ static void expect_bytes(const uint8_t *found, const struct record *record, size
 /* The operation has had its effect, so what goes before it must have too, or never. */
 static void note_overtaken(struct record *later, enum kind kind)
 {
-	FOR_RECORDS_IN(earlier, history->records, later)
-	{
+	FOR_RECORDS_IN(earlier, history->records, later) {
 		if (earlier->kind != kind || earlier->landed || !share_stream(earlier, later))
 			continue;
 		earlier->landed = seems_landed(earlier);
@@ -66,9 +65,9 @@ static struct record *identify(const struct fi_cq_err_entry *entry, const uint8_
 	if (entry->flags & FI_REMOTE_CQ_DATA)
 		return numbered((uint16_t)entry->data);
 	FOR_RECORDS(record)
-	if (record->kind == MESSAGE && entry->len >= SIGNATURE &&
-	    !memcmp(bytes, bytes_of(record), SIGNATURE))
-		return record;
+		if (record->kind == MESSAGE && entry->len >= SIGNATURE &&
+		    !memcmp(bytes, bytes_of(record), SIGNATURE))
+			return record;
 	fail_at(__FILE__, __LINE__, "receive %zu got a message that nobody sent",
 		(size_t)entry->op_context);
 }
@@ -109,8 +108,8 @@ static bool is_disturbed(const struct record *record)
 	const struct node *node = record->life->node;
 
 	FOR_ALL_NODES(other)
-	if (node->disturbed[node_number(other)] && (!record->peer || record->peer == other))
-		return true;
+		if (node->disturbed[node_number(other)] && (!record->peer || record->peer == other))
+			return true;
 	return history->lossy;
 }
 
@@ -171,8 +170,7 @@ static void check_fetched(struct record *atomic)
 {
 	const uint8_t *tally = gather(atomic->life->node, &atomic->local, TALLY_SIZE);
 
-	FOR_RECORDS(other)
-	{
+	FOR_RECORDS(other) {
 		if (other->kind != ATOMIC || other->peer != atomic->peer)
 			continue;
 		check(tally[other->tally_index] <= seems_landed(other));
@@ -277,7 +275,7 @@ bool observe_all(void)
 	bool any = false;
 
 	FOR_ALL_NODES(node)
-	any |= node->side.ep && observe(node);
+		any |= node->side.ep && observe(node);
 	return any;
 }
 

@@ -21,7 +21,8 @@ enum {
 	PACKET_BYTES = 8192,
 	PUSH_BYTES = 32768,
 	MOST_BYTES = 100000,
-	/* Each atomic adds 1 to a byte of its own among these, at the start of its target's memory.
+	/*
+	 * Each atomic adds 1 to a byte of its own among these, at the start of its target's memory.
 	 */
 	TALLY_SIZE = 192,
 };
@@ -69,7 +70,8 @@ struct record {
 	struct record *source;
 	size_t tally_index;
 	bool wants_entry;
-	/* The application had read every entry when it made the call, and this many were nameless.
+	/*
+	 * The application had read every entry when it made the call, and this many were nameless.
 	 */
 	bool informed;
 	unsigned int nameless_before;

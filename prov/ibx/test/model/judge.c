@@ -46,8 +46,8 @@ static bool sender_closed_on(const struct record *record)
 	if (!is_inject(record->operation.call) || history->lossy)
 		return true;
 	FOR_RECORDS(other)
-	if (other->bad_address)
-		return true;
+		if (other->bad_address)
+			return true;
 	for (const struct life *life = history->lives; life < history->lives + history->life_count;
 	     life++)
 		if (life->node == record->peer && life->closed < record->posted)
@@ -86,8 +86,7 @@ static void judge_injects(const struct life *life)
 {
 	unsigned int missing = 0, doubtful = 0;
 
-	FOR_RECORDS(record)
-	{
+	FOR_RECORDS(record) {
 		if (record->life != life || !is_inject(record->operation.call))
 			continue;
 		missing += is_missing(record) && !sender_closed_on(record);
@@ -108,22 +107,24 @@ static void judge_holes(struct record *lost)
 	    lost->bad_address || !is_missing(lost))
 		return;
 	FOR_RECORDS_IN(earlier, history->records, lost + 1)
-	injects += share_stream(earlier, lost) && is_inject(earlier->operation.call) &&
-		   !earlier->bad_address && is_missing(earlier);
+		injects += share_stream(earlier, lost) && is_inject(earlier->operation.call) &&
+			   !earlier->bad_address && is_missing(earlier);
 	FOR_RECORDS_IN(later, lost + 1, history->records + history->record_count)
-	if (later->informed && share_stream(lost, later) && has_arrived(later) &&
-	    later->operation.size)
-		PROMISE(is_inject(lost->operation.call) ? injects <= later->nameless_before :
-							  lost->ended < later->posted,
-			"the loss of %zu was not told before %zu was accepted", lost, later);
+		if (later->informed && share_stream(lost, later) && has_arrived(later) &&
+		    later->operation.size)
+			PROMISE(is_inject(lost->operation.call) ?
+					injects <= later->nameless_before :
+					lost->ended < later->posted,
+				"the loss of %zu was not told before %zu was accepted", lost,
+				later);
 }
 
 static void judge_fence(struct record *fenced)
 {
 	FOR_RECORDS_IN(earlier, history->records, fenced)
-	if (share_stream(earlier, fenced) && earlier->wants_entry)
-		PROMISE(earlier->ended < fenced->ended, "%zu ended after the fence of %zu", earlier,
-			fenced);
+		if (share_stream(earlier, fenced) && earlier->wants_entry)
+			PROMISE(earlier->ended < fenced->ended, "%zu ended after the fence of %zu",
+				earlier, fenced);
 }
 
 /* Messages keep their order across a restart of their sender too. */
@@ -148,15 +149,13 @@ static void judge_match(struct record *message)
 {
 	uint32_t present = message->reported;
 
-	FOR_RECORDS_IN(later, message + 1, history->records + history->record_count)
-	{
+	FOR_RECORDS_IN(later, message + 1, history->records + history->record_count) {
 		if (!follows(later, message))
 			continue;
 		judge_pair(message, later);
 		present = later->reported < present ? later->reported : present;
 	}
-	FOR_RECORDS_IN(older, history->records, message->receive)
-	{
+	FOR_RECORDS_IN(older, history->records, message->receive) {
 		if ((older->error != FI_ECANCELED && older->error != FI_ENOMSG) ||
 		    older->kind != RECEIVE || !takes(older, message) ||
 		    older->life != message->reporter)
@@ -170,8 +169,7 @@ void judge(void)
 {
 	for (size_t i = 0; i < history->life_count; i++)
 		judge_injects(&history->lives[i]);
-	FOR_RECORDS(record)
-	{
+	FOR_RECORDS(record) {
 		if (record->kind == RECEIVE)
 			continue;
 		judge_outcome(record);
@@ -210,7 +208,7 @@ static void print_record(const struct record *record)
 void print_history(void)
 {
 	FOR_RECORDS(record)
-	print_record(record);
+		print_record(record);
 	for (const struct life *life = history->lives; life < history->lives + history->life_count;
 	     life++)
 		fprintf(stderr, "node %zu: open from %u to %d, with %u errors for injects\n",

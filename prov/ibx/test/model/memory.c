@@ -120,8 +120,7 @@ static void audit_atomic(struct record *atomic)
 
 void audit_memory(void)
 {
-	FOR_RECORDS(record)
-	{
+	FOR_RECORDS(record) {
 		if (record->kind == RMA_WRITE)
 			audit_write(record);
 		else if (record->kind == ATOMIC)
@@ -130,6 +129,6 @@ void audit_memory(void)
 			wipe(record->peer, &record->remote);
 	}
 	FOR_ALL_NODES(node)
-	if (*at(node, 0) || memcmp(at(node, 0), at(node, 1), node->used + GAP) != 0)
-		expect_zero(at(node, 0), node->used + GAP + 1);
+		if (*at(node, 0) || memcmp(at(node, 0), at(node, 1), node->used + GAP) != 0)
+			expect_zero(at(node, 0), node->used + GAP + 1);
 }

@@ -82,7 +82,7 @@ void end_life(struct node *node)
 	pthread_t thread;
 
 	FOR_ALL_NODES(other)
-	disturb(node, other);
+		disturb(node, other);
 	node->side.ep = NULL;
 	has_closed = false;
 	must(pthread_create(&thread, NULL, close_in_thread, &ep->fid));
@@ -95,8 +95,8 @@ void end_life(struct node *node)
 		;
 	node->life->closed = ++history->now;
 	FOR_RECORDS(record)
-	if (record->life == node->life)
-		wipe(node, &record->local);
+		if (record->life == node->life)
+			wipe(node, &record->local);
 }
 
 fi_addr_t reach(struct node *node, const struct node *other)

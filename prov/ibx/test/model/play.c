@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* What the nodes do: steps that the seed chooses, and then whatever brings all of them to an end.
+/*
+ * What the nodes do: steps that the seed chooses, and then whatever brings all of them to an end.
  */
 #include "../harness/mix.h"
 #include "history.h"
@@ -147,8 +148,8 @@ static void read_back(void)
 	struct record *record = draft_read();
 
 	FOR_RECORDS(write)
-	if (write->kind == RMA_WRITE && !write->bad_address && share_stream(write, record))
-		record->source = write;
+		if (write->kind == RMA_WRITE && !write->bad_address && share_stream(write, record))
+			record->source = write;
 	if (!record->source)
 		return;
 	record->operation.call = READMSG;
@@ -211,9 +212,9 @@ static struct record *draft_receive(struct node *node, bool tagged)
 static size_t fitting_size(const struct record *receive)
 {
 	FOR_RECORDS(message)
-	if (message->kind == MESSAGE && !message->receive && !message->error &&
-	    message->posted > receive->life->opened && takes(receive, message))
-		return message->operation.size;
+		if (message->kind == MESSAGE && !message->receive && !message->error &&
+		    message->posted > receive->life->opened && takes(receive, message))
+			return message->operation.size;
 	return choose_size();
 }
 
@@ -260,8 +261,8 @@ static void receive_many(void)
 static void take_claims(void)
 {
 	FOR_RECORDS(record)
-	if (record->has_claim && is_open(record->life))
-		receive_claimed(record);
+		if (record->has_claim && is_open(record->life))
+			receive_claimed(record);
 }
 
 static void peek_and_claim(void)
@@ -319,7 +320,8 @@ static void poll_all(void)
 static const struct step {
 	void (*take)(void);
 	uint32_t weight;
-	/* A seed leaves these out by halves, so that each is also tried undisturbed by the others.
+	/*
+	 * A seed leaves these out by halves, so that each is also tried undisturbed by the others.
 	 */
 	bool optional;
 } steps[] = {
@@ -379,8 +381,7 @@ static void serve(void)
 	for (uint32_t before = 0; before != history->now; observe_all()) {
 		before = history->now;
 		take_claims();
-		FOR_ALL_NODES(node)
-		{
+		FOR_ALL_NODES(node) {
 			renew_sink(node, false);
 			renew_sink(node, true);
 		}
@@ -391,8 +392,8 @@ static void serve(void)
 static bool have_ended(bool receives)
 {
 	FOR_RECORDS(record)
-	if ((record->kind == RECEIVE) == receives && is_pending(record))
-		return false;
+		if ((record->kind == RECEIVE) == receives && is_pending(record))
+			return false;
 	return true;
 }
 
@@ -415,8 +416,8 @@ static bool have_streams_finished(struct record *lasts[NODE_LIMIT][NODE_LIMIT])
 	bool used[NODE_LIMIT][NODE_LIMIT] = { 0 }, finished = true;
 
 	FOR_RECORDS(record)
-	if (record->kind != RECEIVE)
-		used[node_number(record->life->node)][node_number(record->peer)] = true;
+		if (record->kind != RECEIVE)
+			used[node_number(record->life->node)][node_number(record->peer)] = true;
 	for (size_t from = 0; from < history->node_count; from++)
 		for (size_t to = 0; to < history->node_count; to++)
 			if (used[from][to])
@@ -447,7 +448,7 @@ static bool has_counted_all(struct node *node)
 	if (!node->side.options.counters || node->life != &history->lives[node_number(node)])
 		return true;
 	FOR_RECORDS(record)
-	expected += record->life == node->life && record->kind != RECEIVE;
+		expected += record->life == node->life && record->kind != RECEIVE;
 	FOR_EACH(kind, transmits)
 		counted += fi_cntr_read(node->side.counters[*kind]) +
 			   fi_cntr_readerr(node->side.counters[*kind]);
@@ -458,8 +459,7 @@ static void finish(void)
 {
 	struct record *lasts[NODE_LIMIT][NODE_LIMIT] = { 0 };
 
-	FOR_ALL_NODES(node)
-	{
+	FOR_ALL_NODES(node) {
 		sinks[node_number(node)][false] = sinks[node_number(node)][true] = NULL;
 		if (!node->side.ep)
 			start_life(node);
@@ -469,15 +469,14 @@ static void finish(void)
 		serve();
 	UNTIL(have_streams_finished(lasts))
 		serve();
-	FOR_ALL_NODES(node)
-	{
+	FOR_ALL_NODES(node) {
 		empty(node, false);
 		empty(node, true);
 		check(has_counted_all(node));
 	}
 	FOR_RECORDS(record)
-	if (is_pending(record))
-		cancel(record);
+		if (is_pending(record))
+			cancel(record);
 	UNTIL(have_ended(true))
 		pass_time();
 	while (observe_all())
@@ -505,10 +504,10 @@ void play(void)
 	history->now = history->life_count = history->record_count = 0;
 	history->node_count = ONE_OF(2, 2, 2, 2, 3, 3, NODE_LIMIT);
 	FOR_ALL_NODES(node)
-	open_node(node, choose_options(), !(left_out & 1));
+		open_node(node, choose_options(), !(left_out & 1));
 	FOR_ALL_NODES(node)
-	FOR_ALL_NODES(other)
-	reach(node, other);
+		FOR_ALL_NODES(other)
+			reach(node, other);
 	actor = &history->nodes[0];
 	target = &history->nodes[1];
 	for (uint64_t step = 0, first = seed; step < STEPS; step++) {
@@ -518,10 +517,10 @@ void play(void)
 	}
 	finish();
 	FOR_ALL_NODES(node)
-	close_side(&node->side);
+		close_side(&node->side);
 	FOR_RECORDS(record)
-	if (record->ended == NEVER && is_open(record->life))
-		wipe(record->life->node, &record->local);
+		if (record->ended == NEVER && is_open(record->life))
+			wipe(record->life->node, &record->local);
 	audit_memory();
 	judge();
 }

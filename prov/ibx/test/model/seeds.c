@@ -54,13 +54,12 @@ static void add_up(void)
 {
 	bool provoked = history->life_count > history->node_count;
 
-	FOR_RECORDS(record)
-	{
+	FOR_RECORDS(record) {
 		provoked |= record->bad_address;
 		shared->arrivals += record->receive || record->landed;
 	}
 	FOR_RECORDS(record)
-	shared->unprovoked_errors += !provoked && record->error == FI_ETIMEDOUT;
+		shared->unprovoked_errors += !provoked && record->error == FI_ETIMEDOUT;
 	shared->seeds++;
 	shared->operations += history->record_count;
 	shared->restarts += history->life_count - history->node_count;

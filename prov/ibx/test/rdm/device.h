@@ -24,7 +24,8 @@ struct device_use {
 	struct ibv_async_event *_Atomic event;
 	/* If set, changes the private data of each request or accept before it goes. */
 	void (*alter_request)(uint8_t *hello), (*alter_accept)(uint8_t *hello);
-	/* Of the last request: the traffic class of its path, or -1 if it had none, and its domain.
+	/*
+	 * Of the last request: the traffic class of its path, or -1 if it had none, and its domain.
 	 */
 	atomic_int traffic_class;
 	struct ibv_pd *_Atomic queue_domain;

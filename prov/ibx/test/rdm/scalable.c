@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Scalable endpoints. Each node is a pair of contexts: `alice` and `carol` of one, `bob` and `dave`
- * of another. */
+/*
+ * Scalable endpoints. Each node is a pair of contexts: `alice` and `carol` of one, `bob` and `dave`
+ * of another.
+ */
 #include <arpa/inet.h>
 #include <pthread.h>
 #include <stdatomic.h>

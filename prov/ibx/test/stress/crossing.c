@@ -63,7 +63,8 @@ static void cross(int self, uint64_t round)
 	UNTIL(held(QUEUE_PAIRS) == 1)
 		collect();
 	meet(self);
-	/* A message that came twice would have taken the last receive, and closing looks for that.
+	/*
+	 * A message that came twice would have taken the last receive, and closing looks for that.
 	 */
 	close_endpoint(alice);
 	remove_node(alice, bob);

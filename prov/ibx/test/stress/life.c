@@ -14,7 +14,8 @@
 #include "process.h"
 #include "shortage.h"
 
-/* The one that meets the fault, one in which the other side may only learn of it, and a good one.
+/*
+ * The one that meets the fault, one in which the other side may only learn of it, and a good one.
  */
 enum { ATTEMPT_LIMIT = 3, OCCASION_LIMIT = 5000 };
 

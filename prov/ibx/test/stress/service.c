@@ -157,7 +157,8 @@ static void call_everything(int number)
 	}
 	call_server(&near, IGNORE, 0, 0);
 	call_server(&near, LEAVE, 0, 0);
-	/* The endpoint is open and has the server's address, so only the server's removal does it.
+	/*
+	 * The endpoint is open and has the server's address, so only the server's removal does it.
 	 */
 	board->ready++;
 	UNTIL(board->finished)

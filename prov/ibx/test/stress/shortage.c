@@ -67,13 +67,13 @@ static bool strikes(const char *function)
 
 FOR_REQUESTS(DEFINE)
 
-/* Only adding to a set takes memory. */
-STAND_IN(int, epoll_ctl, (int set, int action, int fd, struct epoll_event *event))
-{
-	if (action == EPOLL_CTL_ADD && strikes("epoll_ctl"))
-		return -1;
-	return next_epoll_ctl(set, action, fd, event);
-}
+	/* Only adding to a set takes memory. */
+	STAND_IN(int, epoll_ctl, (int set, int action, int fd, struct epoll_event *event))
+	{
+		if (action == EPOLL_CTL_ADD && strikes("epoll_ctl"))
+			return -1;
+		return next_epoll_ctl(set, action, fd, event);
+	}
 
 /* For userfaultfd. None of the plug-in's has more than two arguments. */
 STAND_IN(long, syscall, (long number, ...))
@@ -93,7 +93,7 @@ static void install(void)
 	if (next_malloc)
 		return;
 	FOR_REQUESTS(INSTALL)
-	DIVERT(epoll_ctl);
+		DIVERT(epoll_ctl);
 	DIVERT(syscall);
 }
 

@@ -55,7 +55,8 @@ TEST(unanswered, a_dialler_outlasts_them_with_its_name_and_its_receives)
 	}
 	check_eq(fi_eq_sread(near.eq, NULL, &entry, sizeof(entry), ATTEMPTS * ATTEMPT_MS + 100, 0),
 		 -FI_EAGAIN);
-	/* Only the last request reaches the listener, though that one may run out as it is taken.
+	/*
+	 * Only the last request reaches the listener, though that one may run out as it is taken.
 	 */
 	UNTIL(accept_request())
 		check(++lapsed < ATTEMPTS - 1);
