@@ -124,7 +124,7 @@ static const struct setting settings[] = {
 	  "The network interfaces whose addresses ibx may use. Those after a ^ are excluded" },
 	{ "PORT_RANGE", "any", take_ports, &ibx_settings.ports, 1, UINT16_MAX,
 	  "a range within 1-65535, such as 20000-20999",
-	  "The rdma_cm ports for endpoints whose application names none" },
+	  "The rdma_cm ports at which endpoints listen, unless their application names one" },
 	{ "PEER_TIMEOUT", "10s", take_time, &ibx_settings.peer_timeout, SECONDS(1), DAYS(1),
 	  "a time from 1s to 24h",
 	  "The time within which operations fail once their peer's device has stopped answering. A peer that is only slow or stopped is never given up" },
