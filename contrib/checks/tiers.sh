@@ -20,13 +20,14 @@ plan() {
 
 	if [[ -n $full ]]; then
 		old_lab=(unit stress-lab "${everywhere[@]}" opcodes-{msg,rdm} verbs "${old_mpis[@]/%/-4}"
-			hpcc-2 network)
+			hpcc-2 ibx_info example network)
 		new_lab=(libraries unit "${everywhere[@]}" opcodes-{msg,rdm} instructions verbs
 			"${new_mpis[@]/%/-4}" network-core)
 	fi
-	tier package install dependencies
-	tier soft softverbs verbs-programs options extensions unit faults stress "${everywhere[@]}" \
-		"${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
+	tier package install dependencies settings-page
+	if [[ -n $full ]]; then tier package distcheck clang tarball clone rpm deb aarch64 newcomer; fi
+	tier soft softverbs verbs-programs ibx_info example options extensions unit faults stress \
+		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
 	tier asan softverbs unit faults stress-heap "${programs[@]}" atomics-msg
@@ -98,7 +99,7 @@ run_tier() {
 	printf '\n%s: %s\n' "$tier" "$title"
 	if [[ $tier == device ]]; then
 		IBX_TEST_ADDR=$(kernel_device_address) ||
-			die "ibx can use no device here: 'FI_LOG_LEVEL=warn fi_info -p ibx' says why"
+			die "ibx can use no device here: $IBX_TEST_TREE/prov/ibx/util/ibx_info says why"
 	fi
 	"${where[@]}" "$root/contrib/checks/run-tier" "${@:2}"
 }
