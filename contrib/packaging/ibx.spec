@@ -41,6 +41,7 @@ find %{buildroot} -name '*.la' -delete
 %doc README.md docs examples/*.c
 %{_bindir}/ibx_info
 %{_bindir}/softverbs
+%{_includedir}/rdma/fi_ext_ibx.h
 %dir %{_libdir}/libfabric
 %{_libdir}/libfabric/libibx-fi.so
 %{_libdir}/softverbs/
