@@ -26,6 +26,9 @@ enum {
 	IBX_WORK_BURST,
 };
 
+/* In the flags of work that takes a credit. A message's own FI_SEND says the same. */
+#define IBX_WORK_COUNTED (1U << 0)
+
 enum {
 	/* With inline data at its limit, this many cost the driver's queue nothing more. */
 	IBX_LINK_SGE_LIMIT = 4,

@@ -46,6 +46,17 @@ static bool can_hand_over(const struct ibx_op *op, const struct ibx_buffer *buff
 	       op->finish == ibx_op_finish_transmit;
 }
 
+/* For was_executed(). */
+static uint32_t nature_of(const struct ibx_op *op, const struct ibv_send_wr *request)
+{
+	if (request->opcode == IBV_WR_RDMA_READ)
+		return FI_READ;
+	if (request->opcode == IBV_WR_RDMA_WRITE || op->header.type == IBX_PACKET_ACK ||
+	    op->header.type == IBX_PACKET_LEAVE)
+		return 0;
+	return IBX_WORK_COUNTED;
+}
+
 void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr *request,
 		   struct ibx_buffer *buffer, bool last)
 {
@@ -66,6 +77,7 @@ void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr 
 		work.context = buffer;
 		work.kind = IBX_WORK_BUFFER;
 	}
+	work.flags |= nature_of(op, request);
 	/*
 	 * The peer hangs up on our BYE, which would flush a read of ours that is still under way.
 	 */
@@ -247,6 +259,26 @@ void ibx_link_work_done(struct ibx_send_queue *sq, const struct ibx_work *work)
 		ibx_endpoint_transmitted(&link->ep->base, own.context, own.flags);
 }
 
+static bool is_counted(const struct ibx_work *work)
+{
+	return work->flags & (FI_SEND | IBX_WORK_COUNTED) || work->kind == IBX_WORK_PART ||
+	       work->kind == IBX_WORK_BURST;
+}
+
+/*
+ * A peer that closes at once can take its device's last acknowledgement with it. But if it has
+ * acknowledged this packet or a later one itself, the work was done; only a read needs more.
+ */
+static bool was_executed(const struct ibx_link *link, const struct ibx_work *work)
+{
+	const struct ibx_send_queue *sq = &link->sq;
+	uint64_t index = ibx_container(work, struct ibx_send_slot, work)->end - 1, packets = 0;
+
+	for (; index != sq->head; index++)
+		packets += is_counted(&sq->slots[index & sq->mask].work);
+	return packets > link->window - link->credits && !(work->flags & FI_READ);
+}
+
 /* A flush is not FI_ECANCELED here: to an MPI that would mean that the program asked for it. */
 void ibx_link_work_failed(struct ibx_send_queue *sq, const struct ibx_work *work,
 			  enum ibv_wc_status status)
@@ -254,8 +286,13 @@ void ibx_link_work_failed(struct ibx_send_queue *sq, const struct ibx_work *work
 	struct ibx_link *link = ibx_link_of(sq);
 	int error = status == IBV_WC_WR_FLUSH_ERR ? ibx_link_unsent_error(link) :
 						    ibx_status_code(status, false);
-	struct ibx_work own = unwrap(link, work);
+	struct ibx_work own;
 
+	if (was_executed(link, work)) {
+		ibx_link_work_done(sq, work);
+		return;
+	}
+	own = unwrap(link, work);
 	if (own.kind > IBX_WORK_OPERATION)
 		end_work(link, work, error, status);
 	else if (!link->ep->closing)

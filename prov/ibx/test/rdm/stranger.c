@@ -5,7 +5,7 @@
 #include <rdma/rdma_cma.h>
 #include <string.h>
 
-enum { RECEIVES_POSTED = 16, PORT = 0x0102, ACK = 1, PING = 13 };
+enum { PORT = 0x0102, ACK = 1, PING = 13 };
 
 static struct {
 	struct rdma_event_channel *channel;
@@ -14,9 +14,9 @@ static struct {
 	struct ibv_cq *sent, *received;
 	struct ibv_mr *mr;
 	union name name;
-	uint32_t their_stamp;
+	uint32_t their_stamp, their_features;
 	struct {
-		struct packet out, in[RECEIVES_POSTED];
+		struct packet out, in[STRANGER_BUFFERS];
 	} memory;
 } stranger;
 
@@ -28,9 +28,11 @@ static void expect_cm_event(enum rdma_cm_event_type type)
 		collect();
 	check_eq(event->event, type);
 	if (type == RDMA_CM_EVENT_ESTABLISHED) {
-		static const uint8_t start[] = { 0xb2, 1, 0, 0, 0, 0, 0, 0 };
+		static const uint8_t start[] = { 0xb2, 1, 0, 0 };
 
 		expect_same(event->param.conn.private_data, start, sizeof(start));
+		memcpy(&stranger.their_features, (const char *)event->param.conn.private_data + 4,
+		       4);
 		memcpy(&stranger.their_stamp, (const char *)event->param.conn.private_data + 36, 4);
 	}
 	must(rdma_ack_cm_event(event));
@@ -48,7 +50,7 @@ static void post_receive(uint64_t index)
 static void create_queues(void)
 {
 	struct ibv_context *context = stranger.id->verbs;
-	struct ibv_qp_init_attr attr = { .cap = { 4, RECEIVES_POSTED, 2, 1 },
+	struct ibv_qp_init_attr attr = { .cap = { 4, STRANGER_BUFFERS, 2, 1 },
 					 .qp_type = IBV_QPT_RC };
 
 	check((stranger.pd = ibv_alloc_pd(context)));
@@ -56,13 +58,13 @@ static void create_queues(void)
 					IBV_ACCESS_LOCAL_WRITE)));
 	check((attr.send_cq = stranger.sent = ibv_create_cq(context, 4, NULL, NULL, 0)));
 	check((attr.recv_cq = stranger.received =
-		       ibv_create_cq(context, RECEIVES_POSTED, NULL, NULL, 0)));
+		       ibv_create_cq(context, STRANGER_BUFFERS, NULL, NULL, 0)));
 	must(rdma_create_qp(stranger.id, stranger.pd, &attr));
-	for (int i = 0; i < RECEIVES_POSTED; i++)
+	for (int i = 0; i < STRANGER_BUFFERS; i++)
 		post_receive(i);
 }
 
-void stranger_connect(const struct side *to)
+uint32_t stranger_connect(const struct side *to)
 {
 	static uint8_t incarnation;
 	uint8_t hello[40] = { [0] = 0xb2,	 [1] = 1,	    [8] = ++incarnation,
@@ -86,6 +88,7 @@ void stranger_connect(const struct side *to)
 	must(rdma_connect(stranger.id, &terms));
 	expect_cm_event(RDMA_CM_EVENT_ESTABLISHED);
 	stranger_send(&(struct packet){ PING });
+	return stranger.their_features;
 }
 
 void stranger_close(void)

@@ -22,9 +22,10 @@ enum {
 	RESULT,
 	PING,
 	BYE,
-	STAY
+	STAY,
+	ACCESSED
 };
-enum { TAGGED = 1, HAS_DATA = 2, ACK_NOW = 4 };
+enum { TAGGED = 1, HAS_DATA = 2, ACK_NOW = 4, A_READ = 8 };
 enum { TAG = 77, DATA = 0x0badcafe };
 
 static void expect_text(struct request *receive, const char *text)
@@ -237,4 +238,53 @@ RDM_TEST(rdm_wire, a_malformed_packet_ends_only_its_connection)
 		expect_pending(receive);
 	}
 	expect_match(receive, start_send(bob, SMALL, TAG));
+}
+
+/*
+ * A peer that closes at once may take the device's acknowledgement with it. Here that never comes,
+ * because the stranger has run out of buffers; on iWARP that would end the connection.
+ */
+RDM_TEST(rdm_wire, what_the_peer_has_acknowledged_has_succeeded_whatever_the_device_says)
+{
+	struct request *sends[4];
+	uint16_t ack = 0;
+
+	if (device_is_iwarp())
+		return;
+	open_group(1);
+	stranger_connect(alice);
+	insert_name(alice, bob, stranger_name());
+	for (int i = 0; i < STRANGER_BUFFERS; i++) {
+		expect_sent(start_send(alice, SMALL, .peer = bob));
+		stranger_send(&(struct packet){ ACK, .ack = ack += 2 });
+	}
+	sends[0] = start_send(alice, SMALL, .peer = bob);
+	sends[1] = start_send(alice, MEDIUM, .peer = bob);
+	sends[2] = start_send(alice, SMALL, .peer = bob, .flags = FI_DELIVERY_COMPLETE);
+	sends[3] = start_send(alice, EAGER_SIZE + 1, .peer = bob);
+	stranger_send(&(struct packet){ LEAVE, .ack = ack + 2 * 4 });
+	for (int i = 0; i < 3; i++)
+		expect_sent(sends[i]);
+	expect_lost(sends[3]);
+	stranger_close();
+}
+
+RDM_TEST(rdm_wire, a_notice_is_understood)
+{
+	struct packet notice = { ACCESSED, HAS_DATA, .tag = 5, .data = DATA, .size = 4 };
+	struct fid_cntr *counter;
+
+	open_group(1, GROUP_CAPS | FI_RMA_EVENT, .counters = true);
+	counter = alice->counters[WRITES];
+	must(fi_mr_bind(alice->memory->mr, &counter->fid, FI_REMOTE_WRITE));
+	memcpy(notice.payload, &alice->memory->key, 4);
+	check_eq(stranger_connect(alice), 1);
+	stranger_send(&(struct packet){ ACCESSED, A_READ, .tag = 5, .size = 4 });
+	stranger_send(&notice);
+	check_eq(expect_entry(alice->rx, 0, 0).data, DATA);
+	check_eq(fi_cntr_read(counter), 1);
+	notice.size = 20;
+	stranger_send(&notice);
+	stranger_expect_hang_up();
+	stranger_close();
 }
