@@ -16,9 +16,12 @@ softverbs=$(realpath -m "$1")/contrib/softverbs/softverbs
 [[ -x $softverbs ]] || die "$softverbs is missing: run make in $1"
 
 if [[ -z ${SOFTVERBS_TEST_NAMESPACE:-} ]]; then
-	unshare --map-root-user --net --mount true ||
+	# Root would lose its freedom from the locked-memory limit in a user namespace.
+	namespaces=(--net --mount)
+	((EUID == 0)) || namespaces+=(--map-root-user)
+	unshare "${namespaces[@]}" true ||
 		die "cannot make a network namespace: this system forbids user namespaces"
-	SOFTVERBS_TEST_NAMESPACE=1 exec unshare --map-root-user --net --mount "$0" "$@"
+	SOFTVERBS_TEST_NAMESPACE=1 exec unshare "${namespaces[@]}" "$0" "$@"
 fi
 
 # need PROGRAM DEBIAN_PACKAGE

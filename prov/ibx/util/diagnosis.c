@@ -19,9 +19,6 @@
 /* The cache takes half of the limit, and an MPI rank easily reuses 512 MiB of buffers. */
 #define AMPLE_LOCKED_MEMORY ((size_t)1 << 30)
 
-/* Part of libibverbs' stable interface, but declared only for its drivers. */
-int ibv_dontfork_range(void *base, size_t size);
-
 static void note_wrong_setting(const char *variable, const char *complaint)
 {
 	report_finding("wrong-setting", EFFECT_NOTE, text("%s", complaint),
@@ -64,8 +61,7 @@ static bool cache_can_run(void)
 			       text("unset FI_IBX_CACHE_SIZE FI_IBX_CACHE_ENTRIES"));
 		return false;
 	}
-	/* It fails on a page that is never mapped, unless it has nothing to do. */
-	if (ibv_dontfork_range((void *)(uintptr_t)getpagesize(), 1)) {
+	if (ibx_registration_hides_pages()) {
 		report_finding(
 			"fork-safe", EFFECT_SLOWS,
 			text("ibv_fork_init() is in effect, %s. Linux 5.12 does not need it", off),

@@ -14,12 +14,13 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "cache/watch.h"
 #include "clock.h"
-#include "core/hash.h"
+#include "hash.h"
 #include "log.h"
 #include "settings.h"
 #include "thread.h"
@@ -235,27 +236,35 @@ static void *keep_house(void *arg)
 	return NULL;
 }
 
-size_t ibx_lockable_size(void)
+/* The root of a user namespace has the capability too, but the kernel does not honour it there. */
+static bool may_lock_any_amount(void)
 {
+	const ino_t first_namespace = 0xeffffffd;
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	struct rlimit limit;
+	struct stat users;
 
 	syscall(SYS_capget, &header, sets);
-	if (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK) ||
-	    getrlimit(RLIMIT_MEMLOCK, &limit))
-		return SIZE_MAX;
-	return limit.rlim_cur;
+	return sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK) &&
+	       (stat("/proc/self/ns/user", &users) || users.st_ino == first_namespace);
+}
+
+size_t ibx_lockable_size(void)
+{
+	struct rlimit limit;
+
+	return may_lock_any_amount() || getrlimit(RLIMIT_MEMLOCK, &limit) ? SIZE_MAX :
+									    limit.rlim_cur;
 }
 
 /* Part of libibverbs' stable interface, but declared only for its drivers. */
 int ibv_dontfork_range(void *base, size_t size);
 
 /*
- * Whether ibv_fork_init() is in effect. rdma-core 44 obeys it even where ibv_is_fork_initialized()
- * says that it is not needed, so this tries a page that is never mapped.
+ * rdma-core 44 obeys ibv_fork_init() even where ibv_is_fork_initialized() says that it is not
+ * needed, so this tries a page that is never mapped.
  */
-static bool registration_hides_pages_from_children(void)
+bool ibx_registration_hides_pages(void)
 {
 	return ibv_dontfork_range((void *)(uintptr_t)getpagesize(), 1);
 }
@@ -265,7 +274,7 @@ static struct keeper *start_keeper(void)
 	struct keeper *keeper;
 
 	/* A child would lack every page that is kept, though the allocator has long reused it. */
-	if (registration_hides_pages_from_children()) {
+	if (ibx_registration_hides_pages()) {
 		ibx_warn(MR, "registrations are not cached: ibv_fork_init() is in effect");
 		return NULL;
 	}

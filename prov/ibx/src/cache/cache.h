@@ -35,6 +35,9 @@ bool ibx_cache_yield(void);
 /* The bytes that are kept pinned. */
 size_t ibx_cache_size(void);
 
+/* Whether ibv_fork_init() is in effect, which turns the cache off. */
+bool ibx_registration_hides_pages(void);
+
 /* The limit on locked memory, or SIZE_MAX if none binds this process. */
 size_t ibx_lockable_size(void);
 

@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/unsupported.h"
 #include "log.h"
+#include "unsupported.h"
 
 #define NO_ENTRY UINT32_MAX
 
@@ -344,13 +344,6 @@ static const char *av_straddr(struct fid_av *av, const void *name, char *buf, si
 	return buf;
 }
 
-void ibx_av_watch(struct ibx_av *av, struct ibx_av_view *view)
-{
-	pthread_mutex_lock(&av->lock);
-	LIST_INSERT_HEAD(&av->views, view, link);
-	pthread_mutex_unlock(&av->lock);
-}
-
 int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct fid *fid,
 		struct ibx_av_view *view)
 {
@@ -362,7 +355,9 @@ int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct f
 	if (*bound)
 		return ibx_fail(FI_EINVAL, EP_CTRL, "an address vector is already bound");
 	*bound = av;
-	ibx_av_watch(av, view);
+	pthread_mutex_lock(&av->lock);
+	LIST_INSERT_HEAD(&av->views, view, link);
+	pthread_mutex_unlock(&av->lock);
 	return 0;
 }
 

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "clock.h"
-#include "core/unsupported.h"
 #include "log.h"
+#include "unsupported.h"
 
 static uint64_t counter_read(struct fid_cntr *fid)
 {

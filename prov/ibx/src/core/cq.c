@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "clock.h"
-#include "core/error_entry.h"
-#include "core/unsupported.h"
+#include "error_entry.h"
 #include "log.h"
+#include "unsupported.h"
 #include "verbs/timestamp.h"
 
 enum {

@@ -13,10 +13,10 @@
 #include "core/extensions.h"
 #include "core/mr.h"
 #include "core/shared.h"
-#include "core/unsupported.h"
 #include "info/match.h"
 #include "info/traffic_class.h"
 #include "log.h"
+#include "unsupported.h"
 #include "verbs/status.h"
 
 /* Takes the device's interface that has the source address, or else its best one of that family. */

@@ -5,8 +5,8 @@
 #include <rdma/fi_domain.h>
 
 #include "core/fabric.h"
-#include "core/hash.h"
 #include "core/worker.h"
+#include "hash.h"
 #include "verbs/interface.h"
 #include "verbs/poller.h"
 #include "verbs/thread_domain.h"

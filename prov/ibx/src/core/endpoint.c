@@ -6,12 +6,12 @@
 #include "core/calls.h"
 #include "core/extensions.h"
 #include "core/locked.h"
-#include "core/unsupported.h"
 #include "info/match.h"
 #include "info/offer.h"
 #include "info/traffic_class.h"
 #include "log.h"
 #include "settings.h"
+#include "unsupported.h"
 
 static struct ibx_form make_form(const struct ibx_endpoint *ep, uint32_t flags)
 {

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 #include "clock.h"
-#include "core/unsupported.h"
 #include "log.h"
+#include "unsupported.h"
 
 void ibx_eq_report(struct ibx_eq *eq, struct ibx_event *event)
 {

@@ -5,8 +5,8 @@
  */
 #pragma once
 
-#include "core/error_entry.h"
 #include "core/fabric.h"
+#include "error_entry.h"
 
 struct ibx_event {
 	TAILQ_ENTRY(ibx_event) link;

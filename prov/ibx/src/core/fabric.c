@@ -7,8 +7,8 @@
 #include "core/cq.h"
 #include "core/domain.h"
 #include "core/eq.h"
-#include "core/unsupported.h"
 #include "log.h"
+#include "unsupported.h"
 
 int ibx_check_unused(int users, const char *what)
 {

@@ -7,8 +7,8 @@
 
 #include "cache/cache.h"
 #include "core/targets.h"
-#include "core/unsupported.h"
 #include "log.h"
+#include "unsupported.h"
 #include "verbs/status.h"
 
 #define LOCAL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)

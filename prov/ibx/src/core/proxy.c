@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "core/proxy.h"
 
-#include "core/unsupported.h"
+#include "unsupported.h"
 
 static struct fid_ep *behind(const void *proxy)
 {

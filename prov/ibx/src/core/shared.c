@@ -3,9 +3,9 @@
 
 #include <stdlib.h>
 
-#include "core/unsupported.h"
 #include "info/match.h"
 #include "log.h"
+#include "unsupported.h"
 
 struct ibx_stx {
 	struct fid_stx fid;

@@ -7,10 +7,10 @@
 #include <sys/random.h>
 
 #include "core/extensions.h"
-#include "core/unsupported.h"
 #include "dgram/dgram.h"
 #include "dgram/peer.h"
 #include "log.h"
+#include "unsupported.h"
 
 enum { BACKLOG = 4096 };
 

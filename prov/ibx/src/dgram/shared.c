@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* A shared receive context: one list of receives, for the datagrams of several endpoints. */
-#include "core/unsupported.h"
 #include "dgram/dgram.h"
 #include "dgram/endpoint.h"
 #include "log.h"
+#include "unsupported.h"
 
 static int shared_close(struct fid *fid)
 {

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "compiler.h"
-#include "core/unsupported.h"
+#include "unsupported.h"
 
 enum { TEXT_SIZE = 64 };
 

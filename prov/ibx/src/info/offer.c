@@ -4,7 +4,7 @@
 #include <limits.h>
 
 #include "compiler.h"
-#include "core/error_entry.h"
+#include "error_entry.h"
 #include "verbs/rma_map.h"
 #include "verbs/send_queue.h"
 

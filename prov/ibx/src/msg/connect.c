@@ -2,11 +2,11 @@
 /* A MSG endpoint's connection: fi_cm(3), and the events that it reports. */
 #include <rdma/fi_cm.h>
 
-#include "core/unsupported.h"
 #include "log.h"
 #include "msg/endpoint.h"
 #include "msg/hello.h"
 #include "msg/passive.h"
+#include "unsupported.h"
 
 static pthread_mutex_t *fabric_lock(struct ibx_msg_endpoint *ep)
 {

@@ -6,11 +6,11 @@
 
 #include "clock.h"
 #include "core/extensions.h"
-#include "core/unsupported.h"
 #include "log.h"
 #include "msg/hello.h"
 #include "msg/msg.h"
 #include "msg/shared.h"
+#include "unsupported.h"
 #include "verbs/liveness.h"
 
 static uint32_t send_capacity(const struct ibx_msg_endpoint *ep)

@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "core/hash.h"
 #include "core/shared.h"
+#include "hash.h"
 #include "verbs/connection.h"
 #include "verbs/recv_queue.h"
 #include "verbs/send_queue.h"

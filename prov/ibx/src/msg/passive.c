@@ -4,11 +4,11 @@
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 
-#include "core/unsupported.h"
 #include "info/getinfo.h"
 #include "log.h"
 #include "msg/hello.h"
 #include "msg/msg.h"
+#include "unsupported.h"
 
 /* The kernel cuts this down to net.rdma_ucm.max_backlog. */
 enum { DEFAULT_BACKLOG = 65536 };
@@ -91,12 +91,14 @@ static int describe_request(struct passive *passive, struct request *request)
 	union ibx_address ours = ibx_connection_name(&request->connection);
 	union ibx_address theirs = ibx_connection_peer(&request->connection);
 	struct fi_info *info = fi_dupinfo(passive->info);
+	int ret = info ? ibx_info_set_addresses(info, &ours, &theirs) : -FI_ENOMEM;
 
-	if (!info || ibx_info_set_addresses(info, &ours, &theirs) ||
-	    name_device(info, request->connection.id->verbs)) {
+	if (ret || (ret = name_device(info, request->connection.id->verbs))) {
 		fi_freeinfo(info);
-		return ibx_fail(FI_ENOMEM, EP_CTRL, "cannot describe the request from %s",
-				ibx_address_text(&theirs));
+		return ibx_fail(-ret, EP_CTRL, "refusing %s: %s", ibx_address_text(&theirs),
+				ret == -FI_ENODEV ?
+					"it came through a device that ibx does not use" :
+					fi_strerror(-ret));
 	}
 	info->addr_format = ibx_address_is_ipv6(&ours) ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
 	info->handle = &request->fid;

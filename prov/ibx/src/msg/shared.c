@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "msg/shared.h"
 
-#include "core/unsupported.h"
 #include "log.h"
 #include "msg/msg.h"
+#include "unsupported.h"
 
 enum { MARKS = IBX_WR_RECEIVE | IBX_WR_SHARED };
 

@@ -9,12 +9,12 @@
 
 #include "cache/cache.h"
 #include "core/extensions.h"
-#include "core/unsupported.h"
 #include "log.h"
 #include "rdm/completion.h"
 #include "rdm/rdm.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
+#include "unsupported.h"
 #include "verbs/status.h"
 
 enum {

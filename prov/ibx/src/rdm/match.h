@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "core/hash.h"
+#include "hash.h"
 
 struct ibx_peer;
 

@@ -11,11 +11,11 @@
 
 #include "core/extensions.h"
 #include "core/proxy.h"
-#include "core/unsupported.h"
 #include "log.h"
 #include "rdm/link.h"
 #include "rdm/rdm.h"
 #include "settings.h"
+#include "unsupported.h"
 
 /* At finding a run of free ports. */
 enum { ATTEMPT_LIMIT = 64 };

@@ -5,10 +5,10 @@
  */
 #include <stdlib.h>
 
-#include "core/unsupported.h"
 #include "log.h"
 #include "rdm/peer.h"
 #include "rdm/rdm.h"
+#include "unsupported.h"
 
 int ibx_rdm_join_shared(struct ibx_rdm *ep)
 {

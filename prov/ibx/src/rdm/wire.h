@@ -90,7 +90,6 @@ enum ibx_packet_type {
 	IBX_PACKET_STAY,
 	/* The RMA before it was `tag` bytes long. The payload is the keys of its segments. */
 	IBX_PACKET_ACCESSED,
-	IBX_PACKET_TYPES,
 };
 
 /* The types that may be longer than an MTU. A receiver tells by the stamp whose they were. */

@@ -5,6 +5,7 @@
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 #include "compiler.h"
 #include "log.h"
@@ -275,8 +276,10 @@ int64_t ibx_channel_progress(struct ibx_channel *channel)
 static int bind_within_range(struct rdma_cm_id *id, union ibx_address address)
 {
 	uint32_t count = ibx_settings.ports.last - ibx_settings.ports.first + 1;
-	uint32_t start = arc4random_uniform(count);
+	uint16_t start;
 
+	if (getentropy(&start, sizeof(start)))
+		return -1;
 	for (uint32_t i = 0; i < count; i++) {
 		ibx_address_set_port(&address, ibx_settings.ports.first + (start + i) % count);
 		if (!rdma_bind_addr(id, &address.any))
@@ -284,7 +287,7 @@ static int bind_within_range(struct rdma_cm_id *id, union ibx_address address)
 		if (errno != EADDRINUSE)
 			return -1;
 	}
-	ibx_warn(EP_CTRL, "every port of FI_IBX_PORTS is taken");
+	ibx_warn(EP_CTRL, "every port of FI_IBX_PORT_RANGE is taken");
 	errno = EADDRINUSE;
 	return -1;
 }

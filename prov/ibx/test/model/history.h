@@ -17,9 +17,7 @@ enum {
 	SIGNATURE = 4,
 	/* A node's memory. */
 	ARENA_SIZE = 12 << 20,
-	/* The largest messages that go in one packet, that need no match, and that are tried. */
-	PACKET_BYTES = 8192,
-	PUSH_BYTES = 32768,
+	/* The largest message that is tried. */
 	MOST_BYTES = 100000,
 	/*
 	 * Each atomic adds 1 to a byte of its own among these, at the start of its target's memory.

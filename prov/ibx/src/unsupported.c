@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-#include "core/unsupported.h"
+#include "unsupported.h"
 
 #include <rdma/fi_collective.h>
 #include <rdma/fi_tagged.h>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-#include "core/error_entry.h"
+#include "error_entry.h"
 
 #include <rdma/fabric.h>
 #include <stdbool.h>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-#include "core/hash.h"
+#include "hash.h"
 
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
