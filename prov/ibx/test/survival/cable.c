@@ -193,6 +193,7 @@ RDM_TEST(slow, a_peer_that_makes_no_call_for_two_minutes_is_reached)
 	take_request(&far);
 	must(fi_accept(far.ep, NULL, 0));
 	expect_event(&near, FI_CONNECTED, &near.ep->fid);
+	expect_event(&far, FI_CONNECTED, &far.ep->fid);
 	post(&far, INJECT, SMALL);
 	expect_done(near.rx, 1);
 }
