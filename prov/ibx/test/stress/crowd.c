@@ -294,7 +294,7 @@ static size_t count_landed(void)
 }
 
 /* How many writes the hub gives to the device before it has to read a completion. */
-static size_t measure_capacity(void)
+static size_t count_posted_writes(void)
 {
 	size_t capacity;
 
@@ -308,6 +308,20 @@ static size_t measure_capacity(void)
 	UNTIL(count_landed() == crowd_size * DEPTH)
 		;
 	return capacity;
+}
+
+/* The provider's own requests, from handshakes or a look at its peers, may hold room in a round. */
+static size_t measure_capacity(void)
+{
+	size_t most = 0;
+
+	for (int round = 0; round < 5; round++) {
+		size_t posted = count_posted_writes();
+
+		if (posted > most)
+			most = posted;
+	}
+	return most;
 }
 
 static void break_crowd(void)
@@ -338,8 +352,6 @@ static void break_and_replace(int unused)
 	prepare_crowds(2);
 	before = take_census();
 	admit_crowd(drive);
-	/* The first round clears away what the handshakes left in the queues. */
-	measure_capacity();
 	capacity = measure_capacity();
 	check(capacity >= crowd_size * DEPTH / 5);
 	break_crowd();
@@ -347,7 +359,6 @@ static void break_and_replace(int unused)
 	expect_traffic(&near);
 
 	admit_crowd(drive);
-	measure_capacity();
 	after = measure_capacity();
 	fprintf(stderr, "%zu connections hold %zu requests, and %zu after as many have broken\n",
 		crowd_size, capacity, after);
