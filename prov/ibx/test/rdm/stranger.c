@@ -20,12 +20,19 @@ static struct {
 	} memory;
 } stranger;
 
-static void expect_cm_event(enum rdma_cm_event_type type)
+static struct rdma_cm_event *next_cm_event(void)
 {
 	struct rdma_cm_event *event;
 
 	UNTIL(!rdma_get_cm_event(stranger.channel, &event))
 		collect();
+	return event;
+}
+
+static void expect_cm_event(enum rdma_cm_event_type type)
+{
+	struct rdma_cm_event *event = next_cm_event();
+
 	check_eq(event->event, type);
 	if (type == RDMA_CM_EVENT_ESTABLISHED) {
 		static const uint8_t start[] = { 0xb2, 1, 0, 0 };
@@ -153,7 +160,12 @@ struct packet stranger_receive(uint8_t type)
 
 void stranger_expect_hang_up(void)
 {
-	expect_cm_event(RDMA_CM_EVENT_DISCONNECTED);
+	struct rdma_cm_event *event = next_cm_event();
+
+	/* A hang-up that overtakes the handshake's last message goes out as a reject. */
+	if (event->event != RDMA_CM_EVENT_REJECTED)
+		check_eq(event->event, RDMA_CM_EVENT_DISCONNECTED);
+	must(rdma_ack_cm_event(event));
 }
 
 union name stranger_name(void)
