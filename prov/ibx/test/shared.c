@@ -195,7 +195,29 @@ TEST(shared, a_full_context_says_to_try_again)
 	close_four();
 }
 
-DGRAM_TEST(dgram_shared, a_datagram_waits_for_a_receive_and_one_can_be_cancelled)
+static void count_a_cancelled_receive(void)
+{
+	connect_four((struct options){ .counters = true });
+	post_shared(1);
+	must(fi_cancel(&far.srx->fid, (void *)1));
+	expect_error(far.rx, 1, FI_ECANCELED);
+	check_eq(fi_cntr_readerr(far.counters[RECEIVES]), 1);
+	check_eq(fi_cntr_readerr(second.counters[RECEIVES]), 0);
+	close_four();
+}
+
+TEST_EACH_TYPE(shared, a_cancelled_receive_is_an_error_of_the_oldest_endpoint)
+{
+	if (endpoint_type != FI_EP_MSG)
+		count_a_cancelled_receive();
+}
+
+DGRAM_TEST(dgram_shared, a_cancelled_receive_is_an_error_of_the_oldest_endpoint)
+{
+	count_a_cancelled_receive();
+}
+
+DGRAM_TEST(dgram_shared, a_datagram_waits_for_a_receive)
 {
 	connect_four((struct options){ 0 });
 	post(&visitor, SEND, SIZE, .id = 1);
@@ -203,9 +225,6 @@ DGRAM_TEST(dgram_shared, a_datagram_waits_for_a_receive_and_one_can_be_cancelled
 	expect_nothing(&second);
 	post_shared(1);
 	expect_done(second.rx, 1);
-	post_shared(2);
-	must(fi_cancel(&far.srx->fid, (void *)2));
-	expect_error(far.rx, 2, FI_ECANCELED);
 	close_four();
 }
 

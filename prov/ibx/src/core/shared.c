@@ -133,7 +133,7 @@ int ibx_srx_check_unused(const struct ibx_endpoint *srx)
 	return ibx_check_unused(users, "shared receive context");
 }
 
-static const struct ibx_endpoint *oldest_enabled(const struct ibx_endpoint *srx)
+static struct ibx_endpoint *oldest_enabled(const struct ibx_endpoint *srx)
 {
 	IBX_LIST_FOREACH(at, &srx->sharers)
 		if (ibx_sharer_at(at)->enabled)
@@ -156,25 +156,20 @@ int ibx_srx_check(const struct ibx_endpoint *ep)
 	return 0;
 }
 
-int ibx_srx_choose_queue(struct ibx_endpoint *srx)
+struct ibx_endpoint *ibx_reporter(struct ibx_endpoint *ep)
 {
-	const struct ibx_endpoint *sharer = oldest_enabled(srx);
+	struct ibx_endpoint *reporter =
+		ep->fid.fid.fclass == FI_CLASS_SRX_CTX ? oldest_enabled(ep) : ep;
 
-	if (srx->fid.fid.fclass != FI_CLASS_SRX_CTX)
-		return 0;
-	if (!sharer)
-		return ibx_fail(FI_ENOCQ, EP_DATA,
-				"no endpoint of the context is enabled to report this");
-	srx->rx.cq = sharer->rx.cq;
-	return 0;
+	if (!reporter)
+		ibx_warn(EP_DATA, "no endpoint of the context is enabled to report this");
+	return reporter;
 }
 
 void ibx_shared_leave(struct ibx_endpoint *ep)
 {
 	if (ep->stx)
 		ep->stx->users--;
-	if (!ibx_shares_receives(ep))
-		return;
-	ibx_list_remove(&ep->among_sharers);
-	ep->receiver->rx.cq = NULL;
+	if (ibx_shares_receives(ep))
+		ibx_list_remove(&ep->among_sharers);
 }

@@ -6,7 +6,7 @@
  *
  * A receive context is an endpoint of its type that has no address and takes only receives. It is
  * the `receiver` of its *sharers*, each of which reports the messages that come to it. What
- * belongs to none of them, such as a cancelled receive, goes to the queue of the oldest.
+ * belongs to none of them, such as a cancelled receive, is reported by the oldest.
  */
 #pragma once
 
@@ -30,8 +30,8 @@ int ibx_srx_check_unused(const struct ibx_endpoint *srx);
 /* Checks that an endpoint which is being enabled can share its context, if it has one. */
 int ibx_srx_check(const struct ibx_endpoint *ep);
 
-/* Has a context's own entries go to its oldest enabled sharer. Any other endpoint has its queue. */
-int ibx_srx_choose_queue(struct ibx_endpoint *srx);
+/* What reports for ep: itself, or for a context its oldest enabled sharer. NULL if it has none. */
+struct ibx_endpoint *ibx_reporter(struct ibx_endpoint *ep);
 
 /* For an endpoint that closes, under the same hold of the lock in which it stops working. */
 void ibx_shared_leave(struct ibx_endpoint *ep);

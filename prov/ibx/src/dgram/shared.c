@@ -21,16 +21,16 @@ static int shared_close(struct fid *fid)
 static ssize_t shared_cancel(struct fid *fid, void *context)
 {
 	struct ibx_dgram *srx = (struct ibx_dgram *)fid;
-	int ret;
+	struct ibx_dgram *reporter;
 
 	if (!context)
 		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
 	ibx_lock(srx->base.lock);
-	ret = ibx_srx_choose_queue(&srx->base);
-	if (!ret)
-		ibx_dgram_cancel_receive(srx, context);
+	reporter = (struct ibx_dgram *)ibx_reporter(&srx->base);
+	if (reporter)
+		ibx_dgram_cancel_receive(reporter, context);
 	ibx_unlock(srx->base.lock);
-	return ret;
+	return reporter ? 0 : -FI_ENOCQ;
 }
 
 static struct fi_ops fid_ops = IBX_FID_OPS(shared_close, IBX_ENOSYS, ibx_srx_control);

@@ -243,17 +243,16 @@ static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 /* An operation that is matched or under way is not found, and ends as it would have. */
 static ssize_t endpoint_cancel(struct fid *fid, void *context)
 {
-	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
-	int ret;
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid, *reporter;
 
 	if (!context)
 		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
 	ibx_lock(ep->base.lock);
-	ret = ep->base.enabled ? ibx_srx_choose_queue(&ep->base) : 0;
-	if (!ret && ep->base.enabled && !ibx_receive_cancel(ep, context))
+	reporter = (struct ibx_rdm *)ibx_reporter(&ep->base);
+	if (reporter && ep->base.enabled && !ibx_receive_cancel(reporter, context))
 		ibx_request_cancel(ep, context);
 	ibx_unlock(ep->base.lock);
-	return ret;
+	return reporter ? 0 : -FI_ENOCQ;
 }
 
 static int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *size)

@@ -89,7 +89,7 @@ static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags
 	} else {
 		entry = (struct fi_cq_tagged_entry){ receive->context, FI_TAGGED | FI_RECV,
 						     .tag = receive->pattern.tag };
-		ibx_cq_store_error(ep->base.rx.cq,
+		ibx_cq_store_error(ibx_reporter(&ep->base)->rx.cq,
 				   &(struct ibx_completion){ entry, .error = FI_ENOMSG });
 	}
 	ibx_receive_recycle(ep, receive);
@@ -199,9 +199,10 @@ static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *m
 	int ret;
 
 	if ((ret = ibx_rdm_check_call(ep, FI_RECV)) ||
-	    (ret = check_flags(flags, kind, msg->iov_count)) ||
-	    (flags & FI_PEEK && (ret = ibx_srx_choose_queue(&ep->base))))
+	    (ret = check_flags(flags, kind, msg->iov_count)))
 		return ret;
+	if (flags & FI_PEEK && !ibx_reporter(&ep->base))
+		return -FI_ENOCQ;
 	receive = prepare_all(ep) ? create(ep) : NULL;
 	if (!receive)
 		return -FI_ENOMEM;
