@@ -133,7 +133,7 @@ static const struct setting settings[] = {
 	  "The time for which a peer may leave a connection request unanswered" },
 	{ "UNEXPECTED_LIMIT", "1G", take_size, &ibx_settings.unexpected_limit, 0, UINT64_MAX,
 	  "a size such as 64k",
-	  "The memory in which an RDM endpoint keeps messages that no receive has matched. Beyond it, a peer that adds to them is held back. Nothing is dropped, and other peers go on" },
+	  "The memory in which an RDM endpoint keeps messages that no receive has matched, and entries for which its completion queue is too small. Beyond it, a peer that adds to them is held back. Nothing is dropped, and other peers go on" },
 	{ "CACHE_SIZE", "4G", take_size, &ibx_settings.cache_size, 0, UINT64_MAX,
 	  "a size such as 64k",
 	  "The memory that a process keeps registered between transfers, and never more than half of the locked-memory limit. 0 turns the cache off" },

@@ -64,6 +64,12 @@ static inline bool ibx_cq_is_full(const struct ibx_cq *cq)
 	return cq->stored >= cq->size;
 }
 
+/* The memory of the entries that it has beyond that size. */
+static inline size_t ibx_cq_excess_bytes(const struct ibx_cq *cq)
+{
+	return ibx_cq_is_full(cq) ? (cq->stored - cq->size) * sizeof(*cq->backlog) : 0;
+}
+
 /* Each format is a prefix of the next. */
 IBX_INLINE void ibx_cq_format(void *to, size_t size, struct fi_cq_tagged_entry entry)
 {

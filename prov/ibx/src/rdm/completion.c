@@ -394,7 +394,7 @@ void ibx_link_return_buffers(struct ibx_link *link)
 	ibx_link_unpark(link);
 	if (link->first_parked) {
 		ibx_cq_store_error(
-			ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq,
+			ibx_rdm_arrivals(ep),
 			&(struct ibx_completion){ .entry.flags = FI_RECV, .error = FI_ENOMEM });
 		link->deaf = true;
 		ibx_link_unpark(link);

@@ -3,13 +3,14 @@
 #include <stdlib.h>
 
 #include "core/mr.h"
+#include "rdm/hold.h"
 #include "rdm/receive.h"
 #include "rdm/rendezvous.h"
 
 void ibx_rdm_report_from(struct ibx_rdm *ep, struct ibx_peer *peer,
 			 const struct fi_cq_tagged_entry *entry)
 {
-	struct ibx_cq *cq = ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq;
+	struct ibx_cq *cq = ibx_rdm_arrivals(ep);
 	fi_addr_t source = ep->base.caps & FI_SOURCE ? ibx_peer_index(peer) : FI_ADDR_NOTAVAIL;
 
 	if (source == FI_ADDR_NOTAVAIL && ep->base.caps & FI_SOURCE_ERR)
@@ -239,6 +240,8 @@ static bool match_or_keep(const struct ibx_arrival *arrival)
 		return false;
 	if (!ibx_receive_outlasts(ep, receive, arrival->size))
 		ibx_receive_withdraw(ep, receive);
+	else if (!arrival->size)
+		ibx_hold_weigh_entry(arrival->link);
 	ibx_deliver(receive, arrival);
 	return true;
 }

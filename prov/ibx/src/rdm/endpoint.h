@@ -121,6 +121,12 @@ static inline struct ibx_rdm *ibx_rdm_receiver(const struct ibx_rdm *ep)
 	return (struct ibx_rdm *)ep->base.receiver;
 }
 
+/* The queue for what peers do. An endpoint that only serves RMA may have none for FI_RECV. */
+static inline struct ibx_cq *ibx_rdm_arrivals(const struct ibx_rdm *ep)
+{
+	return ep->base.rx.cq ? ep->base.rx.cq : ep->base.tx.cq;
+}
+
 /* What `dormant` has for FI_TRANSMIT and FI_RECV. */
 static inline uint32_t ibx_rdm_calls_in(uint64_t directions)
 {

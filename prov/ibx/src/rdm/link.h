@@ -81,7 +81,7 @@ struct ibx_link {
 	struct ibx_message *arriving_early;
 	/* Unexpected messages of which some is still at the sender. */
 	size_t incomplete;
-	/* Messages that the peer has started since it was last told to hold back. */
+	/* What the peer has added to our load since it was last told to hold back. */
 	unsigned int started_while_held;
 	/* Packets that wait for memory, chained in their buffers. */
 	struct ibx_buffer *first_parked, *last_parked;

@@ -2,6 +2,7 @@
 #include "rdm/notice.h"
 
 #include "core/mr.h"
+#include "rdm/hold.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
 
@@ -37,6 +38,7 @@ void ibx_notice_report(struct ibx_link *link, uint64_t kind, uint64_t size, uint
 		&(struct fi_cq_tagged_entry){ .flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
 					      .len = size,
 					      .data = data });
+	ibx_hold_weigh_entry(link);
 }
 
 void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, const void *payload,

@@ -6,6 +6,7 @@
 
 #include "clock.h"
 #include "rdm/completion.h"
+#include "rdm/hold.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
 
@@ -54,6 +55,7 @@ static void look_around(struct ibx_rdm *ep)
 	ibx_alarm_set(alarm, ibx_channel_progress(&ep->channel));
 	if (ep->view.stale)
 		ibx_peers_refresh(ep);
+	ibx_hold_review(ep);
 	if (!due)
 		return;
 	if (ibx_poller_is_sweep_due(&ep->poller, now))

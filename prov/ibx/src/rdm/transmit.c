@@ -4,6 +4,7 @@
 
 #include "clock.h"
 #include "core/arguments.h"
+#include "rdm/hold.h"
 
 /* A refusal that is older than this says nothing about the peer as it is now. */
 enum { ERROR_LIFETIME_MS = 1000 };
@@ -97,7 +98,7 @@ static bool passes_fence(struct ibx_link *link)
 
 static bool may_start(struct ibx_link *link, struct ibx_op *op)
 {
-	if (link->bye_sent || (op->flags & FI_SEND && link->their_ack & IBX_ACK_HOLD))
+	if (link->bye_sent || (link->their_ack & IBX_ACK_HOLD && ibx_hold_applies_to(op->flags)))
 		return false;
 	/* The target's CPU executes atomics, and its device would let RMA overtake them. */
 	if (op->flags & FI_RMA && link->atomics_out)

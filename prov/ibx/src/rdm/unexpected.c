@@ -1,15 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/*
- * Messages that came before their receives. Each takes its own size and a header. While they take
- * more than the limit, a sender that adds to them is told to hold back; nothing is dropped.
- */
-#include <inttypes.h>
+/* Messages that came before their receives. Each takes its own size and a header. */
 #include <stdlib.h>
 
-#include "log.h"
+#include "rdm/hold.h"
 #include "rdm/receive.h"
-#include "rdm/transmit.h"
-#include "settings.h"
 
 /* What malloc adds to a block. For a small message that is an eighth of its cost. */
 enum { ALLOCATOR_OVERHEAD = 2 * sizeof(size_t) };
@@ -17,34 +11,6 @@ enum { ALLOCATOR_OVERHEAD = 2 * sizeof(size_t) };
 static size_t footprint(uint8_t type, size_t size, size_t stored)
 {
 	return sizeof(struct ibx_message) + (type == IBX_PACKET_OFFER ? stored : size);
-}
-
-static void hold_back(struct ibx_link *link)
-{
-	if (link->our_ack & IBX_ACK_HOLD) {
-		/* It had a window of credit, and one message may have been waiting for more. */
-		if (++link->started_while_held > link->window + 1U)
-			ibx_link_disbelieve(link, "messages that it was told to hold back");
-		return;
-	}
-	link->started_while_held = 0;
-	ibx_info(EP_DATA, "holding %s back: unexpected messages take %" PRIu64 " bytes",
-		 ibx_address_text(&link->peer->address),
-		 link->ep->base.statistics.unexpected_bytes);
-	link->our_ack |= IBX_ACK_HOLD;
-	ibx_list_append(&link->ep->held, &link->held);
-}
-
-static void let_go(struct ibx_rdm *ep)
-{
-	IBX_LIST_FOREACH(at, &ep->held) {
-		struct ibx_link *link = ibx_container(at, struct ibx_link, held);
-
-		ibx_list_leave(at);
-		link->our_ack &= ~IBX_ACK_HOLD;
-		if (link->announced & IBX_ACK_HOLD)
-			ibx_link_reply_bare(link, IBX_PACKET_PING, 0);
-	}
 }
 
 bool ibx_message_keep(const struct ibx_arrival *arrival)
@@ -77,8 +43,7 @@ bool ibx_message_keep(const struct ibx_arrival *arrival)
 	if (header->type == IBX_PACKET_PUSH && ibx_message_is_incomplete(message))
 		link->arriving_early = message;
 	ep->base.statistics.unexpected_bytes += size + ALLOCATOR_OVERHEAD;
-	if (ep->base.statistics.unexpected_bytes > ibx_settings.unexpected_limit)
-		hold_back(link);
+	ibx_hold_weigh_message(link);
 	return true;
 }
 
@@ -104,8 +69,7 @@ void ibx_message_free(struct ibx_message *message)
 	link->incomplete -= ibx_message_is_incomplete(message);
 	ep->base.statistics.unexpected_bytes -=
 		footprint(message->type, message->size, message->stored) + ALLOCATOR_OVERHEAD;
-	if (ep->base.statistics.unexpected_bytes <= ibx_settings.unexpected_limit)
-		let_go(ep);
+	ibx_hold_review(ep);
 	free(message);
 	ibx_link_put(link);
 }

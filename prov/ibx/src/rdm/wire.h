@@ -110,7 +110,7 @@ enum {
 
 /* The parts of a header's `ack`. */
 enum {
-	/* Start no further message: too many of yours are unmatched. */
+	/* Start no further message, and nothing with CQ data: too much has not been taken. */
 	IBX_ACK_HOLD = 1,
 	/* Added for each counted packet that has been processed. */
 	IBX_ACK_STEP = 2,

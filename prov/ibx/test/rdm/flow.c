@@ -169,3 +169,75 @@ RDM_TEST(rdm_unexpected_limit, a_flood_beyond_it_arrives_whole_and_in_order)
 		expect_match(receive, sends[from][taken[from]++]);
 	}
 }
+
+/* The ways in which a peer makes an entry for which nothing is used up. */
+enum unasked { AS_IMMEDIATE, AS_PACKET, AS_NOTICE, AS_ATOMIC, AS_EMPTY_MESSAGE, UNASKED_WAYS };
+
+static uint64_t data_for(enum unasked way, uint64_t number)
+{
+	return way == AS_PACKET ? number << 32 | 1 : number;
+}
+
+static ssize_t try_unasked(enum unasked way, uint64_t number)
+{
+	struct fi_rma_ioc target = { bob->memory->address, 1, bob->memory->key };
+	struct fi_msg_atomic atomic = { &(struct fi_ioc){ &number, 1 },
+					.iov_count = 1,
+					.addr = alice->peer,
+					.rma_iov = &target,
+					.rma_iov_count = 1,
+					.datatype = FI_UINT64,
+					.op = FI_SUM,
+					.data = number };
+
+	if (way == AS_ATOMIC)
+		return fi_atomicmsg(alice->ep, &atomic, FI_INJECT | FI_REMOTE_CQ_DATA);
+	if (way == AS_EMPTY_MESSAGE)
+		return try_post(alice, INJECTDATA, 0, .data = number);
+	return try_post(alice, INJECT_WRITEDATA, SMALL, .data = data_for(way, number));
+}
+
+/* Returns how many went before `alice` was held back for good. */
+static uint64_t fill_unread_queue(enum unasked way)
+{
+	enum { FAR_TOO_MANY = 1000, QUIET_TURNS = 10 * QUIET_MS };
+	uint64_t count = 0;
+
+	for (int refusals = 0; refusals < QUIET_TURNS; drive_both(alice)) {
+		ssize_t ret = try_unasked(way, count);
+
+		if (ret) {
+			check_eq(ret, -FI_EAGAIN);
+			sleep_ms(1);
+		}
+		refusals = ret ? refusals + 1 : 0;
+		count += !ret;
+		check_that(count < FAR_TOO_MANY, "nothing holds the sender back");
+	}
+	return count;
+}
+
+RDM_TEST(rdm_unexpected_limit, bounds_the_entries_of_a_queue_that_is_not_read)
+{
+	enum { QUEUE_SIZE = 50 };
+
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "4k", true));
+	for (enum unasked way = 0; way < UNASKED_WAYS; way++) {
+		uint64_t count;
+
+		situation("way %d", way);
+		connect_group(2, GROUP_CAPS | (way == AS_NOTICE ? FI_RMA_EVENT : 0),
+			      .cq_size = QUEUE_SIZE, .selective = true);
+		post(bob, RECVMSG, MEDIUM, WINDOW, .flags = FI_MULTI_RECV | FI_COMPLETION);
+		count = fill_unread_queue(way);
+		check(count > QUEUE_SIZE);
+
+		post(alice, WRITEMSG, SMALL, .flags = FI_COMPLETION, .id = 1);
+		expect_done(alice->tx, 1);
+		for (uint64_t number = 0; number < count; number++)
+			check_eq(next_completion(bob->rx).data, data_for(way, number));
+		UNTIL(!try_unasked(way, count))
+			drive_both(alice);
+		check_eq(next_completion(bob->rx).data, data_for(way, count));
+	}
+}
