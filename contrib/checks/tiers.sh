@@ -24,8 +24,10 @@ plan() {
 		new_lab=(libraries unit "${everywhere[@]}" opcodes-{msg,rdm} instructions verbs
 			"${new_mpis[@]/%/-4}" network-core)
 	fi
-	tier package install dependencies settings-page
-	if [[ -n $full ]]; then tier package distcheck clang tarball clone rpm deb aarch64 newcomer; fi
+	tier package install settings-page
+	if [[ -n $full ]]; then
+		tier package dependencies distcheck clang tarball clone rpm deb aarch64 newcomer
+	fi
 	tier soft softverbs verbs-programs ibx_info example options extensions unit faults stress \
 		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
@@ -44,31 +46,48 @@ plan() {
 	fi
 }
 
-# build_tests TREE [COMPILER_FLAGS]
+# build_tests TREE COMPILER_FLAGS TARGET...
 build_tests() {
 	echo "Building in build/$1"
-	configure_tree "$1" "CFLAGS=-g ${2:--O2}"
-	make_tree "$1" all test-programs
+	configure_tree "$1" "CFLAGS=$2"
+	make_tree "$1" "${@:3}"
+}
+
+# build_trees ' TIER/TEST... ': a sanitizer's tree gets only the programs that its tier runs.
+build_trees() {
+	local sanitized=(prov/ibx/{libibx-fi.la,test/ibx_test,test/ibx_fault_test}
+		contrib/softverbs/{libsoftverbs.la,softverbs,test/{verbs_test,device_test,environment}}
+		fabtests/{messages,rma,atomics})
+
+	build_tests check '-g -O2' all test-programs
+	if [[ $1 == *" asan/"* ]]; then
+		build_tests asan '-g1 -O1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
+			"${sanitized[@]}" prov/ibx/test/ibx_stress_test
+	fi
+	if [[ $1 == *" tsan/"* ]]; then build_tests tsan '-g1 -O1 -fsanitize=thread' "${sanitized[@]}"; fi
+}
+
+# fetch_stacks ' TIER/TEST... ': the other libraries, the guest's kernel and the MPIs.
+fetch_stacks() {
+	local mpi
+	if [[ $1 == *-new/* ]]; then need_conda new; fi
+	if [[ $1 == *" rxe"* ]]; then "$root/contrib/guest/make-image" >/dev/null; fi
+	for mpi in openmpi4 openmpi5 mpich; do
+		if [[ $1 == */$mpi-* ]]; then build_mpi_suite "$mpi"; fi
+	done
 }
 
 # prepare TIER/TEST...: installs and builds all that the tests need.
 prepare() {
-	local all=" $* " groups=(build tests) mpi
+	local all=" $* " groups=(build tests)
 	if [[ $all == *" rxe"* ]]; then groups+=(lab); fi
 	if [[ $all =~ /(openmpi4|hpcc) ]]; then groups+=(mpi hpcc); fi
 	if [[ $all == */instructions* ]]; then groups+=(bench); fi
 	need_packages "${groups[@]}"
-	if [[ $all == *-new/* ]]; then need_conda new; fi
-	if [[ $all == *" rxe"* ]]; then "$root/contrib/guest/make-image" >/dev/null; fi
 
-	for mpi in openmpi4 openmpi5 mpich; do
-		if [[ $all == */$mpi-* ]]; then build_mpi_suite "$mpi"; fi
-	done
-	build_tests check
-	if [[ $all == *" asan/"* ]]; then
-		build_tests asan '-O1 -fsanitize=address,undefined -fno-sanitize-recover=all'
-	fi
-	if [[ $all == *" tsan/"* ]]; then build_tests tsan '-O1 -fsanitize=thread'; fi
+	fetch_stacks "$all" &
+	build_trees "$all"
+	wait $!
 }
 
 # run_tier TIER LOG_FOLDER TEST...: call it in a subshell.
@@ -81,7 +100,11 @@ run_tier() {
 	soft | soft-new) title=softverbs ;;
 	no-srq | iwarp) title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier ;;
 	asan) title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan ;;
-	tsan) title="softverbs, under TSan" IBX_TEST_TREE=$root/build/tsan ;;
+	tsan)
+		title="softverbs, under TSan" IBX_TEST_TREE=$root/build/tsan
+		# Each test is a process, which would sleep for a second as it exits.
+		export TSAN_OPTIONS="atexit_sleep_ms=0 ${TSAN_OPTIONS:-}"
+		;;
 	device) title="this machine's RDMA device" IBX_TEST_DEVICE=kernel ;;
 	rxe-fabtests)
 		export LAB_MEMORY=${LAB_MEMORY:-12G} LAB_DEVICES=1
