@@ -75,7 +75,7 @@ static int open_queues(struct ibx_dgram *ep)
 
 	/* The poller has an entry for every slot, so credits never run low. */
 	ibx_sender_init(&ep->sender, &ep->poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
-			ibx_domain_sink(domain));
+			ibx_domain_sink(domain), domain->device);
 	if ((ret = ibx_connection_create_qp(&ep->listener, domain->device, domain->queues.pd,
 					    &attr)) ||
 	    (ret = ibx_rq_open(&ep->rq, ep->listener.id->qp, receive_capacity(ep))))

@@ -132,7 +132,7 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 
 	/* The poller has set aside an entry for every slot, so credits never run low. */
 	ibx_sender_init(&ep->sender, ibx_msg_poller_device(ep->tx_poller), INT32_MAX,
-			ibx_endpoint_owed(&ep->base), ibx_domain_sink(domain));
+			ibx_endpoint_owed(&ep->base), ibx_domain_sink(domain), domain->device);
 	ret = ibx_connection_create_qp(&ep->connection, domain->device, domain->queues.pd, &attr);
 	if (ret)
 		return ret;

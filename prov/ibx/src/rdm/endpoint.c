@@ -105,7 +105,7 @@ static int open_queues(struct ibx_rdm *ep)
 	ibx_rdm_init_source(ep);
 	/* One entry is kept for the marker of the link that is being ended. */
 	ibx_sender_init(&ep->sender, &ep->poller, size - 1, ibx_endpoint_owed(&ep->base),
-			ibx_domain_sink(domain));
+			ibx_domain_sink(domain), domain->device);
 	if ((ret = ibx_pool_open(&ep->pool, &ep->base)) || (ret = open_inbox(ep)) ||
 	    (ep->base.caps & domain->caps & FI_RMA_EVENT &&
 	     (ret = ibx_target_add(domain, &ep->target, &ep->source))))

@@ -16,7 +16,7 @@
 #include "verbs/poller.h"
 #include "verbs/status.h"
 
-enum { PROBE_TIMEOUT_MS = 1000 };
+enum { PROBE_TIMEOUT_MS = 1000, RXE_VENDOR_ID = 0xffffff };
 
 static SLIST_HEAD(, ibx_device) devices;
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -124,6 +124,7 @@ static int examine(struct ibx_device *device, struct ibv_context *context)
 	snprintf(device->name, sizeof(device->name), "%s", ibv_get_device_name(context->device));
 	device->attr = attr.orig_attr;
 	device->iwarp = context->device->transport_type == IBV_TRANSPORT_IWARP;
+	device->replays_badly = device->attr.vendor_id == RXE_VENDOR_ID;
 	device->has_atomics = device->attr.atomic_cap != IBV_ATOMIC_NONE;
 	device->max_sge = ibx_min(device->attr.max_sge, IBX_SGE_LIMIT);
 	device->max_read_sge = ibx_min(ibx_max(device->attr.max_sge_rd, 1), device->max_sge);

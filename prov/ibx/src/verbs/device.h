@@ -32,6 +32,8 @@ struct ibx_device {
 	uint32_t max_read_sge;
 	/* No immediate data, no retry when a receive is missing, and reads land as writes. */
 	bool iwarp;
+	/* Has the bugs that verbs/replay.h describes. */
+	bool replays_badly;
 	bool has_atomics;
 	/* ibv_cq_ex exists, and ibv_next_poll() leaves the queue sound. */
 	bool has_cq_ex;

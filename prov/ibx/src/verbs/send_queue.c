@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "verbs/replay.h"
 #include "verbs/status.h"
 
 enum { LONGEST_QUIET_RUN = 256 };
@@ -36,7 +37,7 @@ static void recycle(struct ibx_sender *sender, struct ibx_staged *first, struct 
 }
 
 void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int credits,
-		     uint32_t owed, struct ibv_sge sink)
+		     uint32_t owed, struct ibv_sge sink, const struct ibx_device *device)
 {
 	*sender = (struct ibx_sender){
 		.poller = poller,
@@ -44,6 +45,7 @@ void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int c
 		.low_credits = credits / 2,
 		.owed = owed,
 		.sink = sink,
+		.replays_badly = device->replays_badly,
 		.request = { .sg_list = sender->sge },
 	};
 }
@@ -222,6 +224,8 @@ static void push(struct ibx_send_queue *sq, struct ibv_send_wr *request, struct 
 	request->next = NULL;
 	sq->charged = sq->head;
 	sq->sender->credits--;
+	if (request->opcode == IBV_WR_RDMA_READ)
+		sq->last_read = sq->head;
 	if (signal) {
 		request->send_flags |= IBV_SEND_SIGNALED;
 		sq->signaled = sq->head;
@@ -240,11 +244,10 @@ static void push_signal(struct ibx_send_queue *sq)
 	struct ibv_send_wr request = { .opcode = IBV_WR_RDMA_WRITE };
 
 	if (sq->flush_owed) {
-		request.opcode = IBV_WR_RDMA_READ;
-		request.sg_list = &sq->sender->sink;
-		request.num_sge = 1;
-		request.wr.rdma.rkey = sq->flush_key;
+		ibx_sq_make_flush(sq, &request);
 		set_flush_owed(sq, false);
+	} else if (sq->sender->replays_badly) {
+		ibx_replay_make_safe(sq, &request);
 	}
 	push(sq, &request, (struct ibx_work){ 0 }, true, 0);
 }
@@ -281,7 +284,8 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 	bool deliver =
 		owed && work.flags & FI_DELIVERY_COMPLETE && requests->opcode < IBV_WR_RDMA_READ;
 	bool signal = !deliver && (owed || due);
-	uint32_t hold = work.flags & (ibx_sq_used(sq) ? FI_MORE | FI_FENCE : FI_MORE);
+	uint32_t fence = sender->replays_badly ? ibx_replay_make_safe(sq, requests) : 0;
+	uint32_t hold = (work.flags | fence) & (ibx_sq_used(sq) ? FI_MORE | FI_FENCE : FI_MORE);
 
 	if (!deliver)
 		work.flags &= ~FI_DELIVERY_COMPLETE;

@@ -19,6 +19,7 @@
 #include <rdma/fabric.h>
 #include <stdatomic.h>
 
+#include "verbs/device.h"
 #include "verbs/poller.h"
 
 enum {
@@ -73,6 +74,7 @@ struct ibx_sender {
 	int64_t low_credits;
 	/* Work with one of these flags owes a completion. */
 	uint32_t owed;
+	bool replays_badly;
 	/* Eight registered bytes, for results that nobody wants. */
 	struct ibv_sge sink;
 	struct ibx_staged *unused;
@@ -108,6 +110,8 @@ struct ibx_send_queue {
 	uint32_t flush_key;
 	/* The head after the last such work. */
 	uint64_t unconfirmed;
+	/* The head after the slow path's last read. */
+	uint64_t last_read;
 
 	/* Once stopped: the first slot that the device never saw, and a request to follow it. */
 	bool stopped, draining;
@@ -125,7 +129,7 @@ typedef void ibx_work_failed(struct ibx_send_queue *sq, const struct ibx_work *w
 			     enum ibv_wc_status status);
 
 void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int credits,
-		     uint32_t owed, struct ibv_sge sink);
+		     uint32_t owed, struct ibv_sge sink, const struct ibx_device *device);
 void ibx_sender_release(struct ibx_sender *sender);
 
 /* The queue pair must have been made for capacity + IBX_SQ_SPARE requests. */
@@ -194,6 +198,15 @@ void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done);
 IBX_INLINE uint32_t ibx_sq_used(const struct ibx_send_queue *sq)
 {
 	return sq->head - sq->tail;
+}
+
+/* Makes the request a read of the peer's flush word. */
+static inline void ibx_sq_make_flush(const struct ibx_send_queue *sq, struct ibv_send_wr *request)
+{
+	*request = (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_READ,
+					 .sg_list = &sq->sender->sink,
+					 .num_sge = 1,
+					 .wr.rdma.rkey = sq->flush_key };
 }
 
 /* Sends the next post to the slow path. Safe from any thread. */

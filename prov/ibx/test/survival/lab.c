@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char *far_address(void)
+const char *far_address(void)
 {
 	const char *address = getenv("LAB_PEER_ADDR");
 

@@ -4,6 +4,8 @@
 
 #include "../rdm/request.h"
 
+const char *far_address(void);
+
 /* Runs a shell command, which must succeed. Fails anywhere but in the guest. */
 __attribute__((format(printf, 1, 2))) void in_lab(const char *format, ...);
 
