@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #include "../harness/check.h"
 #include "imports.h"
@@ -141,6 +142,8 @@ void start_census(void)
 {
 	if (next_ibv_alloc_pd)
 		return;
+	/* At any moment the kernel might otherwise make 2 MiB resident around one used page. */
+	must(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0));
 	check(DIVERT(ibv_alloc_pd) && DIVERT(ibv_dealloc_pd));
 	check(DIVERT(rdma_create_qp) && DIVERT(rdma_destroy_qp));
 	check(DIVERT(ibv_create_srq) && DIVERT(ibv_destroy_srq));
