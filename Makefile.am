@@ -27,8 +27,10 @@ include prov/ibx/test/Makefile.include
 include prov/ibx/test/rdm/Makefile.include
 include prov/ibx/test/admin/Makefile.include
 include prov/ibx/test/cache/Makefile.include
+include prov/ibx/test/cost/Makefile.include
 include prov/ibx/test/dgram/Makefile.include
 include prov/ibx/test/fuzz/Makefile.include
+include prov/ibx/test/interface/Makefile.include
 include prov/ibx/test/model/Makefile.include
 include prov/ibx/test/stress/Makefile.include
 include prov/ibx/test/survival/Makefile.include
