@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define DIGITS "0123456789"
+
 enum { SPELLINGS = 6 };
 
 struct unit {
@@ -42,17 +44,33 @@ static const char *read_number(const char *text, uint64_t *number)
 	return isdigit((unsigned char)*text) && !errno ? skip_spaces(end) : NULL;
 }
 
+/* Rounds up, so that no amount becomes nothing. Each digit is a tenth of the one before it. */
+static uint64_t fraction_of(uint64_t factor, const char *digits, size_t count)
+{
+	uint64_t part = 0;
+
+	while (count--)
+		part = (part + (digits[count] - '0') * factor + 9) / 10;
+	return part;
+}
+
 /* The units end with one whose factor is 0. */
 static bool parse(const char *text, const struct unit *unit, uint64_t *value)
 {
-	uint64_t number;
+	const char *start = skip_spaces(text), *fraction = start + strspn(start, DIGITS);
+	bool has_point = *fraction == '.';
+	size_t digits = has_point ? strspn(++fraction, DIGITS) : 0;
+	uint64_t whole = 0;
 
-	text = read_number(text, &number);
-	if (!text)
+	if ((has_point && !digits) || (*start != '.' && !read_number(start, &whole)))
 		return false;
-	while (unit->factor && !is_spelt(unit, text))
+	while (unit->factor && !is_spelt(unit, skip_spaces(fraction + digits)))
 		unit++;
-	return unit->factor && !__builtin_mul_overflow(number, unit->factor, value);
+	/* The smallest unit has no parts, so a point there would be meant to set off thousands. */
+	if (!unit->factor || (has_point && unit->factor == 1))
+		return false;
+	return !__builtin_mul_overflow(whole, unit->factor, value) &&
+	       !__builtin_add_overflow(*value, fraction_of(unit->factor, fraction, digits), value);
 }
 
 bool ibx_parse_size(const char *text, uint64_t *bytes)
@@ -75,7 +93,8 @@ bool ibx_parse_duration(const char *text, uint64_t *milliseconds)
 		{ 1, { "ms", "msec" } },
 		{ 1000, { "", "s", "sec", "secs", "second", "seconds" } },
 		{ 60000, { "m", "min", "mins", "minute", "minutes" } },
-		{ 3600000, { "h", "hr", "hour", "hours" } },
+		{ 3600000, { "h", "hr", "hrs", "hour", "hours" } },
+		{ 86400000, { "d", "day", "days" } },
 		{ 0 },
 	};
 

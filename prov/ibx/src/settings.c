@@ -12,12 +12,21 @@
 
 #define PREFIX "FI_IBX_"
 #define SPACES " \t\r\n"
+#define ON "on yes y true enable enabled"
+#define OFF "off no n false none disable disabled"
+#define ENDLESS "unlimited infinite infinity inf"
 #define SECONDS(count) (UINT64_C(1000) * (count))
-#define DAYS(count) SECONDS(86400 * (count))
+#define DAYS(count) SECONDS(UINT64_C(86400) * (count))
 
-enum { TEXT_SIZE = 512 };
+enum { TEXT_SIZE = 512, MOST_ENTRIES = 1 << 20 };
 
 struct ibx_settings ibx_settings;
+
+/* A word that stands for a quantity. A list of them ends with one that has no spellings. */
+struct word {
+	const char *spellings;
+	uint64_t value;
+};
 
 struct setting {
 	const char *name, *fallback;
@@ -25,56 +34,78 @@ struct setting {
 	bool (*take)(const struct setting *setting, const char *text);
 	void *value;
 	uint64_t least, most;
+	const struct word *words;
 	/* What a right value is. */
 	const char *expected;
 	const char *help;
 };
+
+/* To turn off an amount is to have none of it, and to turn off a limit is to have any. */
+static const struct word size_words[] = { { OFF, 0 }, { ENDLESS, IBX_UNLIMITED }, { 0 } };
+static const struct word entry_words[] = { { OFF, 0 }, { ENDLESS, MOST_ENTRIES }, { 0 } };
+static const struct word limit_words[] = { { OFF " " ENDLESS " never forever", IBX_UNLIMITED },
+					   { 0 } };
+static const struct word lifetime_words[] = { { ENDLESS " forever", DAYS(36500) }, { 0 } };
 
 static bool is_in_bounds(const struct setting *setting, uint64_t value)
 {
 	return value >= setting->least && value <= setting->most;
 }
 
+/* The spellings have one space between them. */
+static bool is_word(const char *text, const char *spellings)
+{
+	size_t length;
+
+	text += strspn(text, SPACES);
+	for (; *spellings; spellings += length + !!spellings[length]) {
+		length = strcspn(spellings, " ");
+		if (!strncasecmp(text, spellings, length) &&
+		    !text[length + strspn(text + length, SPACES)])
+			return true;
+	}
+	return false;
+}
+
+static bool take_word(const struct setting *setting, const char *text)
+{
+	for (const struct word *word = setting->words; word && word->spellings; word++) {
+		*(uint64_t *)setting->value = word->value;
+		if (is_word(text, word->spellings))
+			return true;
+	}
+	return false;
+}
+
 static bool take_size(const struct setting *setting, const char *text)
 {
 	uint64_t *value = setting->value;
 
-	return ibx_parse_size(text, value) && is_in_bounds(setting, *value);
+	return take_word(setting, text) ||
+	       (ibx_parse_size(text, value) && is_in_bounds(setting, *value));
 }
 
 static bool take_time(const struct setting *setting, const char *text)
 {
 	uint64_t *value = setting->value;
 
-	return ibx_parse_duration(text, value) && is_in_bounds(setting, *value);
-}
-
-static bool is_word(const char *text, const char *word)
-{
-	size_t length = strlen(word);
-
-	text += strspn(text, SPACES);
-	return !strncasecmp(text, word, length) && !text[length + strspn(text + length, SPACES)];
+	return take_word(setting, text) ||
+	       (ibx_parse_duration(text, value) && is_in_bounds(setting, *value));
 }
 
 static bool take_switch(const struct setting *setting, const char *text)
 {
-	static const char *const words[] = { "0",    "1",  "off", "on", "false",
-					     "true", "no", "yes", "n",	"y" };
+	bool *on = setting->value;
 
-	for (size_t i = 0; i < ibx_count(words); i++) {
-		*(bool *)setting->value = i % 2;
-		if (is_word(text, words[i]))
-			return true;
-	}
-	return false;
+	*on = is_word(text, "1 " ON);
+	return *on || is_word(text, "0 " OFF);
 }
 
 static bool take_ports(const struct setting *setting, const char *text)
 {
 	uint64_t first = 0, last = 0;
 
-	if (!is_word(text, "any") &&
+	if (!is_word(text, "any all " OFF " " ENDLESS) &&
 	    (!ibx_parse_range(text, &first, &last) || first > last ||
 	     !is_in_bounds(setting, first) || !is_in_bounds(setting, last)))
 		return false;
@@ -90,7 +121,7 @@ static bool take_names(const struct setting *setting, const char *text)
 	size_t length;
 
 	names->count = names->chosen = 0;
-	if (is_word(text, "all"))
+	if (is_word(text, "all any"))
 		return true;
 	for (; *(text += strspn(text, "," SPACES)); text += length) {
 		named = *text != '^';
@@ -116,33 +147,34 @@ bool ibx_name_matches(const char *pattern, const char *name)
 }
 
 static const struct setting settings[] = {
-	{ "DEVICES", "all", take_names, &ibx_settings.devices, 0, 0,
+	{ "DEVICES", "all", take_names, &ibx_settings.devices, 0, 0, NULL,
 	  "a list of up to 32 names, such as mlx5_0,mlx5_1:2 or mlx5_*,^mlx5_3",
 	  "The devices, or device:port, that ibx may use. Those after a ^ are excluded" },
-	{ "INTERFACES", "all", take_names, &ibx_settings.interfaces, 0, 0,
+	{ "INTERFACES", "all", take_names, &ibx_settings.interfaces, 0, 0, NULL,
 	  "a list of up to 32 names, such as ib0,ib1 or ^eth*",
 	  "The network interfaces whose addresses ibx may use. Those after a ^ are excluded" },
-	{ "PORT_RANGE", "any", take_ports, &ibx_settings.ports, 1, UINT16_MAX,
+	{ "PORT_RANGE", "any", take_ports, &ibx_settings.ports, 1, UINT16_MAX, NULL,
 	  "a range within 1-65535, such as 20000-20999",
 	  "The rdma_cm ports at which endpoints listen, unless their application names one" },
-	{ "PEER_TIMEOUT", "10s", take_time, &ibx_settings.peer_timeout, SECONDS(1), DAYS(1),
+	{ "PEER_TIMEOUT", "10s", take_time, &ibx_settings.peer_timeout, SECONDS(1), DAYS(1), NULL,
 	  "a time from 1s to 24h",
 	  "The time within which operations fail once their peer's device has stopped answering. A peer that is only slow or stopped is never given up" },
-	{ "CONNECT_TIMEOUT", "10min", take_time, &ibx_settings.connect_timeout, SECONDS(1),
-	  DAYS(30), "a time from 1s to 720h",
-	  "The time for which a peer may leave a connection request unanswered" },
+	{ "CONNECT_TIMEOUT", "never", take_time, &ibx_settings.connect_timeout, SECONDS(1),
+	  DAYS(30), limit_words, "a time from 1s to 720h, or never",
+	  "The time for which a peer may leave a connection request unanswered. Without one, a peer whose host answers is waited for however long it is busy" },
 	{ "UNEXPECTED_LIMIT", "1G", take_size, &ibx_settings.unexpected_limit, 0, UINT64_MAX,
-	  "a size such as 64k",
+	  limit_words, "a size such as 64k or 1.5G, or unlimited",
 	  "The memory in which an RDM endpoint keeps messages that no receive has matched, and entries for which its completion queue is too small. Beyond it, a peer that adds to them is held back. Nothing is dropped, and other peers go on" },
-	{ "CACHE_SIZE", "4G", take_size, &ibx_settings.cache_size, 0, UINT64_MAX,
-	  "a size such as 64k",
+	{ "CACHE_SIZE", "4G", take_size, &ibx_settings.cache_size, 0, UINT64_MAX, size_words,
+	  "a size such as 64k or 1.5G, off, or unlimited",
 	  "The memory that a process keeps registered between transfers, and never more than half of the locked-memory limit. 0 turns the cache off" },
-	{ "CACHE_ENTRIES", "1024", take_size, &ibx_settings.cache_entries, 0, 65536,
-	  "a count up to 65536", "The registrations that a process keeps between transfers" },
+	{ "CACHE_ENTRIES", "1024", take_size, &ibx_settings.cache_entries, 0, MOST_ENTRIES,
+	  entry_words, "a count up to 1048576, or off",
+	  "The registrations that a process keeps between transfers" },
 	{ "CACHE_LIFETIME", "10s", take_time, &ibx_settings.cache_lifetime, 1, DAYS(1),
-	  "a time from 1ms to 24h",
+	  lifetime_words, "a time from 1ms to 24h, or unlimited",
 	  "The time for which a registration is kept after the last transfer of all its bytes began" },
-	{ "STATISTICS", "off", take_switch, &ibx_settings.statistics, 0, 0, "on or off",
+	{ "STATISTICS", "off", take_switch, &ibx_settings.statistics, 0, 0, NULL, "on or off",
 	  "Whether each endpoint prints its statistics on standard error when it closes" },
 };
 
@@ -172,6 +204,14 @@ static void name_misspelt(void (*complain)(const char *variable, const char *com
 	}
 }
 
+/* 1,500k is one and a half to some, and fifteen hundred to others. */
+static const char *advice(const struct setting *setting, const char *text)
+{
+	if ((setting->take != take_size && setting->take != take_time) || !strchr(text, ','))
+		return "";
+	return ". A comma is ambiguous: write a fraction with a point, and thousands with nothing between";
+}
+
 void ibx_settings_load(void (*complain)(const char *variable, const char *complaint))
 {
 	char variable[TEXT_SIZE / 8], complaint[TEXT_SIZE];
@@ -189,8 +229,8 @@ void ibx_settings_load(void (*complain)(const char *variable, const char *compla
 		if (!text)
 			continue;
 		snprintf(variable, sizeof(variable), PREFIX "%s", at->name);
-		snprintf(complaint, sizeof(complaint), "%s: \"%.200s\" is not %s; using %s",
-			 variable, text, at->expected, at->fallback);
+		snprintf(complaint, sizeof(complaint), "%s: \"%.200s\" is not %s; using %s%s",
+			 variable, text, at->expected, at->fallback, advice(at, text));
 		complain(variable, complaint);
 	}
 }

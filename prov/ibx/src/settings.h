@@ -18,6 +18,9 @@ struct ibx_port_range {
 	uint16_t first, last;
 };
 
+/* What "unlimited" is as a size, and "never" as a timeout. */
+#define IBX_UNLIMITED INT64_MAX
+
 /* Times are in milliseconds, and sizes in bytes. */
 struct ibx_settings {
 	uint64_t peer_timeout, connect_timeout;

@@ -12,10 +12,12 @@
 struct fi_provider ibx_provider = { .name = "ibx" };
 
 static char complained_of[64];
+static bool blamed_a_comma;
 
 static void note_complaint(const char *variable, const char *complaint)
 {
 	check(strstr(complaint, variable));
+	blamed_a_comma = strstr(complaint, "comma is ambiguous");
 	snprintf(complained_of, sizeof(complained_of), "%s", variable);
 }
 
@@ -70,15 +72,82 @@ static void check_switches(void)
 		check(!load("FI_IBX_STATISTICS", *text) && !ibx_settings.statistics);
 }
 
-static void check_sizes(void)
+static void check_quantities(void)
 {
-	static const char *const right[] = { "1048576", "1024k", "1024K", "1MiB", " 1 mb " };
-	static const char *const wrong[] = { "", "-1", "1.5M", "1x", "0x10", "99999999999T" };
+	static const struct {
+		const char *variable;
+		const uint64_t *value;
+		uint64_t fallback;
+		struct reading {
+			const char *text;
+			uint64_t value;
+		} right[16];
+		const char *wrong[16];
+	} settings[] = {
+		{ "FI_IBX_CACHE_SIZE",
+		  &ibx_settings.cache_size,
+		  4ULL << 30,
+		  { { "1048576", 1 << 20 },
+		    { "1024k", 1 << 20 },
+		    { "1024K", 1 << 20 },
+		    { "1MiB", 1 << 20 },
+		    { " 1 mb ", 1 << 20 },
+		    { "1.5G", 3 << 29 },
+		    { " .25 m", 1 << 18 },
+		    { "0.0001k", 1 },
+		    { "2.000000000000000000000000T", 2ULL << 40 },
+		    { "off", 0 },
+		    { " None\n", 0 },
+		    { "NO", 0 },
+		    { "disabled", 0 },
+		    { "unlimited", INT64_MAX } },
+		  { "", "-1", "1x", "0x10", "99999999999T", "1,5G", "1.024", "1.G", ".", "1.2.3k",
+		    "1 .5k", "1. 5k", "1 024", "of", "off on" } },
+		{ "FI_IBX_CACHE_ENTRIES",
+		  &ibx_settings.cache_entries,
+		  1024,
+		  { { "1048576", 1 << 20 },
+		    { "1.5k", 1536 },
+		    { "off", 0 },
+		    { "unlimited", 1 << 20 } },
+		  { "1048577", "1.5", "1,000" } },
+		{ "FI_IBX_UNEXPECTED_LIMIT",
+		  &ibx_settings.unexpected_limit,
+		  1 << 30,
+		  { { "0", 0 },
+		    { "1.5k", 1536 },
+		    { "off", INT64_MAX },
+		    { "Unlimited", INT64_MAX } },
+		  { "lots", "16777215.9999999999999999T" } },
+		{ "FI_IBX_CONNECT_TIMEOUT",
+		  &ibx_settings.connect_timeout,
+		  INT64_MAX,
+		  { { "10min", 600000 },
+		    { "1.5", 1500 },
+		    { "0.5 h", 1800000 },
+		    { "1.1s", 1100 },
+		    { "2d", 172800000 },
+		    { " Never ", INT64_MAX },
+		    { "none", INT64_MAX } },
+		  { "0", "0.5s", "31d", "1,5s", "1.500ms" } },
+		{ "FI_IBX_PEER_TIMEOUT",
+		  &ibx_settings.peer_timeout,
+		  10000,
+		  { { "2.5s", 2500 } },
+		  { "never", "off" } },
+	};
 
-	FOR_EACH(text, right)
-		check(load("FI_IBX_CACHE_SIZE", *text) && ibx_settings.cache_size == 1 << 20);
-	FOR_EACH(text, wrong)
-		check(!load("FI_IBX_CACHE_SIZE", *text) && ibx_settings.cache_size == 4ULL << 30);
+	FOR_EACH(setting, settings) {
+		for (const struct reading *right = setting->right; right->text; right++) {
+			check(load(setting->variable, right->text));
+			check_eq(*setting->value, right->value);
+		}
+		for (const char *const *text = setting->wrong; *text; text++) {
+			check(!load(setting->variable, *text));
+			check_eq(*setting->value, setting->fallback);
+			check_eq(blamed_a_comma, !!strchr(*text, ','));
+		}
+	}
 }
 
 static void check_lists(void)
@@ -93,6 +162,7 @@ static void check_lists(void)
 	check(names->count == 4 && names->chosen == 2);
 	check(!strcmp(names->at[1], "b:1") && !strcmp(names->at[2], "c"));
 	check(load("FI_IBX_DEVICES", "All") && !names->count);
+	check(load("FI_IBX_DEVICES", "any") && !names->count);
 	FOR_EACH(list, wrong)
 		check(!load("FI_IBX_DEVICES", *list) && !names->count);
 
@@ -115,6 +185,6 @@ TEST(settings, each_kind_of_value_is_read_as_typed_or_named_as_wrong)
 	fi_freeparams(params);
 	check_port_ranges();
 	check_switches();
-	check_sizes();
+	check_quantities();
 	check_lists();
 }
