@@ -15,6 +15,7 @@
 #include "node.h"
 #include "qp.h"
 #include "report.h"
+#include "window.h"
 
 #undef ibv_query_port
 
@@ -23,6 +24,11 @@
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 
 enum { WIDTH_4X = 2, SPEED_25_GBPS = 32, PHYSICAL_LINK_UP = 5, KILOHERTZ_IN_GIGAHERTZ = 1000000 };
+
+enum {
+	INFINIBAND_CAPABILITIES =
+		IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B
+};
 
 /* Private to rdma-core, but ibv_devinfo calls it. */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned int index, int *type);
@@ -140,12 +146,13 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.max_qp = SV_MAX_QP,
 		.max_qp_wr = SV_MAX_WR,
 		.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_PORT_ACTIVE_EVENT |
-				    (profile->iwarp ? 0 : IBV_DEVICE_RC_RNR_NAK_GEN),
+				    (profile->iwarp ? 0 : INFINIBAND_CAPABILITIES),
 		.max_sge = profile->max_sge,
 		.max_sge_rd = profile->max_read_sge,
 		.max_cq = SV_MAX_CQ,
 		.max_cqe = SV_MAX_CQE,
 		.max_mr = SV_MAX_MR,
+		.max_mw = profile->iwarp ? 0 : SV_MAX_MW,
 		.max_pd = INT32_MAX,
 		.max_qp_rd_atom = SV_MAX_READS,
 		.max_res_rd_atom = SV_MAX_READS * SV_MAX_QP,
@@ -296,6 +303,9 @@ struct ibv_context *sv_context_open(void)
 	};
 	context->verbs.context = (struct ibv_context){
 		.device = &soft0.device,
+		.ops.alloc_mw = sv_window_allocate,
+		.ops.bind_mw = sv_window_post_bind,
+		.ops.dealloc_mw = sv_window_free,
 		.ops.poll_cq = sv_cq_poll,
 		.ops.req_notify_cq = sv_cq_arm,
 		.ops.post_send = sv_post_send,

@@ -25,12 +25,13 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-#define GENERATIONS ((SV_REMOTE_KEY >> SV_MR_SLOT_BITS) - 1)
+#define GENERATIONS ((SV_WINDOW_KEY >> SV_MR_SLOT_BITS) - 1)
 
 enum {
 	NEEDS_LOCAL_WRITE = IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC,
 	SUPPORTED_ACCESS = IBV_ACCESS_LOCAL_WRITE | NEEDS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
-			   IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB | IBV_ACCESS_OPTIONAL_RANGE,
+			   IBV_ACCESS_MW_BIND | IBV_ACCESS_ZERO_BASED | IBV_ACCESS_HUGETLB |
+			   IBV_ACCESS_OPTIONAL_RANGE,
 };
 
 struct sv_mr {
@@ -160,29 +161,38 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int a
 	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, access);
 }
 
-static void withdraw(struct sv_mr *mr)
+/* The device lock is held. */
+static int withdraw(struct sv_mr *mr)
 {
 	struct sv_region *region = &sv_segment->regions[mr->verbs.handle];
+	uint32_t windows;
 
-	sv_device_lock();
 	if (region->staged)
 		sv_cq_place_all(region->address, region->length);
 	sv_lock(&region->lock);
-	sv_release(&region->key, 0);
+	windows = region->windows;
+	if (!windows)
+		sv_release(&region->key, 0);
 	sv_unlock(&region->lock);
+	if (windows)
+		return sv_refuse(EBUSY, "ibv_dereg_mr: %u windows are still bound to it", windows);
 	if (sv_settings.faults[SV_LATE_WRITES].enabled && region->access & IBV_ACCESS_REMOTE_WRITE)
 		sv_qp_place_all();
 	registered_bytes -= mr->page_bytes;
 	sv_table_remove(&regions, mr->verbs.handle);
-	sv_device_unlock();
+	return 0;
 }
 
 int ibv_dereg_mr(struct ibv_mr *verbs)
 {
 	struct sv_mr *mr = (struct sv_mr *)verbs;
+	int error;
 
-	if (mr->epoch == sv_epoch)
-		withdraw(mr);
+	sv_device_lock();
+	error = mr->epoch == sv_epoch ? withdraw(mr) : 0;
+	sv_device_unlock();
+	if (error)
+		return sv_errno(error);
 	sv_pd(verbs->pd)->users--;
 	free(mr);
 	return 0;

@@ -17,6 +17,7 @@
 #include "memory.h"
 #include "qp.h"
 #include "report.h"
+#include "window.h"
 
 enum { BATCH = 64, STACK_SIZE = 8 << 20 };
 
@@ -294,6 +295,7 @@ static void after_fork_in_child(void)
 	sv_qp_forget_all();
 	sv_srq_forget_all();
 	sv_cq_forget_all();
+	sv_window_forget_all();
 	sv_memory_forget_all();
 	sv_contexts_renew();
 }

@@ -10,6 +10,7 @@
 #include "memory.h"
 #include "report.h"
 #include "ring.h"
+#include "window.h"
 
 /* One request at one responder. */
 struct exchange {
@@ -121,9 +122,31 @@ static bool place_earlier_messages(const struct exchange *exchange, uint64_t add
 	return sv_ring_place_range(exchange->peer, ring, address, length, SV_GIVE_UP);
 }
 
+/* As sv_region_check. */
+static const char *check_window(const struct exchange *exchange, struct sv_window *window,
+				struct sv_access access, uint64_t *address)
+{
+	struct sv_request *request = exchange->request;
+
+	if (sv_acquire(&window->range.key) != access.key)
+		return "names no bound window";
+	if (window->type == IBV_MW_TYPE_2 && window->qp_number != request->target)
+		return "was bound through another queue pair";
+	if (access.rights & ~window->range.access)
+		return "was not bound with the access right that this needs";
+	/* Unbinding has to find a late write, and looks in one place. */
+	if (request->late && !window->late_writer)
+		window->late_writer = request->target;
+	request->late &= window->late_writer == request->target;
+	return sv_region_check(&window->range, access, address);
+}
+
 static int access_region(const struct exchange *exchange, struct sv_access access)
 {
-	struct sv_region *region = sv_region_of(exchange->peer->segment, access.key);
+	struct sv_segment *segment = exchange->peer->segment;
+	struct sv_window *window =
+		access.key & SV_WINDOW_KEY ? sv_window_of(segment, access.key) : NULL;
+	struct sv_region *region = window ? &window->range : sv_region_of(segment, access.key);
 	const struct sv_request *request = exchange->request;
 	uint64_t address = 0;
 	const char *rule;
@@ -131,7 +154,8 @@ static int access_region(const struct exchange *exchange, struct sv_access acces
 
 	if (sv_lock_shared(&region->lock, SV_GIVE_UP) == SV_LOCK_STOPPED)
 		return SV_BLOCKED;
-	rule = sv_region_check(region, access, &address);
+	rule = window ? check_window(exchange, window, access, &address) :
+			sv_region_check(region, access, &address);
 	if (rule) {
 		sv_report("queue pair %#x to %#x: %u bytes at %#" PRIx64 ": rkey %#x %s",
 			  request->source, request->target, request->length, access.iova,

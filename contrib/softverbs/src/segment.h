@@ -5,8 +5,8 @@
  * need not run. The segment has no name, and vanishes with the last process that maps it.
  *
  * Objects refer to each other by offset. Fields are grouped in cache lines by who writes them.
- * Locks nest in this order: responder, shared receive ring, region, and last either end of a
- * completion ring or the atomics lock.
+ * Locks nest in this order: responder, shared receive ring, window, region, and last either end of
+ * a completion ring or the atomics lock.
  */
 #ifndef SV_SEGMENT_H
 #define SV_SEGMENT_H
@@ -17,7 +17,7 @@
 #include "lock.h"
 
 /* Part of every socket name, so that builds that disagree on this file never meet. */
-#define SV_LAYOUT_VERSION 1
+#define SV_LAYOUT_VERSION 2
 
 #define SV_SEGMENT_SIZE (UINT64_C(1) << 31)
 #define SV_LINE __attribute__((aligned(64)))
@@ -31,6 +31,12 @@
 #define SV_MR_SLOT_BITS 18
 #define SV_MAX_MR (1 << SV_MR_SLOT_BITS)
 #define SV_REMOTE_KEY UINT32_C(0x80000000)
+
+/* A window's key has the next bit too, a generation, a slot, and a tag that its user chooses. */
+#define SV_WINDOW_KEY UINT32_C(0x40000000)
+#define SV_MW_SLOT_BITS 18
+#define SV_MAX_MW (1 << SV_MW_SLOT_BITS)
+#define SV_KEY_TAG_BITS 8
 
 #define SV_LID 1
 #define SV_MTU 4096
@@ -49,7 +55,22 @@ struct sv_region {
 	uint64_t length;
 	/* Some completion ring may hold data that is bound for this region. */
 	_Atomic bool staged;
+	/* How many are bound to it. It rises only under the lock. */
+	_Atomic uint32_t windows;
 } SV_LINE;
+
+/* The range's lock guards every field. The range has a key only while the window is bound. */
+struct sv_window {
+	struct sv_region range;
+	/* Bound or not; 0 while the slot is free. */
+	uint32_t rkey;
+	uint32_t type;
+	/* The lkey of the region that it is bound to, or 0, and the queue pair that bound it. */
+	uint32_t region;
+	uint32_t qp_number;
+	/* The one queue pair that may hold a late write through it, or 0. */
+	uint32_t late_writer;
+};
 
 /* In both kinds of ring, the slot for a position is valid when its sequence is position + 1. */
 struct sv_receive {
@@ -184,6 +205,7 @@ struct sv_segment {
 
 	struct sv_responder responders[SV_MAX_QP];
 	struct sv_region regions[SV_MAX_MR];
+	struct sv_window windows[SV_MAX_MW];
 };
 
 static inline void *sv_at(const struct sv_segment *segment, uint32_t offset)

@@ -13,6 +13,7 @@
 #include "node.h"
 #include "qp.h"
 #include "report.h"
+#include "window.h"
 
 /* The request has to wait, and the retry timer is set. */
 enum { LATER = -1 };
@@ -30,6 +31,7 @@ struct send {
 	uint32_t length;
 	uint32_t index;
 	uint32_t reads;
+	struct sv_bind_keys bind_keys;
 	/* Planted faults are drawn at the post, so that timing cannot change them. */
 	uint32_t broken;
 	bool late;
@@ -52,12 +54,20 @@ static const uint8_t completion_opcodes[] = {
 	[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
+	[IBV_WR_LOCAL_INV] = IBV_WC_LOCAL_INV,
+	[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
 };
 
 /* A read or an atomic. */
 static bool fetches(const struct ibv_send_wr *wr)
 {
-	return wr->opcode >= IBV_WR_RDMA_READ;
+	return wr->opcode >= IBV_WR_RDMA_READ && wr->opcode <= IBV_WR_ATOMIC_FETCH_AND_ADD;
+}
+
+/* Such a request sends nothing. */
+static bool changes_window(const struct ibv_send_wr *wr)
+{
+	return wr->opcode == IBV_WR_BIND_MW || wr->opcode == IBV_WR_LOCAL_INV;
 }
 
 /* Codes 2 to 31 alternate between 20 and 30 us times a power of two. Code 0 acts as 32. */
@@ -221,6 +231,15 @@ static int gather(struct sv_qp *qp, const struct ibv_send_wr *wr, struct iovec *
 	return IBV_WC_SUCCESS;
 }
 
+static int change_window(struct sv_qp *qp, const struct send *send)
+{
+	int outcome = send->wr->opcode == IBV_WR_BIND_MW ?
+			      sv_window_bind(&qp->verbs, send->wr, send->bind_keys) :
+			      sv_window_invalidate(&qp->verbs, send->wr->invalidate_rkey);
+
+	return outcome == SV_BLOCKED ? retry_later(qp, 0) : outcome;
+}
+
 /* Returns a completion status, or LATER. */
 static int attempt(struct sv_qp *qp, const struct send *send)
 {
@@ -241,6 +260,8 @@ static int attempt(struct sv_qp *qp, const struct send *send)
 
 	if (sv_acquire(&qp->state) != IBV_QPS_RTS)
 		return IBV_WC_WR_FLUSH_ERR;
+	if (changes_window(send->wr))
+		return change_window(qp, send);
 	if (send->length > longest)
 		return sv_refuse(IBV_WC_LOC_LEN_ERR,
 				 "queue pair %#x: a message holds at most %u bytes", request.source,
@@ -381,6 +402,11 @@ static const char *check_request(const struct sv_qp *qp, const struct ibv_send_w
 	if (qp->verbs.qp_type == IBV_QPT_UD &&
 	    (!wr->wr.ud.ah || sv_pd(wr->wr.ud.ah->pd)->domain != sv_pd(qp->verbs.pd)->domain))
 		return "a datagram needs an address handle of the same protection domain";
+	if (changes_window(wr) && wr->num_sge)
+		return "a bind or an invalidation takes no SGEs";
+	if (wr->opcode == IBV_WR_BIND_MW &&
+	    (!wr->bind_mw.mw || (wr->bind_mw.bind_info.length && !wr->bind_mw.bind_info.mr)))
+		return "a bind needs a window, and a region unless its length is 0";
 	if (!fetches(wr))
 		return NULL;
 	if (wr->send_flags & IBV_SEND_INLINE)
@@ -404,7 +430,7 @@ static uint32_t count_read(struct sv_qp *qp, uint32_t index)
 
 static void draw_faults(struct sv_qp *qp, struct send *send)
 {
-	if (qp->verbs.qp_type == IBV_QPT_RC)
+	if (qp->verbs.qp_type == IBV_QPT_RC && !changes_window(send->wr))
 		send->broken = sv_fault(SV_BREAK_CONNECTION, "ibv_post_send");
 	if (send->wr->opcode == IBV_WR_RDMA_WRITE && send->length)
 		send->late = sv_fault(SV_LATE_WRITES, NULL);
@@ -436,6 +462,12 @@ static int post_one(struct sv_qp *qp, const struct ibv_send_wr *wr)
 	draw_faults(qp, &send);
 	if (fetches(wr))
 		send.reads = count_read(qp, send.index);
+	if (wr->opcode == IBV_WR_BIND_MW) {
+		const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
+
+		send.bind_keys.window = wr->bind_mw.mw->rkey;
+		send.bind_keys.region = info->length ? info->mr->lkey : 0;
+	}
 
 	status = STAILQ_EMPTY(&qp->waiting) ? attempt(qp, &send) : LATER;
 	if (status != LATER)

@@ -43,6 +43,9 @@ Test(profiles, iwarp_lacks_what_it_does_not_advertise, .init = use_iwarp)
 		  !device.completion_timestamp_mask);
 	cr_assert(device.orig_attr.max_sge == 4 && device.orig_attr.max_sge_rd == 1);
 	cr_assert(!ibv_create_cq_ex(near.id->verbs, &extended) && errno == EOPNOTSUPP);
+	cr_assert(!device.orig_attr.max_mw &&
+		  !(device.orig_attr.device_cap_flags & IBV_DEVICE_MEM_WINDOW));
+	cr_assert(!ibv_alloc_mw(near.pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP);
 	attributes = qp_attributes(&near, (struct shape){ .datagram = true });
 	cr_assert(!ibv_create_qp(near.pd, &attributes) && errno == EOPNOTSUPP);
 	expect_report(post(&near, IBV_WR_SEND_WITH_IMM, 0, 8) == EOPNOTSUPP, "opcode");

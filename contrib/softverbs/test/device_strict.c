@@ -285,7 +285,6 @@ Test(strict, what_is_not_supported_says_so, .init = be_quiet)
 	attributes = qp_attributes(&near, plain);
 	attributes.qp_type = IBV_QPT_UC;
 	cr_assert(!ibv_create_qp(near.pd, &attributes) && errno == EOPNOTSUPP);
-	cr_assert(!ibv_alloc_mw(near.pd, IBV_MW_TYPE_1) && errno == EOPNOTSUPP);
 	cr_assert(!ibv_open_xrcd(near.id->verbs, &xrcd) && errno == EOPNOTSUPP);
 	cr_assert(!ibv_reg_dmabuf_mr(near.pd, 0, 8, 0, -1, 0) && errno == EOPNOTSUPP);
 	cr_assert(!ibv_reg_mr(near.pd, near.buffer, 8, IBV_ACCESS_ON_DEMAND) &&
@@ -294,7 +293,7 @@ Test(strict, what_is_not_supported_says_so, .init = be_quiet)
 	cr_assert_eq(ibv_resize_cq(near.cq, 1000), EOPNOTSUPP);
 	cr_assert_eq(ibv_attach_mcast(near.qp, &group, 0), EOPNOTSUPP);
 	cr_assert_eq(ibv_query_ece(near.qp, &ece), EOPNOTSUPP);
-	cr_assert_eq(post(&near, IBV_WR_LOCAL_INV, 0, 0), EOPNOTSUPP);
+	cr_assert_eq(post(&near, IBV_WR_SEND_WITH_INV, 0, 0), EOPNOTSUPP);
 	cr_assert(rdma_join_multicast(near.id, NULL, NULL) == -1 && errno == EOPNOTSUPP);
 }
 
