@@ -65,12 +65,15 @@ static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, 
 	return ibx_fabric_open(&transports, fabric, context);
 }
 
+/*
+ * There is no cleanup, and the plug-in is linked so that it is never unloaded: libfabric does both
+ * during exit(), while our threads and the application's may still be running.
+ */
 struct fi_provider ibx_provider = {
 	.name = "ibx",
 	.version = FI_VERSION(IBX_VERSION_MAJOR, IBX_VERSION_MINOR),
 	.getinfo = ibx_getinfo,
 	.fabric = open_fabric,
-	.cleanup = ibx_device_forget_all,
 };
 
 FI_EXT_INI;

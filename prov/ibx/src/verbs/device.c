@@ -191,16 +191,6 @@ const struct ibx_device *ibx_device_get(struct ibv_context *context)
 	return device;
 }
 
-void ibx_device_forget_all(void)
-{
-	struct ibx_device *device;
-
-	while ((device = SLIST_FIRST(&devices))) {
-		SLIST_REMOVE_HEAD(&devices, link);
-		free(device);
-	}
-}
-
 int ibx_device_register(struct ibv_pd *pd, const void *buffer, size_t size, uint64_t iova,
 			unsigned int access, struct ibv_mr **mr)
 {

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * What a verbs device can do. A device is examined once, when it is first seen, and its record
- * then stays unchanged until the provider is unloaded.
+ * then stays unchanged for the life of the process.
  */
 #pragma once
 
@@ -46,8 +46,6 @@ struct ibx_device {
 
 /* Returns NULL, having logged why, for a device that cannot run RC queue pairs. */
 const struct ibx_device *ibx_device_get(struct ibv_context *context);
-
-void ibx_device_forget_all(void);
 
 /* Registers memory at iova, or logs the limit that stood in the way and returns its code. */
 int ibx_device_register(struct ibv_pd *pd, const void *buffer, size_t size, uint64_t iova,
