@@ -28,28 +28,9 @@ static void *serial_in(union ibx_address *address)
 					      (void *)address->in.sin_zero;
 }
 
-uint64_t ibx_av_hash(const union ibx_address *address)
-{
-	uint64_t hash = ibx_address_port(address);
-
-	for (size_t i = 0; i < ibx_address_host_size(address); i++)
-		hash = (hash + ibx_address_host(address)[i]) * UINT64_C(0x9e3779b97f4a7c15) +
-		       (hash >> 32);
-	return hash;
-}
-
-int ibx_av_compare(const union ibx_address *a, const union ibx_address *b)
-{
-	int order = a->any.sa_family - b->any.sa_family;
-
-	if (!order)
-		order = memcmp(ibx_address_host(a), ibx_address_host(b), ibx_address_host_size(a));
-	return order ? order : ibx_address_port(a) - ibx_address_port(b);
-}
-
 static uint32_t *chain_of(const struct ibx_av *av, const union ibx_address *address)
 {
-	return &av->chains[ibx_av_hash(address) >> 32 & (av->room - 1)];
+	return &av->chains[ibx_address_hash(address) >> 32 & (av->room - 1)];
 }
 
 static bool is_used(const struct ibx_av *av, fi_addr_t index)
@@ -316,7 +297,7 @@ fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address)
 	pthread_mutex_lock(&av->lock);
 	for (uint32_t i = av->room ? *chain_of(av, address) : NO_ENTRY; i != NO_ENTRY;
 	     i = av->entries[i].next)
-		if (i < lowest && !ibx_av_compare(&av->entries[i].address, address))
+		if (i < lowest && !ibx_address_compare(&av->entries[i].address, address))
 			lowest = i;
 	pthread_mutex_unlock(&av->lock);
 	return lowest;

@@ -49,7 +49,3 @@ uint32_t ibx_av_get_serial(struct ibx_av *av, fi_addr_t index, union ibx_address
 
 /* An index that has the address, or FI_ADDR_NOTAVAIL. */
 fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address);
-
-/* Both go by host and port alone. */
-uint64_t ibx_av_hash(const union ibx_address *address);
-int ibx_av_compare(const union ibx_address *a, const union ibx_address *b);

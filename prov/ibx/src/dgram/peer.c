@@ -209,12 +209,12 @@ static struct ibx_dgram_peer *peer_at(struct ibx_list *member, const union ibx_a
 {
 	struct ibx_dgram_peer *peer = ibx_container(member, struct ibx_dgram_peer, by_address.list);
 
-	return ibx_av_compare(&peer->address, address) ? NULL : peer;
+	return ibx_address_compare(&peer->address, address) ? NULL : peer;
 }
 
 static struct ibx_list *bucket_of(const struct ibx_dgram *ep, const union ibx_address *address)
 {
-	return ibx_hash_bucket(&ep->peers_by_address, ibx_av_hash(address));
+	return ibx_hash_bucket(&ep->peers_by_address, ibx_address_hash(address));
 }
 
 void ibx_dgram_peers_hear(struct ibx_dgram *ep, const union ibx_address *address,
@@ -306,7 +306,7 @@ int ibx_dgram_peer_look_up(struct ibx_dgram *ep, fi_addr_t index, struct ibx_dgr
 	ibx_list_init(&peer->sends);
 	ibx_list_init(&peer->ready);
 	ibx_hash_add(&ep->peers_by_index, &peer->by_index, index);
-	ibx_hash_add(&ep->peers_by_address, &peer->by_address, ibx_av_hash(&address));
+	ibx_hash_add(&ep->peers_by_address, &peer->by_address, ibx_address_hash(&address));
 	return 0;
 }
 

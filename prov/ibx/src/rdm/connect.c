@@ -290,7 +290,7 @@ static enum ibx_verdict make_way(struct ibx_rdm *ep, struct ibx_peer *peer,
 		return IBX_VERDICT_NONE;
 	if (link->state == IBX_LINK_DIALLING) {
 		/* Both dialled at once. Both see the same order, and the higher address wins. */
-		int order = ibx_av_compare(&ep->name, &peer->address);
+		int order = ibx_address_compare(&ep->name, &peer->address);
 
 		if ((order ? order : ep->context - peer->context) > 0)
 			return IBX_VERDICT_CROSSED;

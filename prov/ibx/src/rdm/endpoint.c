@@ -287,7 +287,7 @@ static int cm_setname(struct fid *fid, void *name, size_t size)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL,
 				"the endpoint's address is already in use");
 	ret = ibx_endpoint_source(ep->base.domain, name, size, &address);
-	if (ret || (ep->listener.id && !ibx_av_compare(&address, &ep->name)))
+	if (ret || (ep->listener.id && !ibx_address_compare(&address, &ep->name)))
 		return ret;
 	return ibx_rdm_bind(ep, &address);
 }

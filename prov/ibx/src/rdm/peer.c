@@ -33,12 +33,12 @@ static struct ibx_peer *create(struct ibx_rdm *ep, const union ibx_address *addr
 
 static struct ibx_peer *get_by_address(struct ibx_rdm *ep, const union ibx_address *address)
 {
-	uint64_t key = ibx_av_hash(address);
+	uint64_t key = ibx_address_hash(address);
 	struct ibx_peer *peer;
 
 	IBX_LIST_FOREACH(at, ibx_hash_bucket(&ep->known_peers, key)) {
 		peer = peer_of(at);
-		if (!ibx_av_compare(&peer->address, address)) {
+		if (!ibx_address_compare(&peer->address, address)) {
 			peer->users++;
 			return peer;
 		}
@@ -193,7 +193,7 @@ static bool is_removed(const struct ibx_rdm *ep, fi_addr_t index)
 	union ibx_address address;
 
 	return !ibx_av_get(ep->av, index, &address) ||
-	       ibx_av_compare(&address, &ep->peers[index]->address);
+	       ibx_address_compare(&address, &ep->peers[index]->address);
 }
 
 void ibx_peers_reopen(struct ibx_rdm *ep)

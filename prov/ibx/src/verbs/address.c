@@ -117,3 +117,22 @@ bool ibx_address_is_link_local(const union ibx_address *address)
 {
 	return ibx_address_is_ipv6(address) && IN6_IS_ADDR_LINKLOCAL(&address->in6.sin6_addr);
 }
+
+uint64_t ibx_address_hash(const union ibx_address *address)
+{
+	uint64_t hash = ibx_address_port(address);
+
+	for (size_t i = 0; i < ibx_address_host_size(address); i++)
+		hash = (hash + ibx_address_host(address)[i]) * UINT64_C(0x9e3779b97f4a7c15) +
+		       (hash >> 32);
+	return hash;
+}
+
+int ibx_address_compare(const union ibx_address *a, const union ibx_address *b)
+{
+	int order = a->any.sa_family - b->any.sa_family;
+
+	if (!order)
+		order = memcmp(ibx_address_host(a), ibx_address_host(b), ibx_address_host_size(a));
+	return order ? order : ibx_address_port(a) - ibx_address_port(b);
+}

@@ -38,6 +38,10 @@ int ibx_address_resolve(union ibx_address *addresses, const char *node, const ch
 const char *ibx_address_format(const union ibx_address *address, char *text);
 #define ibx_address_text(address) ibx_address_format(address, (char[IBX_ADDRESS_TEXT]){ 0 })
 
+/* Both go by host and port alone. */
+uint64_t ibx_address_hash(const union ibx_address *address);
+int ibx_address_compare(const union ibx_address *a, const union ibx_address *b);
+
 bool ibx_address_same_host(const union ibx_address *a, const union ibx_address *b);
 bool ibx_address_is_wildcard(const union ibx_address *address);
 bool ibx_address_is_loopback(const union ibx_address *address);
