@@ -290,6 +290,16 @@ bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
 	return ibx_av_get_serial(av, index, address);
 }
 
+size_t ibx_av_size(struct ibx_av *av)
+{
+	size_t size;
+
+	pthread_mutex_lock(&av->lock);
+	size = av->end;
+	pthread_mutex_unlock(&av->lock);
+	return size;
+}
+
 fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address)
 {
 	fi_addr_t lowest = FI_ADDR_NOTAVAIL;

@@ -47,5 +47,8 @@ bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address);
 /* The same, with a number that differs for each insertion. It is 0 if the index is not in use. */
 uint32_t ibx_av_get_serial(struct ibx_av *av, fi_addr_t index, union ibx_address *address);
 
+/* The most addresses that it has had at once. */
+size_t ibx_av_size(struct ibx_av *av);
+
 /* An index that has the address, or FI_ADDR_NOTAVAIL. */
 fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address);

@@ -177,6 +177,7 @@ int ibx_dgram_peer_ask(struct ibx_dgram *ep, struct ibx_dgram_peer *peer)
 
 	if (peer->question.id)
 		return 0;
+	ep->channel.crowd = ibx_av_size(ep->av);
 	peer->used = false;
 	peer->error = 0;
 	peer->question = (struct ibx_connection){ .handle = hear_answer,

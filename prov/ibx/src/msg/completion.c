@@ -192,9 +192,13 @@ void ibx_msg_poller_drain(struct ibx_msg_poller *poller)
 
 static void sweep_if_due(struct ibx_msg_poller *poller, int64_t now)
 {
+	struct ibx_source *connections = &poller->cq->domain->fabric->connections;
+
 	if (!ibx_alarm_take(&poller->device.alarm, now) ||
 	    !ibx_poller_is_sweep_due(&poller->device, now))
 		return;
+	/* A dead peer's device may still answer, if a child of its keeps the queue pair. */
+	connections->progress(connections);
 	IBX_LIST_FOREACH(at, &poller->members)
 		ibx_msg_sweep(((struct ibx_msg_membership *)at)->ep, now);
 }

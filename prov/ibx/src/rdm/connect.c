@@ -207,6 +207,7 @@ static int dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 		return ret;
 	}
 	hello = make_link_hello(link);
+	ep->channel.crowd = ibx_av_size(ep->av);
 	ret = ibx_connection_dial(&link->connection, &address, &hello, sizeof(hello));
 	if (ret) {
 		ibx_link_end(link, -ret);

@@ -21,6 +21,9 @@ enum {
 	SEND_CAPACITY = 124,
 	/* The most of the endpoint's credits that an idle link holds. */
 	QUIET_LIMIT = 31,
+	/* For an accepted link that cannot be probed. If its dialler is only busy, it dials again.
+	 */
+	FIRST_PACKET_TIMEOUT_MS = 10 * 60 * 1000,
 };
 
 /*
@@ -281,7 +284,7 @@ static void fail_work(struct ibx_link *link)
 }
 
 /* Requests that never started survive a link that never worked, or that closed by agreement. */
-static void leave_peer(struct ibx_link *link, bool was_ready)
+static void leave_peer(struct ibx_link *link, bool worked)
 {
 	struct ibx_peer *peer = link->peer;
 
@@ -290,7 +293,7 @@ static void leave_peer(struct ibx_link *link, bool was_ready)
 	peer->link = NULL;
 	if (link->ep->closing)
 		return;
-	if (!was_ready || has_parted(link)) {
+	if (!worked || has_parted(link)) {
 		if (peer->request_count)
 			ibx_peer_dial_later(link->ep, peer);
 		return;
@@ -309,11 +312,11 @@ static void leave_peer(struct ibx_link *link, bool was_ready)
 void ibx_link_end(struct ibx_link *link, int error)
 {
 	struct ibx_rdm *ep = link->ep;
-	bool was_ready;
+	bool worked;
 
 	ibx_link_break(link, error);
 	settle_with_device(link);
-	was_ready = link->state == IBX_LINK_READY;
+	worked = link->state == IBX_LINK_READY && (link->sq.head || link->our_ack || link->deaf);
 	link->state = IBX_LINK_ENDED;
 	fail_work(link);
 	ibx_sq_close(&link->sq);
@@ -330,7 +333,7 @@ void ibx_link_end(struct ibx_link *link, int error)
 		ep->own_answer = NULL;
 	if (ep->chained == link)
 		ibx_rdm_unchain(ep);
-	leave_peer(link, was_ready);
+	leave_peer(link, worked);
 	ibx_rdm_feed_starved(ep);
 	ibx_link_put(link);
 }
@@ -375,6 +378,13 @@ static bool is_awaited(const struct ibx_link *link)
 	       link->state == IBX_LINK_ACCEPTED;
 }
 
+/* A host that vanishes says nothing, and its idle links would stay for ever. */
+static bool is_due_a_probe(const struct ibx_link *link)
+{
+	return is_awaited(link) ||
+	       link->silence % ibx_settings.peer_timeout < (uint64_t)ibx_sweep_interval();
+}
+
 /* The empty write that probes a silent link also retires the unsignaled work of an idle one. */
 void ibx_link_sweep(struct ibx_link *link)
 {
@@ -383,9 +393,10 @@ void ibx_link_sweep(struct ibx_link *link)
 
 	if (link->ep->poller.watch.broken)
 		ibx_link_break(link, FI_EIO);
+	link->silence = silent ? link->silence + ibx_sweep_interval() : 0;
 	/* Its dialler may have gone before it could be probed. */
-	if (link->state == IBX_LINK_ACCEPTED && (link->connection.waited += ibx_sweep_interval()) >
-							(int64_t)ibx_settings.connect_timeout)
+	if (link->state == IBX_LINK_ACCEPTED &&
+	    link->silence > ibx_min(ibx_settings.connect_timeout, FIRST_PACKET_TIMEOUT_MS))
 		ibx_link_break(link, FI_ETIMEDOUT);
 	if (sq->stopped || !may_probe(link))
 		return;
@@ -397,7 +408,7 @@ void ibx_link_sweep(struct ibx_link *link)
 	link->swept_tail = sq->tail;
 	link->swept_ack = link->our_ack;
 	share_credits(link);
-	if (ibx_sq_has_quiet_tail(sq) || (silent && !ibx_sq_used(sq) && is_awaited(link))) {
+	if (ibx_sq_has_quiet_tail(sq) || (silent && !ibx_sq_used(sq) && is_due_a_probe(link))) {
 		ibx_sq_probe(sq);
 		link->swept_tail = sq->head;
 		/*

@@ -100,8 +100,8 @@ struct ibx_link {
 	bool notifies;
 	/* rdma_cm has finished its handshake. */
 	bool established;
-	/* The counts at the last sweep, to tell whether anything has arrived since. */
-	uint64_t swept_tail, swept_ack;
+	/* The counts at the last sweep, and for how many ms nothing has been added to them. */
+	uint64_t swept_tail, swept_ack, silence;
 
 	size_t users;
 	struct ibx_list starved, held;
@@ -141,7 +141,8 @@ void ibx_link_end(struct ibx_link *link, int error);
 void ibx_link_retire(struct ibx_link *link);
 void ibx_link_hear_bye(struct ibx_link *link, bool agreed);
 
-/* Probes a quiet link that something depends on. */
+/* Probes a silent link: at once if something depends on it, and otherwise after the peer timeout.
+ */
 void ibx_link_sweep(struct ibx_link *link);
 
 static inline struct ibx_link *ibx_link_by_qp(struct ibx_hash_node *node)

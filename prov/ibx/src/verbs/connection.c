@@ -11,6 +11,7 @@
 #include "log.h"
 #include "verbs/liveness.h"
 #include "verbs/status.h"
+#include "verbs/waiting.h"
 
 enum {
 	RESOLVE_TIMEOUT_MS = 5000,
@@ -20,11 +21,6 @@ enum {
 	RNR_TIMER = 12,
 	/* InfiniBand's reason for a reject that the peer's own timeout caused. */
 	REJECT_TIMEOUT = 4,
-	/*
-	 * The kernel of a busy peer keeps a request for about 17 minutes. If it lapses, that kernel
-	 * takes its queue pair's next request for stale; if it is withdrawn, it does not.
-	 */
-	WITHDRAW_MS = 10 * 60 * 1000,
 };
 
 int ibx_channel_open(struct ibx_channel *channel)
@@ -34,19 +30,24 @@ int ibx_channel_open(struct ibx_channel *channel)
 
 	if (!events)
 		return ibx_errno("rdma_create_event_channel");
-	if (fcntl(events->fd, F_SETFL, O_NONBLOCK)) {
-		ret = ibx_errno("fcntl");
-		rdma_destroy_event_channel(events);
-		return ret;
-	}
 	*channel = (struct ibx_channel){ .events = events };
-	return 0;
+	ibx_private_fd_start(&channel->private_fd, events->fd);
+	ret = fcntl(events->fd, F_SETFL, O_NONBLOCK) ?
+		      ibx_errno("fcntl") :
+		      ibx_hash_open(&channel->dialled_hosts, IBX_HASH_SMALL);
+	if (ret)
+		ibx_channel_close(channel);
+	return ret;
 }
 
 void ibx_channel_close(struct ibx_channel *channel)
 {
-	if (channel->events)
-		rdma_destroy_event_channel(channel->events);
+	if (!channel->events)
+		return;
+	ibx_private_fd_stop(&channel->private_fd);
+	rdma_destroy_event_channel(channel->events);
+	ibx_hash_close(&channel->dialled_hosts);
+	channel->events = NULL;
 }
 
 static struct rdma_conn_param terms(const struct ibx_connection *connection)
@@ -104,15 +105,9 @@ static int reason_for_end(const struct ibx_connection *connection, enum rdma_cm_
 	}
 }
 
-static void stop_waiting(struct ibx_connection *connection)
-{
-	if (connection->unanswered)
-		LIST_REMOVE(connection, link);
-	connection->unanswered = false;
-}
-
 static int resolve(struct ibx_connection *connection, union ibx_address from, union ibx_address to)
 {
+	connection->step = IBX_DIAL_ADDRESS;
 	if (!connection->datagram)
 		set_ack_timeout(connection);
 	if (connection->type_of_service &&
@@ -144,7 +139,7 @@ static int create_id(struct ibx_connection *connection, struct ibx_channel *chan
  * The kernel gives up on a request after about a minute, and the identifier is then spent. Its
  * queue pair is untouched and may hold receives, so it goes on with another at the same address.
  */
-static int dial_again(struct ibx_connection *connection)
+int ibx_connection_dial_again(struct ibx_connection *connection)
 {
 	union ibx_address from = ibx_connection_name(connection);
 	union ibx_address to = ibx_connection_peer(connection);
@@ -169,10 +164,12 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 	event->type = IBX_CM_ENDED;
 	switch (type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
+		connection->step = IBX_DIAL_ROUTE;
 		if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
 			event->error = -ibx_errno("rdma_resolve_route");
 		return event->error;
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
+		connection->step = IBX_DIAL_REQUEST;
 		if ((connection->id->qp || connection->datagram) &&
 		    rdma_connect(connection->id, &param))
 			event->error = -ibx_errno("rdma_connect");
@@ -191,17 +188,17 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 		return true;
 	default:
 		if (type == RDMA_CM_EVENT_UNREACHABLE && event->status == -ETIMEDOUT &&
-		    connection->unanswered && !connection->dials_once)
-			event->error = -dial_again(connection);
+		    connection->host && !connection->dials_once)
+			event->error = -ibx_connection_dial_again(connection);
 		else
 			event->error = reason_for_end(connection, type, event->status);
 		return event->error;
 	}
 }
 
-static void tell(struct ibx_connection *connection, const struct ibx_cm_event *event)
+void ibx_connection_tell(struct ibx_connection *connection, const struct ibx_cm_event *event)
 {
-	stop_waiting(connection);
+	ibx_waiting_stop(connection, event->type == IBX_CM_ESTABLISHED);
 	connection->handle(connection, event);
 }
 
@@ -226,50 +223,14 @@ static void read_events(struct ibx_channel *channel)
 		/* An identifier cannot be destroyed while it has an unacknowledged event. */
 		rdma_ack_cm_event(raw);
 		if (advance(connection, type, &event))
-			tell(connection, &event);
+			ibx_connection_tell(connection, &event);
 	}
-}
-
-static struct ibx_connection *first_overdue(const struct ibx_channel *channel)
-{
-	struct ibx_connection *connection;
-
-	LIST_FOREACH(connection, &channel->unanswered, link)
-		if (connection->waited > (int64_t)ibx_settings.connect_timeout)
-			break;
-	return connection;
-}
-
-/* An attempt goes no further while we compute, so that time is not held against the peer. */
-static void count_waiting(struct ibx_channel *channel, int64_t now)
-{
-	struct ibx_connection *connection;
-
-	channel->next_count = now + ibx_sweep_interval();
-	LIST_FOREACH(connection, &channel->unanswered, link) {
-		connection->waited += ibx_sweep_interval();
-		/* If that fails, the connection waits out its time. */
-		if (connection->waited % WITHDRAW_MS < ibx_sweep_interval() &&
-		    !connection->dials_once &&
-		    connection->waited < (int64_t)ibx_settings.connect_timeout)
-			dial_again(connection);
-	}
-	while ((connection = first_overdue(channel)))
-		tell(connection, &(struct ibx_cm_event){ IBX_CM_ENDED, .error = FI_ETIMEDOUT,
-							 .status = -ETIMEDOUT });
 }
 
 int64_t ibx_channel_progress(struct ibx_channel *channel)
 {
-	int64_t now;
-
 	read_events(channel);
-	if (LIST_EMPTY(&channel->unanswered))
-		return IBX_NEVER;
-	now = ibx_now();
-	if (now >= channel->next_count)
-		count_waiting(channel, now);
-	return channel->next_count;
+	return ibx_waiting_progress(channel);
 }
 
 /* Like rdma_bind_addr(). Starts anywhere in the range, so that a host's ranks seldom collide. */
@@ -378,11 +339,9 @@ static void prepare(struct ibx_connection *connection, const void *hello, size_t
 	connection->hello_size = size;
 }
 
-int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
-			const void *hello, size_t size)
+int ibx_connection_ask(struct ibx_connection *connection, const union ibx_address *peer)
 {
 	union ibx_address from = ibx_connection_name(connection), to = *peer;
-	int ret;
 
 	if (to.any.sa_family != from.any.sa_family)
 		return ibx_fail(FI_EINVAL, EP_CTRL, "%s cannot reach %s: the families differ",
@@ -390,14 +349,19 @@ int ibx_connection_dial(struct ibx_connection *connection, const union ibx_addre
 	/* A scope is the number of an interface, and the peer's numbers mean nothing here. */
 	if (ibx_address_is_link_local(&to) && ibx_address_is_link_local(&from))
 		to.in6.sin6_scope_id = from.in6.sin6_scope_id;
-	prepare(connection, hello, size);
 	connection->dialled = true;
-	ret = resolve(connection, from, to);
-	if (ret)
-		return ret;
-	connection->unanswered = true;
-	LIST_INSERT_HEAD(&connection->channel->unanswered, connection, link);
-	return 0;
+	return resolve(connection, from, to);
+}
+
+int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
+			const void *hello, size_t size)
+{
+	int ret = ibx_waiting_start(connection, peer);
+
+	prepare(connection, hello, size);
+	if (!ret && (ret = ibx_connection_ask(connection, peer)))
+		ibx_waiting_stop(connection, false);
+	return ret;
 }
 
 int ibx_connection_accept(struct ibx_connection *connection, const void *hello, size_t size)
@@ -467,7 +431,7 @@ void ibx_connection_decline(struct ibx_connection *connection)
 
 void ibx_connection_hang_up(struct ibx_connection *connection)
 {
-	stop_waiting(connection);
+	ibx_waiting_stop(connection, false);
 	if (connection->id && connection->id->verbs)
 		rdma_disconnect(connection->id);
 	/*
@@ -485,7 +449,7 @@ void ibx_connection_destroy_qp(struct ibx_connection *connection)
 
 void ibx_connection_close(struct ibx_connection *connection)
 {
-	stop_waiting(connection);
+	ibx_waiting_stop(connection, false);
 	ibx_connection_destroy_qp(connection);
 	if (connection->id)
 		rdma_destroy_id(connection->id);

@@ -12,6 +12,7 @@
 #include "clock.h"
 #include "verbs/address.h"
 #include "verbs/device.h"
+#include "verbs/fork.h"
 
 /* What an InfiniBand connection request has room for. */
 enum { IBX_HELLO_LIMIT = 56 };
@@ -42,13 +43,16 @@ struct ibx_cm_event {
 
 struct ibx_channel {
 	struct rdma_event_channel *events;
-	/*
-	 * The connections whose peers have yet to answer, and when they are next counted as
-	 * waiting.
-	 */
-	LIST_HEAD(, ibx_connection) unanswered;
+	struct ibx_private_fd private_fd;
+	/* For verbs/waiting.h: the hosts that have yet to answer, and when to count their time. */
+	struct ibx_hash dialled_hosts;
 	int64_t next_count;
+	/* How many addresses the job has, as far as the owner knows. */
+	size_t crowd;
 };
+
+/* What a connection that dials is waiting for. */
+enum ibx_dial_step { IBX_DIAL_ADDRESS, IBX_DIAL_ROUTE, IBX_DIAL_REQUEST };
 
 struct ibx_connection {
 	struct rdma_cm_id *id;
@@ -73,12 +77,11 @@ struct ibx_connection {
 	bool dialled;
 	uint8_t hello_size;
 	uint8_t hello[IBX_HELLO_LIMIT];
-	/*
-	 * While it is unanswered: for how many ms, not counting those in which we were not looking.
-	 */
-	bool unanswered;
+	enum ibx_dial_step step;
+	/* While it is unanswered: its peer's host, its place there, and for how many ms. */
+	struct ibx_dialled_host *host;
+	struct ibx_list waiting;
 	int64_t waited;
-	LIST_ENTRY(ibx_connection) link;
 };
 
 int ibx_channel_open(struct ibx_channel *channel);
@@ -101,10 +104,15 @@ int ibx_connection_listen(struct ibx_connection *connection, int backlog);
 int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx_device *device,
 			     struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
 
-/* A request that gets no answer is repeated, and ends in FI_ETIMEDOUT after the connect timeout. */
+/* A request that gets no answer is repeated, for as long as verbs/waiting.h allows. */
 int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
 			const void *hello, size_t size);
 int ibx_connection_accept(struct ibx_connection *connection, const void *hello, size_t size);
+
+/* For verbs/waiting.c. The first dials without being counted as waiting. */
+int ibx_connection_ask(struct ibx_connection *connection, const union ibx_address *peer);
+int ibx_connection_dial_again(struct ibx_connection *connection);
+void ibx_connection_tell(struct ibx_connection *connection, const struct ibx_cm_event *event);
 
 /* Names a listener's queue pair to a datagram request, and destroys the request's identifier. */
 void ibx_connection_answer(const struct ibx_connection *listener, struct rdma_cm_id *id,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* A cable that is cut or loses packets, and peers that the kernel cannot reach. */
 #include <arpa/inet.h>
+#include <rdma/fi_ext_ibx.h>
 #include <stdlib.h>
 
 #include "../harness/mix.h"
@@ -92,6 +93,38 @@ RDM_TEST(cut, reports_each_lost_inject_before_a_later_one_is_accepted)
 	for (int i = 0; i < INJECTS; i++)
 		expect_entry(alice->tx, 0, FI_ETIMEDOUT);
 	expect_match(start_receive(bob, MEDIUM), later);
+}
+
+/* The kernels know each other's hardware addresses, so the request goes out, and is lost. */
+RDM_TEST(cut, fails_a_first_contact_within_the_default_time)
+{
+	int64_t began;
+
+	open_group_across(3);
+	exchange(carol, bob, 0);
+	drop_everything();
+	began = now_ms();
+	expect_failure(start_send(alice, SMALL), FI_ETIMEDOUT);
+	check_that(now_ms() - began <= DEFAULT_TIMEOUT_MS, "it took %ld ms", now_ms() - began);
+	mend_cable();
+	exchange(alice, bob, SMALL);
+}
+
+RDM_TEST(cut, frees_the_connections_that_nothing_waits_for)
+{
+	struct fi_ibx_statistics statistics;
+	struct fi_ibx_statistics_ops *ops;
+
+	must(setenv("FI_IBX_PEER_TIMEOUT", "3s", true));
+	open_group_across(2);
+	must(fi_open_ops(&alice->ep->fid, FI_IBX_STATISTICS_OPS, 0, (void **)&ops, NULL));
+	exchange(alice, bob, 0);
+	for (int64_t end = now_ms() + 1000; now_ms() < end;)
+		linger();
+	drop_everything();
+	UNTIL(!ops->read(alice->ep, &statistics, sizeof(statistics)) && statistics.connections_lost)
+		collect();
+	mend_cable();
 }
 
 TEST(cut, ends_an_idle_connection_at_both_ends_and_a_new_one_works)

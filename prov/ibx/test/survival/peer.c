@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* A peer in another process, with other settings, that is stopped or killed while we only wait. */
+#include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -14,12 +15,20 @@ enum { TIMEOUT_MS = 2000 };
 static struct board {
 	union name parent, child;
 	atomic_bool parent_named, child_named;
+	int helper_pipe[2];
 } * board;
 
 static struct options waiting(void)
 {
 	return (struct options){ FI_MSG | (endpoint_type == FI_EP_RDM ? FI_DIRECTED_RECV : 0),
 				 .wait = FI_WAIT_FD };
+}
+
+/* It has copies of all descriptors, and lives until the test's end closes the pipe. */
+static void fork_helper(int pipe_end)
+{
+	if (!fork())
+		_exit(poll(&(struct pollfd){ pipe_end, POLLIN, 0 }, 1, 2 * PATIENCE_MS) < 0);
 }
 
 /* Greets its parent, and answers each message with a small one. */
@@ -39,6 +48,10 @@ static void answer(int unused)
 		dial(&far, board->parent, NULL, 0);
 		expect_event(&far, FI_CONNECTED, &far.ep->fid);
 	}
+	if (board->helper_pipe[0]) {
+		must(close(board->helper_pipe[1]));
+		fork_helper(board->helper_pipe[0]);
+	}
 	for (int i = 0; i < 3; i++) {
 		post(&far, RECV, LARGE, .id = 1);
 		post(&far, INJECT, SMALL);
@@ -46,7 +59,7 @@ static void answer(int unused)
 	}
 }
 
-static pid_t meet_child(enum fi_ep_type type)
+static pid_t meet_child_that_forks(enum fi_ep_type type, bool forks)
 {
 	pid_t child;
 
@@ -54,6 +67,8 @@ static pid_t meet_child(enum fi_ep_type type)
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	check(board != MAP_FAILED);
+	if (forks)
+		must(pipe(board->helper_pipe));
 	child = start_child(answer, 0);
 	must(setenv("FI_IBX_PEER_TIMEOUT", "2s", true));
 	open_side(&near, waiting());
@@ -75,6 +90,11 @@ static pid_t meet_child(enum fi_ep_type type)
 	}
 	expect_done(near.rx, 1);
 	return child;
+}
+
+static pid_t meet_child(enum fi_ep_type type)
+{
+	return meet_child_that_forks(type, false);
 }
 
 static ssize_t sleep_on_receives(int milliseconds)
@@ -136,6 +156,26 @@ TEST(killed_peer, ends_the_receives_of_an_application_that_polls_slowly)
 	UNTIL(fi_cq_read(near.rx, NULL, 0) == -FI_EAVAIL)
 		sleep_ms(20);
 	expect_error(near.rx, 2, FI_ECANCELED);
+}
+
+static void lose_child_that_forked(enum fi_ep_type type)
+{
+	pid_t child = meet_child_that_forks(type, true);
+
+	post(&near, RECV, SMALL, .id = 2);
+	end_child(child);
+	check_eq(sleep_on_receives(2 * TIMEOUT_MS), -FI_EAVAIL);
+	check_eq(next_completion(near.rx).op_context, 2);
+}
+
+TEST(killed_peer, is_noticed_on_msg_while_a_child_of_its_lives)
+{
+	lose_child_that_forked(FI_EP_MSG);
+}
+
+TEST(killed_peer, is_noticed_on_rdm_while_a_child_of_its_lives)
+{
+	lose_child_that_forked(FI_EP_RDM);
 }
 
 TEST(killed_peer, fails_a_receive_that_names_it_only_after_the_loss)

@@ -30,6 +30,21 @@ RDM_TEST(connect_timeout, fails_the_sends_to_a_peer_that_never_answers_and_the_n
 	exchange(alice, bob, SMALL);
 }
 
+RDM_TEST(connect_timeout, by_default_spares_a_peer_that_is_busy_for_several_peer_timeouts)
+{
+	struct request *send;
+
+	must(setenv("FI_IBX_PEER_TIMEOUT", "2s", true));
+	open_group(2);
+	pause_node(bob);
+	send = start_send(alice, SMALL);
+	for (int64_t end = now_ms() + 5000; now_ms() < end; sleep_ms(5))
+		collect();
+	check(!send->ended);
+	resume_node(bob);
+	expect_match(start_receive(bob, SMALL), send);
+}
+
 RDM_TEST(connect_timeout, does_not_count_the_time_in_which_the_dialler_computes)
 {
 	struct request *send;
