@@ -177,8 +177,10 @@ Test(windows, a_bind_must_suit_its_region)
 		      { BINDABLE, REGION_SIZE + 1 } };
 
 	for (int i = 0; i < 3; i++, close_window()) {
+		int status;
+
 		open_window(IBV_MW_TYPE_1, cases[i].region_access);
-		cr_assert_eq(bind_window(&far, part(0, cases[i].length, IBV_ACCESS_REMOTE_WRITE)),
-			     IBV_WC_MW_BIND_ERR);
+		status = bind_window(&far, part(0, cases[i].length, IBV_ACCESS_REMOTE_WRITE));
+		cr_assert_eq(status, IBV_WC_MW_BIND_ERR, "case %d has the status %d", i, status);
 	}
 }
