@@ -107,7 +107,7 @@ static const struct {
 	{ "", SIZE_MAX },
 	{ "lots", SIZE_MAX },
 	{ "-1", SIZE_MAX },
-	{ "1.5k", SIZE_MAX },
+	{ "1,5k", SIZE_MAX },
 	{ "4kk", SIZE_MAX },
 	{ "16777216T", SIZE_MAX },
 };

@@ -98,7 +98,7 @@ static const struct {
 } times[] = {
 	{ "30", true },	 { " 1500ms ", true }, { "2 MIN", true },  { "10 seconds", true },
 	{ "24h", true }, { "25h", false },     { "999ms", false }, { "0", false },
-	{ "-5", false }, { "1.5s", false },    { "10k", false },   { "", false },
+	{ "-5", false }, { "1,5s", false },    { "10k", false },   { "", false },
 };
 
 static void read_time(int index)
