@@ -265,7 +265,8 @@ TEST(shutdown, does_not_claim_a_delivery_that_was_never_confirmed)
 		;
 	sleep_ms(QUIET_MS);
 	must(fi_shutdown(near.ep, 0));
-	expect_error(near.tx, 1, FI_ECANCELED);
+	/* There the read that confirms it goes with the write. */
+	expect_error(near.tx, 1, device_is_iwarp() ? 0 : FI_ECANCELED);
 	expect_the_end();
 }
 

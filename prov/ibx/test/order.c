@@ -75,7 +75,7 @@ static void deliver_three_writes(void)
 TEST(delivery, a_run_of_writes_is_confirmed_by_one_read)
 {
 	connect_pair((struct options){ 0 });
-	expect_posts(deliver_three_writes, "w w w R ");
+	expect_posts(deliver_three_writes, device_is_iwarp() ? "w R w R w R " : "w w w R ");
 }
 
 TEST_EACH_TYPE(more, a_chain_longer_than_the_queue_completes)

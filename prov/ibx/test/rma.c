@@ -205,3 +205,21 @@ TEST_EACH_TYPE(rma, megabytes_go_there_and_back)
 	expect_done(near.tx, 2);
 	expect_filled(ours->bytes, SIZE, 1);
 }
+
+/* The end of an OpenSHMEM job: the target leaves once it sees the last write. */
+TEST_EACH_TYPE(rma, a_write_that_landed_is_done_though_its_target_then_closes)
+{
+	enum { WRITES_IN_ALL = 6 };
+
+	connect_pair((struct options){ .tx_op_flags = FI_DELIVERY_COMPLETE | FI_COMPLETION });
+	expect_traffic(&near);
+	fill(near.memory->bytes, WINDOW, 1);
+	for (uintptr_t i = 1; i <= WRITES_IN_ALL; i++)
+		must(try_post(&near, WRITE, 8, WINDOW - 8, WINDOW + 8 * i, .id = i));
+	UNTIL(peek(far.memory->bytes + WINDOW + 8 * (size_t)WRITES_IN_ALL))
+		;
+	sleep_ms(QUIET_MS);
+	close_early(&far, &far.ep->fid);
+	for (uintptr_t i = 1; i <= WRITES_IN_ALL; i++)
+		expect_done(near.tx, i);
+}

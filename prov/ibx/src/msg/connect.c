@@ -73,6 +73,7 @@ static void handle_event(struct ibx_connection *connection, const struct ibx_cm_
 				 fi_strerror(event->error));
 			ibx_msg_hello_read(event, &ep->outcome, &no_key);
 		}
+		ep->sq.peer_closed = event->error == FI_ECONNRESET;
 		ibx_msg_hang_up(ep, event->error, event->status);
 	}
 }

@@ -158,6 +158,7 @@ static void handle_link_event(struct ibx_connection *connection, const struct ib
 
 	ibx_rdm_attend(link->ep);
 	link->established |= event->type == IBX_CM_ESTABLISHED;
+	link->sq.peer_closed |= event->error == FI_ECONNRESET;
 	if (event->type == IBX_CM_ENDED)
 		end_attempt(link, event);
 	else if (link->state == IBX_LINK_DIALLING)

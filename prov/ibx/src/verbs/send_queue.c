@@ -4,7 +4,9 @@
  *
  * A NIC may acknowledge data before it is in memory, but it answers a read only afterwards. So
  * FI_DELIVERY_COMPLETE work goes unsignaled, and a read of the peer's flush word comes before the
- * next signaled request. Whichever completion retires that work then proves its delivery.
+ * next signaled request. Whichever completion retires that work then proves its delivery. So does
+ * the acknowledgement alone, once the peer has closed or the device's retries have run out.
+ * iWARP has no acknowledgement, so there the read follows at once, before the peer can leave.
  */
 #include "verbs/send_queue.h"
 
@@ -46,6 +48,7 @@ void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int c
 		.owed = owed,
 		.sink = sink,
 		.replays_badly = device->replays_badly,
+		.iwarp = device->iwarp,
 		.request = { .sg_list = sender->sge },
 	};
 }
@@ -298,7 +301,7 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 	if (deliver && !sq->stopped) {
 		sq->unconfirmed = sq->head;
 		set_flush_owed(sq, true);
-		if (due || (sender->poller->watched && !(work.flags & FI_MORE)))
+		if (due || ((sender->poller->watched || sender->iwarp) && !(work.flags & FI_MORE)))
 			push_signal(sq);
 	}
 	if (!(work.flags & FI_MORE))
@@ -434,12 +437,13 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 	bool marker = last == &sq->marker;
 	/* The flush stands for the work that it was to confirm; any other failure is its own. */
 	enum ibv_wc_status unconfirmed = last->work.kind ? IBV_WC_WR_FLUSH_ERR : status;
+	bool placed = !sq->sender->iwarp && (sq->peer_closed || status == IBV_WC_RETRY_EXC_ERR);
 
 	ibx_sq_halt(sq);
 	while (marker ? sq->tail < sq->unposted : slot_at(sq, sq->tail) != last) {
 		const struct ibx_work *work = &slot_at(sq, sq->tail)->work;
 
-		if (work->flags & FI_DELIVERY_COMPLETE || sq->part_status)
+		if ((work->flags & FI_DELIVERY_COMPLETE && !placed) || sq->part_status)
 			fail_oldest(sq, unconfirmed, failed);
 		else if (pop(sq)->flags & sq->sender->owed)
 			done(sq, work);

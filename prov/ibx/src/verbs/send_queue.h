@@ -74,7 +74,7 @@ struct ibx_sender {
 	int64_t low_credits;
 	/* Work with one of these flags owes a completion. */
 	uint32_t owed;
-	bool replays_badly;
+	bool replays_badly, iwarp;
 	/* Eight registered bytes, for results that nobody wants. */
 	struct ibv_sge sink;
 	struct ibx_staged *unused;
@@ -113,6 +113,8 @@ struct ibx_send_queue {
 	/* The head after the slow path's last read. */
 	uint64_t last_read;
 
+	/* The peer has ended the connection, and so has placed all that its device acknowledged. */
+	atomic_bool peer_closed;
 	/* Once stopped: the first slot that the device never saw, and a request to follow it. */
 	bool stopped, draining;
 	uint64_t unposted;
