@@ -64,6 +64,16 @@ void sv_responder_place(struct sv_peer *peer, struct sv_responder *responder)
 	}
 }
 
+void sv_responder_settle(struct sv_peer *peer, uint32_t target)
+{
+	struct sv_responder *responder = &peer->segment->responders[target % SV_MAX_QP];
+
+	if (!sv_segment_alive(peer->segment) || !sv_responder_lock(peer, responder, SV_GIVE_UP))
+		return;
+	sv_responder_place(peer, responder);
+	sv_unlock(&responder->lock);
+}
+
 static int write_memory(const struct exchange *exchange, uint64_t address)
 {
 	const struct sv_request *request = exchange->request;

@@ -129,6 +129,8 @@ static int send_connected(struct sv_qp *qp, const struct send *send, struct sv_r
 	/* The seed decides whether a broken link lost the request or only its acknowledgement. */
 	if (qp->peer && send->broken % 2 == 0)
 		outcome = sv_respond(qp->peer, request);
+	if (qp->peer && send->broken)
+		sv_responder_settle(qp->peer, request->target);
 	if (send->broken)
 		return IBV_WC_RETRY_EXC_ERR;
 
