@@ -60,12 +60,12 @@ static int open_device(struct ibx_domain *domain)
 	domain->words = words = aligned_alloc(page, page);
 	if (!words)
 		return -FI_ENOMEM;
-	words[0] = words[1] = 0;
+	memset(words, 0, page);
 	ret = ibx_register(domain->pd, &words[0], sizeof(*words), 0, IBV_ACCESS_REMOTE_READ,
 			   &domain->flush_word);
 	if (ret)
 		return ret;
-	return ibx_register(domain->pd, &words[1], sizeof(*words), (uintptr_t)&words[1],
+	return ibx_register(domain->pd, &words[1], page - sizeof(*words), (uintptr_t)&words[1],
 			    ibx_domain_read_access(domain), &domain->sink);
 }
 

@@ -47,8 +47,8 @@ struct ibx_domain {
 	struct ibx_list targets, region_counters;
 
 	/*
-	 * Two registered words that hold nothing. Peers read the flush word, at remote address 0,
-	 * to learn that their writes have landed. The sink takes the results that nobody wants.
+	 * A registered page that holds nothing. Peers read its first word, at remote address 0, to
+	 * learn that their writes have landed. The rest is a sink for bytes that nobody wants.
 	 */
 	uint64_t *words;
 	struct ibv_mr *flush_word;

@@ -107,6 +107,7 @@ int ibx_endpoint_init(struct ibx_endpoint *ep, struct ibx_domain *domain,
 	ep->receiver = ep;
 	ep->expects_srx = offer.ep.rx_ctx_cnt == FI_SHARED_CONTEXT;
 	ibx_list_init(&ep->sharers);
+	ibx_resident_add(&ep->resident);
 	domain->users++;
 	domain->endpoints++;
 	return 0;
@@ -138,6 +139,7 @@ void ibx_endpoint_release(struct ibx_endpoint *ep)
 	ibx_endpoint_unbind(ep, FI_TRANSMIT | FI_RECV);
 	if (ep->eq)
 		ep->eq->users--;
+	ibx_resident_remove(&ep->resident);
 	ep->domain->endpoints--;
 	ep->domain->users--;
 }

@@ -9,6 +9,7 @@
 #include "core/counter.h"
 #include "core/cq.h"
 #include "core/eq.h"
+#include "core/residents.h"
 #include "verbs/send_queue.h"
 
 /* In the flags of a call: it is an inject, which has no completion entry however it is bound. */
@@ -75,6 +76,7 @@ struct ibx_endpoint {
 	uint8_t type_of_service;
 	struct fi_ibx_statistics statistics;
 
+	struct ibx_resident resident;
 	/* What holds its receives: itself, or a shared context. See core/shared.h. */
 	struct ibx_endpoint *receiver;
 	struct ibx_list sharers, among_sharers;

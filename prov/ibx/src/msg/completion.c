@@ -50,6 +50,8 @@ static void fail(struct ibx_msg_endpoint *ep, void *context, uint64_t flags,
 	if (!ep->closing)
 		ibx_endpoint_fail_work(&ep->base, context, flags,
 				       ibx_status_code(status, flags & FI_RECV), status);
+	else if (flags & FI_INJECT && !ep->lost_inject)
+		ep->lost_inject = ep->sq.peer_closed ? FI_ECONNRESET : FI_ETIMEDOUT;
 }
 
 static void transmit_failed(struct ibx_send_queue *sq, const struct ibx_work *work,

@@ -173,6 +173,8 @@ static int start_locked(struct ibx_msg_endpoint *ep, const union ibx_address *pe
 		return ret;
 	if (peer)
 		ep->peer = *peer;
+	ep->base.resident.key = ibx_msg_key(&ep->name, &ep->peer);
+	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
 	ep->state = peer ? IBX_MSG_DIALLING : IBX_MSG_ACCEPTING;
 	return 0;
 }
@@ -219,7 +221,7 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
 	ibx_lock(ep->base.lock);
 	ep->leaving = true;
-	ibx_msg_terminate(ep);
+	ibx_msg_shut_down(ep);
 	ibx_unlock(ep->base.lock);
 	return 0;
 }

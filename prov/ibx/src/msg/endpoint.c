@@ -87,6 +87,7 @@ void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now)
 	struct ibx_send_queue *sq = &ep->sq;
 	bool silent = ep->swept_count == (uint32_t)sq->tail + ep->rq.tail;
 
+	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
 	if (is_broken(ep))
 		ibx_msg_terminate(ep);
 	/* Both of its pollers may be driven, and each sweeps it. */
@@ -221,14 +222,11 @@ static int endpoint_close(struct fid *fid)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 	struct ibx_fabric *fabric = ep->base.domain->fabric;
+	int ret;
 
 	ibx_lock(ep->base.lock);
-	ep->closing = true;
 	ep->leaving = true;
-	ibx_sq_disown(&ep->sq);
-	/* A driver may discard completions with their queue pair, and the context outlives it. */
-	if (ep->by_qp.key)
-		ibx_msg_terminate(ep);
+	ret = ibx_msg_finish(ep);
 	ibx_lock(&fabric->lock);
 	ibx_msg_hang_up(ep, FI_ECONNABORTED, 0);
 	ibx_connection_close(&ep->connection);
@@ -241,7 +239,7 @@ static int endpoint_close(struct fid *fid)
 	ibx_unlock(ep->base.lock);
 	ibx_endpoint_release(&ep->base);
 	free(ep);
-	return 0;
+	return ret;
 }
 
 static struct fi_ops fid_ops = IBX_EXTENDED_FID_OPS(endpoint_close, ibx_endpoint_bind,

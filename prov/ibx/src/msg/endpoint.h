@@ -39,8 +39,9 @@ struct ibx_msg_endpoint {
 	struct ibx_msg_poller *tx_poller, *rx_poller;
 	/* The receive side drives tx_poller as well: see ibx_msg_expect_fences(). */
 	bool fences;
-	/* The completions of receives are dropped. */
+	/* Nothing is reported any more. If an inject then fails, fi_close() returns its error. */
 	bool closing;
+	int lost_inject;
 	/* The application has ended the connection, which is therefore not lost. */
 	atomic_bool leaving;
 	/* Among the endpoints of tx_poller and of rx_poller, which sweep them. */
@@ -67,6 +68,13 @@ void ibx_msg_terminate(struct ibx_msg_endpoint *ep);
 
 /* Probes the connection if it has been silent since the last call. */
 void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now);
+
+/* close.c. Both let injects arrive first, and the second gives what fi_close() returns. */
+void ibx_msg_shut_down(struct ibx_msg_endpoint *ep);
+int ibx_msg_finish(struct ibx_msg_endpoint *ep);
+
+/* What the endpoint with these addresses is known by in core/residents.h. */
+uint64_t ibx_msg_key(const union ibx_address *name, const union ibx_address *peer);
 
 /* connect.c */
 extern struct fi_ops_cm ibx_msg_cm_ops;

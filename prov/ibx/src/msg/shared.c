@@ -23,6 +23,7 @@ struct ibx_msg_endpoint *ibx_msg_shared_take(struct ibv_cq_ex *completion,
 
 	*receive = slot->receive;
 	receive->flags |= ep->base.rx.forced;
+	slot->owner->posted--;
 	recycle(slot);
 	ep->rq.tail = ++ep->rq.head;
 	return ep;
@@ -47,6 +48,7 @@ static ssize_t shared_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint
 		return ret;
 	slot->receive = (struct ibx_recv_slot){ msg->context, flags };
 	srx->unused = slot->next_unused;
+	srx->posted++;
 	return 0;
 }
 

@@ -17,6 +17,7 @@ struct ibx_msg_shared {
 	struct ibx_endpoint base;
 	struct ibv_srq *srq;
 	struct ibx_shared_slot *slots, *unused;
+	size_t posted;
 	/* The sharers that have a queue pair, by its number. */
 	struct ibx_hash by_qp;
 	bool drains_unheard;

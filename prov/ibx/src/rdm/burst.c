@@ -142,7 +142,7 @@ bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_
 	for (uint32_t i = 0; i < count; i++)
 		map_packet(ep, &burst, &requests[i], sge[i], i + 1 == count);
 	post(link, requests, count, burst.buffers,
-	     (struct ibx_work){ msg->context, flags & (IBX_KIND_FLAGS | FI_COMPLETION),
+	     (struct ibx_work){ msg->context, flags & (IBX_KIND_FLAGS | FI_COMPLETION | FI_INJECT),
 				IBX_WORK_OPERATION });
 	return true;
 }

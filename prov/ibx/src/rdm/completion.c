@@ -33,6 +33,15 @@ static bool hear_start(struct ibx_link *link, const struct ibx_buffer *buffer, s
 	return true;
 }
 
+static void hear_ping(struct ibx_link *link, uint8_t flags)
+{
+	link->peer_closing |= flags & IBX_PACKET_CLOSING;
+	if (!(flags & (IBX_PACKET_OFFERS_ONLY | IBX_PACKET_ANY_PROTOCOL)))
+		return;
+	link->offers_only = flags & IBX_PACKET_OFFERS_ONLY;
+	ibx_sq_close_window(&link->sq);
+}
+
 /* Returns false, having taken nothing of the packet, if memory is short. */
 static bool dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, size_t size)
 {
@@ -75,6 +84,7 @@ static bool dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, siz
 		ibx_link_abandon(link, FI_ECONNRESET);
 		break;
 	case IBX_PACKET_PING:
+		hear_ping(link, header->flags);
 		break;
 	default:
 		ibx_link_disbelieve(link, "a packet of unknown type");
@@ -102,16 +112,33 @@ IBX_INLINE void count_packet(struct ibx_link *link, bool ack_now)
 		consider_ack(link, ack_now);
 }
 
+/* A link that lingers counts every packet, or its peer could not send the ones that it needs. */
+static void take_while_closing(struct ibx_link *link, const struct ibx_buffer *buffer)
+{
+	uint8_t type = buffer->header.type;
+
+	if (type == IBX_PACKET_LEAVE || type == IBX_PACKET_PING ||
+	    (link->injected_offers && (type == IBX_PACKET_PULL || type == IBX_PACKET_DONE)))
+		dispatch(link, buffer, buffer->size);
+	if (link->lingers && !link->deaf)
+		count_packet(link, false);
+}
+
 /* Returns false if the packet has to wait for memory. */
 static bool take_packet(struct ibx_link *link, const struct ibx_buffer *buffer)
 {
-	if (link->deaf || (link->ep->closing && buffer->header.type != IBX_PACKET_LEAVE))
+	bool ack_now = buffer->header.flags & IBX_PACKET_ACK_NOW;
+
+	if (!link->deaf && link->ep->closing)
+		take_while_closing(link, buffer);
+	if (link->deaf || link->ep->closing)
 		return true;
 	if (!dispatch(link, buffer, buffer->size))
 		return false;
 	if (link->deaf)
 		return true;
-	count_packet(link, buffer->header.flags & IBX_PACKET_ACK_NOW);
+	link->ack_awaited |= ack_now && buffer->header.type != IBX_PACKET_PING;
+	count_packet(link, ack_now);
 	/* Only the slow path can tell that a message breaks into a pushed one. */
 	link->plain =
 		link->arriving || link->arriving_early ? IBX_NOTHING_PLAIN : IBX_PACKET_MESSAGE;

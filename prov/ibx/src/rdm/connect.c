@@ -24,7 +24,8 @@ static struct ibx_hello make_hello(struct ibx_rdm *ep, enum ibx_verdict verdict)
 		.magic = IBX_RDM_MAGIC,
 		.version = IBX_RDM_VERSION,
 		.verdict = verdict,
-		.features = ep->base.caps & FI_RMA_EVENT ? IBX_FEATURE_NOTICES : 0,
+		.features = IBX_FEATURE_OFFERS_ONLY |
+			    (ep->base.caps & FI_RMA_EVENT ? IBX_FEATURE_NOTICES : 0),
 		.incarnation = ep->incarnation,
 		.serial = ++ep->next_serial,
 		.flush_key = ep->base.domain->flush_word->rkey,
@@ -73,6 +74,7 @@ static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
 	link->credits = link->window = ibx_min(link->ep->window, hello->window);
 	link->sq.flush_key = hello->flush_key;
 	link->notifies = hello->features & IBX_FEATURE_NOTICES;
+	link->hold.takes_rations = hello->features & IBX_FEATURE_OFFERS_ONLY;
 	link->their_stamp = hello->stamp;
 	link->peer_incarnation = hello->incarnation;
 	link->peer_serial = hello->serial;

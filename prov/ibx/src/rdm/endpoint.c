@@ -175,16 +175,17 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 	return ibx_rdm_control((struct ibx_rdm *)fid, FI_TRANSMIT | FI_RECV, command, arg);
 }
 
-static void stop(struct ibx_rdm *ep)
+static int stop(struct ibx_rdm *ep)
 {
 	const struct fi_ibx_statistics *statistics = &ep->base.statistics;
 	uint64_t attached = ~ep->dormant & (FI_TRANSMIT | FI_RECV);
+	int ret;
 
 	if (attached)
 		ibx_endpoint_detach(&ep->base, &ep->source, attached);
 	ibx_target_remove(ep->base.domain, &ep->target);
 	ibx_connection_close(&ep->listener);
-	ibx_rdm_close_links(ep);
+	ret = ibx_rdm_close_links(ep);
 	ibx_messages_free(ep);
 	ibx_receives_free(ep);
 	ibx_rdm_leave_shared(ep);
@@ -194,16 +195,19 @@ static void stop(struct ibx_rdm *ep)
 		 " RMA requests",
 		 ep->packets_sent, ep->packets_received,
 		 statistics->reads.count + statistics->writes.count);
+	return ret;
 }
 
-void ibx_rdm_destroy(struct ibx_rdm *ep)
+int ibx_rdm_destroy(struct ibx_rdm *ep)
 {
+	int ret = 0;
+
 	ibx_lock(ep->base.lock);
 	ep->closing = true;
 	if (ep->base.fid.fid.fclass == FI_CLASS_SRX_CTX)
 		ibx_receives_free(ep);
 	else if (ep->base.enabled)
-		stop(ep);
+		ret = stop(ep);
 	ibx_ops_free(ep);
 	ibx_peers_forget(ep);
 	ibx_shared_leave(&ep->base);
@@ -223,12 +227,12 @@ void ibx_rdm_destroy(struct ibx_rdm *ep)
 	ibx_hash_close(&ep->known_peers);
 	ibx_endpoint_release(&ep->base);
 	free(ep);
+	return ret;
 }
 
 static int endpoint_close(struct fid *fid)
 {
-	ibx_rdm_destroy((struct ibx_rdm *)fid);
-	return 0;
+	return ibx_rdm_destroy((struct ibx_rdm *)fid);
 }
 
 static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -332,6 +336,7 @@ static int open_parts(struct ibx_rdm *ep)
 	ibx_list_init(&ep->lost);
 	if (getentropy(&ep->incarnation, sizeof(ep->incarnation)))
 		return ibx_errno("getentropy");
+	ep->base.resident.key = ep->incarnation;
 	if ((ret = ibx_rdm_open_matching(ep)) ||
 	    (ret = ibx_hash_open(&ep->offers, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->links, IBX_HASH_SMALL)) ||

@@ -66,6 +66,8 @@ struct ibx_rdm {
 	/* Added to the flags of every receive, and the whole flags of one posted without any. */
 	uint32_t receive_flags, receive_defaults[2];
 	size_t min_multi_recv;
+	/* A peek has found nothing since a peer was last given a ration. See rdm/hold.h. */
+	bool peek_missed;
 	/* Peeked messages, by the context that claimed them. */
 	struct ibx_hash claims;
 
@@ -112,6 +114,8 @@ struct ibx_rdm {
 
 	/* Nothing is reported or delivered any more. */
 	bool closing;
+	/* For fi_close() to return: why something that was promised did not arrive. */
+	int broken_promise;
 	uint64_t packets_sent, packets_received;
 };
 
@@ -142,19 +146,28 @@ static inline bool ibx_rdm_listens(const struct ibx_rdm *ep)
 int ibx_rdm_create(struct ibx_rdm **ep, struct ibx_domain *domain, const struct fi_info *info,
 		   void *context);
 
-/* The part of that which a shared receive context has too. Each is undone by ibx_rdm_destroy(). */
+/* The part of that which a shared receive context has too. */
 int ibx_rdm_open_matching(struct ibx_rdm *ep);
-void ibx_rdm_destroy(struct ibx_rdm *ep);
+
+/* Undoes either, whatever it returns. That is what fi_close() returns. */
+int ibx_rdm_destroy(struct ibx_rdm *ep);
 
 /* Answers fi_control(), where FI_ENABLE is for these directions. */
 int ibx_rdm_control(struct ibx_rdm *ep, uint64_t directions, int command, void *arg);
 extern struct fi_ops_ep ibx_rdm_ep_ops;
 
-/* close.c. Ends all links, once what they have been given has arrived. */
-void ibx_rdm_close_links(struct ibx_rdm *ep);
+/* close.c. Ends all links, once what their peers are owed has arrived. */
+int ibx_rdm_close_links(struct ibx_rdm *ep);
 
-/* Closes FI_TRANSMIT or FI_RECV, and leaves the other direction working. */
-void ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction);
+/* The same for FI_TRANSMIT or FI_RECV alone. The other direction goes on working. */
+int ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction);
+
+/* Whether the application takes a transmit with these flags for sent, without hearing of it. */
+static inline bool ibx_rdm_is_promise(const struct ibx_rdm *ep, uint32_t flags)
+{
+	return flags & (FI_SEND | FI_WRITE) &&
+	       (!(flags & ep->sender.owed) || (flags & FI_INJECT && !(flags & FI_MATCH_COMPLETE)));
+}
 
 /* shared.c: for an endpoint with a shared receive context, as it is enabled and as it closes. */
 int ibx_rdm_join_shared(struct ibx_rdm *ep);

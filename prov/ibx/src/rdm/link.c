@@ -272,6 +272,8 @@ static void fail_work(struct ibx_link *link)
 {
 	ibx_sq_cancel(&link->sq, ibx_link_work_failed);
 	ibx_burst_settle(link);
+	if (link->injected_offers)
+		ibx_link_note_loss(link, FI_SEND | FI_INJECT, link->error);
 	IBX_LIST_FOREACH(at, &link->offers)
 		ibx_hash_remove(&link->ep->offers,
 				&ibx_container(at, struct ibx_op, waiting)->by_id);

@@ -81,8 +81,19 @@ struct ibx_link {
 	struct ibx_message *arriving_early;
 	/* Unexpected messages of which some is still at the sender. */
 	size_t incomplete;
-	/* What the peer has added to our load since it was last told to hold back. */
-	unsigned int started_while_held;
+	/* How we hold the peer back: see rdm/hold.h. */
+	struct {
+		/* What it has added to our load since it was last told to. */
+		unsigned int started;
+		/* It understands IBX_PACKET_OFFERS_ONLY, and has been sent one. */
+		bool takes_rations, rationed;
+		/* What is left of its ration, in bytes. */
+		size_t ration;
+		/* Since when none of its messages has been taken, or 0 if we have yet to look. */
+		int64_t stuck_since;
+	} hold;
+	/* The peer has sent us an IBX_PACKET_OFFERS_ONLY. */
+	bool offers_only;
 	/* Packets that wait for memory, chained in their buffers. */
 	struct ibx_buffer *first_parked, *last_parked;
 
@@ -90,6 +101,15 @@ struct ibx_link {
 	bool retiring, asks_again, bye_sent, bye_received, owes_stay;
 	/* The peer's endpoint has closed; ours has told it so. */
 	bool peer_left, left;
+	/* The peer's is closing; ours is, and cannot leave without the help of the peer's progress.
+	 */
+	bool peer_closing, lingers;
+	/* An operation of the peer's waits for our next `ack`. */
+	bool ack_awaited;
+	/* The send queue's head after the last packet that such an operation waits for. */
+	uint64_t answered;
+	/* The offers of messages that were injected, and so taken for sent. */
+	size_t injected_offers;
 	/* A packet could not be processed, so none after it may be. */
 	bool deaf;
 	/* Why it ended. */
@@ -136,6 +156,9 @@ void ibx_link_disbelieve(struct ibx_link *link, const char *what);
 
 /* Ends it now, and all its work. The link may be gone on return. Not in a completion handler. */
 void ibx_link_end(struct ibx_link *link, int error);
+
+/* For a transmit that has failed, in case that nobody hears of it but through fi_close(). */
+void ibx_link_note_loss(struct ibx_link *link, uint32_t flags, int error);
 
 /* Closes it by agreement, once neither side has anything under way. */
 void ibx_link_retire(struct ibx_link *link);

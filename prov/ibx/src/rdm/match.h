@@ -67,6 +67,11 @@ struct ibx_envelope *ibx_matcher_find_message(const struct ibx_matcher *matcher,
 void ibx_matcher_add_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope);
 void ibx_matcher_remove_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope);
 
+static inline bool ibx_matcher_takes_any_sender(const struct ibx_matcher *matcher)
+{
+	return matcher->undirected.count || matcher->wildcard_count;
+}
+
 IBX_INLINE uint64_t ibx_matcher_key(const struct ibx_matcher *matcher, uint64_t tag,
 				    const struct ibx_peer *peer)
 {

@@ -86,6 +86,16 @@ void ibx_op_end_wait(struct ibx_op *op, int error);
  */
 bool ibx_op_register(struct ibx_op *op, unsigned int access);
 
+/*
+ * Whether a request's buffers are free when its call returns. That includes a message that the
+ * application will never hear of, since nothing would make it drive one.
+ */
+static inline bool ibx_op_goes_whole(const struct ibx_op *op)
+{
+	return op->flags & FI_INJECT ||
+	       (op->header.type == IBX_PACKET_MESSAGE && !(op->flags & op->ep->sender.owed));
+}
+
 static inline struct ibx_op *ibx_op_first_waiting(const struct ibx_list *list)
 {
 	return ibx_list_is_empty(list) ? NULL : ibx_container(list->next, struct ibx_op, waiting);

@@ -5,7 +5,7 @@
 #include "rdm/transmit.h"
 #include "verbs/status.h"
 
-static int starve(struct ibx_link *link)
+int ibx_link_starve(struct ibx_link *link)
 {
 	if (ibx_list_is_empty(&link->starved))
 		ibx_list_append(&link->ep->starved, &link->starved);
@@ -35,7 +35,7 @@ int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets,
 		return -FI_EAGAIN;
 	}
 	if (ibx_sq_reserve(sq, requests) || !ibx_pool_stock(&link->ep->pool, buffers))
-		return starve(link);
+		return ibx_link_starve(link);
 	return 0;
 }
 
@@ -66,7 +66,7 @@ void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr 
 
 	if (can_hand_over(op, buffer, last)) {
 		work.context = op->context;
-		work.flags = op->flags & (IBX_KIND_FLAGS | FI_COMPLETION | carried);
+		work.flags = op->flags & (IBX_KIND_FLAGS | FI_COMPLETION | FI_INJECT | carried);
 		work.kind = op->flags & IBX_KIND_FLAGS ? IBX_WORK_OPERATION : IBX_WORK_NONE;
 		op->flags = 0;
 	} else {
@@ -86,6 +86,8 @@ void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr 
 	if (op->header.type == IBX_PACKET_STAY)
 		link->owes_stay = false;
 	ibx_sq_submit(&link->sq, request, 1, work);
+	if (op->header.type == IBX_PACKET_DONE || op->header.type == IBX_PACKET_RESULT)
+		link->answered = link->sq.head;
 }
 
 /* Whether the device can take the payload from where it is, and the caller will leave it there. */
@@ -169,7 +171,7 @@ int ibx_link_send_uncounted(struct ibx_link *link, enum ibx_packet_type type)
 		return ret;
 	op = ibx_op_create(ep, NULL, NULL, 0);
 	if (!op)
-		return starve(link);
+		return ibx_link_starve(link);
 	op->header.type = type;
 	send_packet(link, op, &op->local, 0, true);
 	ibx_op_release(op, 0, 0);
@@ -243,6 +245,22 @@ static void end_work(struct ibx_link *link, const struct ibx_work *work, int err
 	ibx_op_release(op, error, status);
 }
 
+uint32_t ibx_work_flags(const struct ibx_work *work)
+{
+	const struct ibx_buffer *buffer = work->context;
+
+	switch (work->kind) {
+	case IBX_WORK_OP:
+		return ((const struct ibx_op *)work->context)->flags;
+	case IBX_WORK_BUFFER:
+		return buffer->op->flags;
+	case IBX_WORK_BURST:
+		return buffer->work.flags;
+	default:
+		return work->flags;
+	}
+}
+
 static struct ibx_work unwrap(struct ibx_link *link, const struct ibx_work *work)
 {
 	return work->kind == IBX_WORK_BURST ? ibx_burst_end(link->ep, work) : *work;
@@ -292,6 +310,7 @@ void ibx_link_work_failed(struct ibx_send_queue *sq, const struct ibx_work *work
 		ibx_link_work_done(sq, work);
 		return;
 	}
+	ibx_link_note_loss(link, ibx_work_flags(work), error);
 	own = unwrap(link, work);
 	if (own.kind > IBX_WORK_OPERATION)
 		end_work(link, work, error, status);

@@ -52,10 +52,11 @@ static void look_around(struct ibx_rdm *ep)
 	int64_t now = ibx_now();
 	bool due = ibx_alarm_take(alarm, now);
 
+	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
 	ibx_alarm_set(alarm, ibx_channel_progress(&ep->channel));
 	if (ep->view.stale)
 		ibx_peers_refresh(ep);
-	ibx_hold_review(ep);
+	ibx_alarm_set(alarm, ibx_hold_review(ep, now));
 	if (!due)
 		return;
 	if (ibx_poller_is_sweep_due(&ep->poller, now))

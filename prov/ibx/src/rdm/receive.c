@@ -87,6 +87,7 @@ static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags
 			ibx_hash_add(&ep->claims, &message->envelope.by_tag,
 				     (uintptr_t)receive->context);
 	} else {
+		ep->peek_missed = true;
 		entry = (struct fi_cq_tagged_entry){ receive->context, FI_TAGGED | FI_RECV,
 						     .tag = receive->pattern.tag };
 		ibx_cq_store_error(ibx_reporter(&ep->base)->rx.cq,

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rdm/rendezvous.h"
 
+#include <stdlib.h>
+
 #include "core/mr.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
@@ -37,7 +39,12 @@ static void make_keys(struct ibx_op *op)
 				 ibx_pin_mr(op->pins[i])->rkey);
 }
 
-int ibx_step_offer(struct ibx_link *link, struct ibx_op *op)
+static bool is_taken_for_sent(const struct ibx_op *op)
+{
+	return op->flags & FI_INJECT && ibx_rdm_is_promise(op->ep, op->flags);
+}
+
+static int step_offer(struct ibx_link *link, struct ibx_op *op)
 {
 	struct ibx_wire_offer offer = { .size = op->local.size };
 	struct ibx_rdm *ep = link->ep;
@@ -56,12 +63,39 @@ int ibx_step_offer(struct ibx_link *link, struct ibx_op *op)
 	while (ibx_hash_find(&ep->offers, op->header.id));
 	ibx_hash_add(&ep->offers, &op->by_id, op->header.id);
 	ibx_op_wait(op, &link->offers);
+	link->injected_offers += is_taken_for_sent(op);
 
 	ibx_segments_clear(&payload);
 	ibx_segments_add(&payload, (uintptr_t)&offer, OFFER_SIZE(op->remote.count), 0);
 	ret = ibx_link_send(link, op, &payload, payload.size, true);
 	op->flags &= ~FI_MORE;
 	return ret;
+}
+
+/* An offer waits for its match, long after an inject's buffer has been handed back. */
+static int keep_copy(struct ibx_op *op)
+{
+	size_t size = op->local.size;
+
+	op->bytes = malloc(size + 1);
+	if (!op->bytes)
+		return -FI_ENOMEM;
+	ibx_segments_read(&op->local, op->bytes, size);
+	ibx_segments_clear(&op->local);
+	ibx_segments_clear(&op->remote);
+	ibx_segments_add(&op->local, (uintptr_t)op->bytes, size, 0);
+	op->registered = false;
+	op->flags |= FI_INJECT;
+	return 0;
+}
+
+int ibx_offer_prepare(struct ibx_op *op)
+{
+	if (ibx_op_goes_whole(op) && keep_copy(op))
+		return -FI_ENOMEM;
+	op->header.type = IBX_PACKET_OFFER;
+	op->step = step_offer;
+	return 0;
 }
 
 static struct ibx_op *find_offer(struct ibx_link *link, uint32_t id)
@@ -98,6 +132,7 @@ void ibx_rendezvous_hear_done(struct ibx_link *link, const struct ibx_header *he
 
 	if (!op)
 		return;
+	link->injected_offers -= is_taken_for_sent(op);
 	ibx_hash_remove(&link->ep->offers, &op->by_id);
 	ibx_op_end_wait(op, 0);
 }

@@ -7,7 +7,8 @@
 
 #include "rdm/link.h"
 
-ibx_step ibx_step_offer;
+/* Makes an offer of a message that has not started. On failure it is as it was. */
+int ibx_offer_prepare(struct ibx_op *op);
 
 /* Offers the application's own keys, if each of its descriptors allows remote reads. */
 void ibx_offer_take_keys(struct ibx_op *op, const struct iovec *iov, void **desc, size_t count);

@@ -52,11 +52,12 @@ static uint64_t direction_of(const struct fid *fid)
 	return fid->fclass == FI_CLASS_RX_CTX ? FI_RECV : FI_TRANSMIT;
 }
 
-static void destroy_member(struct member *member)
+static int destroy_member(struct member *member)
 {
-	if (member->ep)
-		ibx_rdm_destroy(member->ep);
+	int ret = member->ep ? ibx_rdm_destroy(member->ep) : 0;
+
 	member->ep = NULL;
+	return ret;
 }
 
 /* Contexts */
@@ -70,21 +71,22 @@ static int context_close(struct fid *fid)
 	struct ibx_scalable *sep = ep->scalable;
 	size_t index = ep->context;
 	struct member *member = &sep->members[index];
+	int ret;
 
 	pthread_mutex_lock(&sep->lock);
 	member->open &= ~direction;
 	if (member->open) {
 		ibx_lock(ep->base.lock);
-		ibx_rdm_close_direction(ep, direction);
+		ret = ibx_rdm_close_direction(ep, direction);
 		ibx_unlock(ep->base.lock);
 	} else {
-		destroy_member(member);
+		ret = destroy_member(member);
 		/* A new one holds the port, or the next dialler on this host might take it. */
 		if (index < sep->rx_count)
 			create_member(sep, index);
 	}
 	pthread_mutex_unlock(&sep->lock);
-	return 0;
+	return ret;
 }
 
 static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)

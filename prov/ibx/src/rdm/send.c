@@ -3,44 +3,22 @@
  * Sending messages. One packet's worth goes at once, a few more are pushed behind each other, and
  * anything larger is offered for the receiver to read when it has a buffer.
  */
-#include <stdlib.h>
-
 #include "core/arguments.h"
 #include "rdm/burst.h"
 #include "rdm/rendezvous.h"
 #include "rdm/transmit.h"
 
-static void choose_protocol(struct ibx_op *op, const struct fi_msg_tagged *msg)
+static int choose_protocol(struct ibx_op *op, const struct fi_msg_tagged *msg)
 {
 	/* Only an offer tells its sender of the match. */
 	bool matched = op->flags & FI_MATCH_COMPLETE && op->flags & op->ep->sender.owed;
 
 	if (matched || op->local.size > IBX_PUSH_SIZE) {
-		op->header.type = IBX_PACKET_OFFER;
-		op->step = ibx_step_offer;
 		ibx_offer_take_keys(op, msg->msg_iov, msg->desc, msg->iov_count);
-	} else if (op->local.size > IBX_RDM_EAGER_SIZE) {
-		op->header.type = IBX_PACKET_PUSH;
-	} else {
-		op->header.type = IBX_PACKET_MESSAGE;
+		return ibx_offer_prepare(op);
 	}
-}
-
-/* An offer waits for its match, long after an inject's buffer has been handed back. */
-static int keep_copy(struct ibx_op *op)
-{
-	size_t size = op->local.size;
-
-	if (op->header.type != IBX_PACKET_OFFER || !(op->flags & FI_INJECT))
-		return 0;
-	op->bytes = malloc(size + 1);
-	if (!op->bytes)
-		return -FI_ENOMEM;
-	ibx_segments_read(&op->local, op->bytes, size);
-	ibx_segments_clear(&op->local);
-	ibx_segments_clear(&op->remote);
-	ibx_segments_add(&op->local, (uintptr_t)op->bytes, size, 0);
-	op->registered = false;
+	op->header.type =
+		op->local.size > IBX_RDM_EAGER_SIZE ? IBX_PACKET_PUSH : IBX_PACKET_MESSAGE;
 	return 0;
 }
 
@@ -59,8 +37,7 @@ static int prepare(struct ibx_op *op, const struct fi_msg_tagged *msg)
 		op->header.flags |= IBX_PACKET_HAS_DATA;
 		op->header.data = msg->data;
 	}
-	choose_protocol(op, msg);
-	return keep_copy(op);
+	return choose_protocol(op, msg);
 }
 
 static ssize_t send_general(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags,

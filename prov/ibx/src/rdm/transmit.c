@@ -5,6 +5,7 @@
 #include "clock.h"
 #include "core/arguments.h"
 #include "rdm/hold.h"
+#include "rdm/rendezvous.h"
 
 /* A refusal that is older than this says nothing about the peer as it is now. */
 enum { ERROR_LIFETIME_MS = 1000 };
@@ -108,6 +109,12 @@ static bool may_start(struct ibx_link *link, struct ibx_op *op)
 	return !(op->flags & FI_FENCE) || passes_fence(link);
 }
 
+static bool has_to_be_offered(const struct ibx_link *link, const struct ibx_op *op)
+{
+	return link->offers_only && op->flags & FI_SEND && op->header.type != IBX_PACKET_OFFER &&
+	       op->local.size > IBX_TINY_SIZE;
+}
+
 /* Returns 0 once the request needs its place in the queue no longer. */
 static int advance(struct ibx_link *link, struct ibx_op *op)
 {
@@ -116,6 +123,8 @@ static int advance(struct ibx_link *link, struct ibx_op *op)
 			link->stalled = true;
 			return -FI_EAGAIN;
 		}
+		if (has_to_be_offered(link, op) && ibx_offer_prepare(op))
+			return ibx_link_starve(link);
 		op->link = link;
 		op->active = true;
 		link->fencing = false;
@@ -128,7 +137,7 @@ static int advance(struct ibx_link *link, struct ibx_op *op)
 static void guard_fast_path(struct ibx_link *link)
 {
 	if (link->peer->request_count || link->atomics_out || link->bye_sent || link->fencing ||
-	    link->their_ack & IBX_ACK_HOLD || link->notifies)
+	    link->their_ack & IBX_ACK_HOLD || link->offers_only || link->notifies)
 		ibx_sq_close_window(&link->sq);
 }
 
@@ -155,6 +164,10 @@ void ibx_link_pump(struct ibx_link *link)
 	pump_requests(link);
 	if (link->ack_due && ibx_ack_distance(link->announced, link->our_ack))
 		ibx_link_send_uncounted(link, IBX_PACKET_ACK);
+	if (link->ack_awaited && !ibx_ack_distance(link->announced, link->our_ack)) {
+		link->ack_awaited = false;
+		link->answered = link->sq.head;
+	}
 	if (!ibx_sq_is_open(&link->sq))
 		ibx_sq_service(&link->sq);
 	if (link->ep->chained == link)
@@ -252,9 +265,7 @@ int ibx_rdm_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, void *
 
 static int accept_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, int error)
 {
-	/* Nothing would make the application drive a message that it will never hear of. */
-	bool whole = op->flags & FI_INJECT ||
-		     (op->header.type == IBX_PACKET_MESSAGE && !(op->flags & ep->sender.owed));
+	bool whole = ibx_op_goes_whole(op);
 	struct ibx_peer *peer;
 	int ret = error ? error : ibx_peer_look_up_context(ep, to, &peer);
 

@@ -22,6 +22,9 @@ IBX_INLINE uint16_t ibx_link_announce(struct ibx_link *link)
 	return link->announced = link->our_ack;
 }
 
+/* Returns -FI_EAGAIN, and has the link's task run when others have given something back. */
+int ibx_link_starve(struct ibx_link *link);
+
 /* Returns 0 if the link can take this much now. Otherwise its task runs when that may change. */
 int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets, uint32_t buffers);
 
@@ -71,6 +74,9 @@ void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack);
 void ibx_rdm_unchain(struct ibx_rdm *ep);
 void ibx_rdm_feed_starved(struct ibx_rdm *ep);
 void ibx_queue_fail(struct ibx_list *queue, int error);
+
+/* The flags of the application's call that a request serves, if any. */
+uint32_t ibx_work_flags(const struct ibx_work *work);
 
 ibx_work_done ibx_link_work_done;
 ibx_work_failed ibx_link_work_failed;

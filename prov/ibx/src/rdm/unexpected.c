@@ -43,7 +43,7 @@ bool ibx_message_keep(const struct ibx_arrival *arrival)
 	if (header->type == IBX_PACKET_PUSH && ibx_message_is_incomplete(message))
 		link->arriving_early = message;
 	ep->base.statistics.unexpected_bytes += size + ALLOCATOR_OVERHEAD;
-	ibx_hold_weigh_message(link);
+	ibx_hold_weigh_message(link, size + ALLOCATOR_OVERHEAD);
 	return true;
 }
 
@@ -69,7 +69,7 @@ void ibx_message_free(struct ibx_message *message)
 	link->incomplete -= ibx_message_is_incomplete(message);
 	ep->base.statistics.unexpected_bytes -=
 		footprint(message->type, message->size, message->stored) + ALLOCATOR_OVERHEAD;
-	ibx_hold_review(ep);
+	ibx_hold_note_taken(link);
 	free(message);
 	ibx_link_put(link);
 }

@@ -19,6 +19,9 @@ enum {
 	/* The most atomics that one side of a connection may have unanswered. */
 	IBX_ATOMIC_LIMIT = 64,
 	IBX_WINDOW_LIMIT = 8192,
+	/* A message of up to this size takes about as little of its receiver's memory as an offer.
+	 */
+	IBX_TINY_SIZE = 64,
 };
 
 enum ibx_verdict {
@@ -33,6 +36,8 @@ enum ibx_verdict {
 enum ibx_feature {
 	/* Follow each read and write with an IBX_PACKET_ACCESSED. */
 	IBX_FEATURE_NOTICES = 1 << 0,
+	/* It obeys IBX_PACKET_OFFERS_ONLY. */
+	IBX_FEATURE_OFFERS_ONLY = 1 << 1,
 };
 
 /* The private data of a request, an accept and a reject. */
@@ -43,7 +48,7 @@ struct ibx_hello {
 	uint8_t verdict;
 	/* The context that is meant. It is 0 unless the endpoint is scalable. */
 	uint8_t context;
-	/* An ibx_feature for each that the sender wants. Unknown ones are ignored. */
+	/* An ibx_feature for each that the sender wants or has. Unknown ones are ignored. */
 	uint32_t features;
 	/* Random, and new with each endpoint. */
 	uint64_t incarnation;
@@ -106,6 +111,11 @@ enum {
 	IBX_PACKET_ACK_NOW = 1 << 2,
 	/* The access was a read. */
 	IBX_PACKET_READ = 1 << 3,
+	/* On a PING: the endpoint is closing, and will match nothing more. */
+	IBX_PACKET_CLOSING = 1 << 4,
+	/* On a PING: from now on offer each message, unless it is tiny; and no longer. */
+	IBX_PACKET_OFFERS_ONLY = 1 << 5,
+	IBX_PACKET_ANY_PROTOCOL = 1 << 6,
 };
 
 /* The parts of a header's `ack`. */

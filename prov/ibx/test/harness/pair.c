@@ -104,16 +104,21 @@ void own(struct side *side, struct fid *fid)
 	side->owned[side->owned_count++] = fid;
 }
 
-void close_early(struct side *side, struct fid *fid)
+int try_close(struct side *side, struct fid *fid)
 {
 	size_t index = side->owned_count;
 
 	do
 		check(index);
 	while (side->owned[--index] != fid);
-	must(fi_close(fid));
 	for (side->owned_count--; index < side->owned_count; index++)
 		side->owned[index] = side->owned[index + 1];
+	return fi_close(fid);
+}
+
+void close_early(struct side *side, struct fid *fid)
+{
+	must(try_close(side, fid));
 }
 
 static void close_all_but(struct side *side, bool (*stays)(size_t class))

@@ -134,6 +134,9 @@ void close_side(struct side *side);
 void own(struct side *side, struct fid *fid);
 void close_early(struct side *side, struct fid *fid);
 
+/* The same for an endpoint, which is gone whatever fi_close() returns. */
+int try_close(struct side *side, struct fid *fid);
+
 /* Zeroed pages, or the same with another protection, that last until the side closes. */
 struct region *add_region(struct side *side, size_t size, uint64_t access);
 struct region *add_protected_region(struct side *side, size_t size, uint64_t access,

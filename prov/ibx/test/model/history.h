@@ -34,6 +34,8 @@ struct life {
 	uint32_t opened, closed;
 	/* Error entries without a context, which stand for injects. */
 	unsigned int nameless_errors;
+	/* fi_close() has said that not all of them arrived. */
+	bool close_failed;
 };
 
 struct node {

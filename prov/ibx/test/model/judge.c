@@ -38,16 +38,14 @@ static bool target_closed_on(const struct record *record)
 	return false;
 }
 
-/* An endpoint that closes reports nothing, but first sends off what was injected. */
+/* An endpoint that closes reports nothing, but delivers what was injected or says that it has not.
+ */
 static bool sender_closed_on(const struct record *record)
 {
 	if (is_open(record->life) || record->ended != NEVER)
 		return false;
-	if (!is_inject(record->operation.call) || history->lossy)
+	if (!is_inject(record->operation.call) || record->life->close_failed || record->bad_address)
 		return true;
-	FOR_RECORDS(other)
-		if (other->bad_address)
-			return true;
 	for (const struct life *life = history->lives; life < history->lives + history->life_count;
 	     life++)
 		if (life->node == record->peer && life->closed < record->posted)

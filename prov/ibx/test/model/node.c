@@ -65,11 +65,11 @@ void start_life(struct node *node)
 	*node->life = (struct life){ node, ++history->now, NEVER };
 }
 
-static atomic_bool has_closed;
+static atomic_bool has_closed, close_failed;
 
 static void *close_in_thread(void *ep)
 {
-	close_early(((struct fid *)ep)->context, ep);
+	close_failed = try_close(((struct fid *)ep)->context, ep);
 	has_closed = true;
 	return NULL;
 }
@@ -94,6 +94,7 @@ void end_life(struct node *node)
 	while (observe(node))
 		;
 	node->life->closed = ++history->now;
+	node->life->close_failed = close_failed;
 	FOR_RECORDS(record)
 		if (record->life == node->life)
 			wipe(node, &record->local);

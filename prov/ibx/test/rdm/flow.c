@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Credits and the limit on unexpected messages hold a sender back, and always let it go again. */
+#include <rdma/fi_ext_ibx.h>
 #include <stdlib.h>
 
 #include "request.h"
@@ -126,13 +127,13 @@ RDM_TEST(rdm_unexpected_limit, holds_one_sender_back_while_another_is_heard)
 	open_with_limit();
 	held = send_until_held(64 << 10);
 	FOR_EACH(size, protocol_sizes)
-		exchange(carol, bob, *size);
-	check_eq(try_request(make_send(alice, (struct request){ SMALL, .form = INJECTED })),
-		 -FI_EAGAIN);
+		expect_match(start_receive(bob, *size, .peer = carol),
+			     start_send(carol, *size, .peer = bob));
 	expect_pending(held);
-	for (int i = 0; i < 2; i++)
+	while (!held->ended) {
 		expect_failure(start_receive(bob, EAGER_SIZE), 0);
-	expect_sent(held);
+		linger();
+	}
 }
 
 RDM_TEST(rdm_unexpected_limit, a_held_sender_still_answers_and_receives)
@@ -167,6 +168,52 @@ RDM_TEST(rdm_unexpected_limit, a_flood_beyond_it_arrives_whole_and_in_order)
 
 		check(from < 2 && taken[from] < EACH);
 		expect_match(receive, sends[from][taken[from]++]);
+	}
+}
+
+static uint64_t unexpected_bytes(const struct side *side)
+{
+	struct fi_ibx_statistics statistics;
+	struct fi_ibx_statistics_ops *ops;
+
+	must(fi_open_ops(&side->ep->fid, FI_IBX_STATISTICS_OPS, 0, (void **)&ops, NULL));
+	must(ops->read(side->ep, &statistics, sizeof(statistics)));
+	return statistics.unexpected_bytes;
+}
+
+enum wish { BY_RECEIVE, BY_PEEK, BY_THIRD_PARTY, WISHES };
+
+/* As in MPI's flood and barrier. The last wish is of a receiver that waits for somebody else. */
+RDM_TEST(rdm_unexpected_limit, a_message_behind_a_flood_can_be_matched_and_the_flood_stays_behind)
+{
+	enum { FLOOD = 400, LAST = 1 };
+	struct request *sends[FLOOD], *last, *receive;
+
+	for (enum wish wish = 0; wish < WISHES; wish++) {
+		situation("wish %d", wish);
+		open_with_limit();
+		receive = wish == BY_PEEK ?
+				  NULL :
+				  start_receive(bob, MEDIUM, LAST,
+						.peer = wish == BY_RECEIVE ? alice : carol);
+		for (int i = 0; i < FLOOD; i++)
+			sends[i] = start_send(alice,
+					      i % 4 == 2 ? PUSHED :
+					      i % 4	 ? EAGER_SIZE :
+							   SMALL,
+					      .form = i % 2 ? INJECTED : PLAIN);
+		last = start_send(wish == BY_THIRD_PARTY ? carol : alice, MEDIUM, LAST,
+				  .peer = bob);
+		if (wish == BY_PEEK) {
+			peek_until_found(bob, (struct request){ .tag = LAST });
+			receive = start_receive(bob, MEDIUM, LAST);
+		}
+		expect_match(receive, last);
+		/* A window may have been on its way when the limit was reached. */
+		check(unexpected_bytes(bob) < 2 * 128 * EAGER_SIZE);
+		FOR_EACH(send, sends)
+			expect_match(start_receive(bob, (*send)->size), *send);
+		expect_sent(start_send(alice, MEDIUM));
 	}
 }
 

@@ -97,6 +97,15 @@ union name close_endpoint(struct side *side)
 	return name;
 }
 
+int try_close_endpoint(struct side *side)
+{
+	int ret = try_close(side, &side->ep->fid);
+
+	side->ep = NULL;
+	forget_requests(side);
+	return ret;
+}
+
 void reopen_endpoint(struct side *side, union name name)
 {
 	create_endpoint(side, NULL);

@@ -60,6 +60,9 @@ fi_addr_t address_of(const struct side *side, const struct side *other);
 union name close_endpoint(struct side *side);
 void reopen_endpoint(struct side *side, union name name);
 
+/* The same for a close that may fail, of an endpoint that is not scalable. Returns its result. */
+int try_close_endpoint(struct side *side);
+
 /* While a node is paused, waiting for something makes no call on it. */
 void pause_node(const struct side *side);
 void resume_node(const struct side *side);

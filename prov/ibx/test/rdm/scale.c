@@ -149,17 +149,3 @@ RDM_TEST(rdm_scale, every_protocol_works_within_little_locked_memory)
 		exchange(alice, bob, *size);
 	exchange(bob, alice, 4 << 20);
 }
-
-RDM_TEST(rdm_scale, closing_gives_up_on_a_receiver_that_never_reads)
-{
-	int64_t start;
-
-	connect_group(4);
-	linger();
-	pause_node(alice);
-	for (int i = 1; i < 4; i++)
-		check(inject_until_refused(&nodes[i], alice));
-	start = now_ms();
-	close_endpoint(&nodes[3]);
-	check(now_ms() - start < PATIENCE_MS);
-}
