@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "cache/cache.h"
+#include "cache/memlock.h"
 #include "cache/monitor.h"
 #include "devices.h"
 #include "node.h"

@@ -9,15 +9,12 @@
  */
 #include "cache/cache.h"
 
-#include <linux/capability.h>
 #include <search.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "cache/memlock.h"
 #include "cache/watch.h"
 #include "clock.h"
 #include "hash.h"
@@ -234,27 +231,6 @@ static void *keep_house(void *arg)
 	}
 	pthread_mutex_unlock(&cache.lock);
 	return NULL;
-}
-
-/* The root of a user namespace has the capability too, but the kernel does not honour it there. */
-static bool may_lock_any_amount(void)
-{
-	const ino_t first_namespace = 0xeffffffd;
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	struct stat users;
-
-	syscall(SYS_capget, &header, sets);
-	return sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK) &&
-	       (stat("/proc/self/ns/user", &users) || users.st_ino == first_namespace);
-}
-
-size_t ibx_lockable_size(void)
-{
-	struct rlimit limit;
-
-	return may_lock_any_amount() || getrlimit(RLIMIT_MEMLOCK, &limit) ? SIZE_MAX :
-									    limit.rlim_cur;
 }
 
 /* Part of libibverbs' stable interface, but declared only for its drivers. */

@@ -38,9 +38,6 @@ size_t ibx_cache_size(void);
 /* Whether ibv_fork_init() is in effect, which turns the cache off. */
 bool ibx_registration_hides_pages(void);
 
-/* The limit on locked memory, or SIZE_MAX if none binds this process. */
-size_t ibx_lockable_size(void);
-
 /* ibx_device_register(), for which idle entries make room. The result is not cached. */
 int ibx_register(struct ibv_pd *pd, const void *buffer, size_t size, uint64_t iova,
 		 unsigned int access, struct ibv_mr **mr);

@@ -6,13 +6,15 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 
+#include "cache/cache.h"
+#include "cache/memlock.h"
 #include "core/extensions.h"
 #include "dgram/dgram.h"
 #include "dgram/peer.h"
 #include "log.h"
 #include "unsupported.h"
 
-enum { BACKLOG = 4096 };
+enum { BACKLOG = 4096, FEWEST_PACKETS = 8 };
 
 int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction)
 {
@@ -25,20 +27,22 @@ int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction)
 	return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "the endpoint's caps rule out this direction");
 }
 
-static uint32_t send_capacity(const struct ibx_dgram *ep)
+/* Even an endpoint that only sends has one to receive, whose flush tells of a failed queue pair. */
+static void count_packets(struct ibx_dgram *ep)
 {
-	return ibx_max(ep->base.caps & FI_SEND ? ep->base.tx.size : 0, IBX_SQ_MIN_CAPACITY);
-}
+	size_t share =
+		ibx_max(ibx_memlock_share() / sizeof(struct ibx_datagram), 2 * FEWEST_PACKETS);
+	size_t sends = ibx_max(ep->base.caps & FI_SEND ? ep->base.tx.size : 0, FEWEST_PACKETS);
+	size_t receives = ep->base.caps & FI_RECV ? ep->base.rx.size : 1;
 
-/* Even an endpoint that only sends has one, whose flush tells that the queue pair has failed. */
-static uint32_t receive_capacity(const struct ibx_dgram *ep)
-{
-	return ep->base.caps & FI_RECV ? ep->base.rx.size : 1;
+	/* A sender can wait for a packet, but a datagram that finds none is lost. */
+	ep->receive_packets = ibx_min(receives, share - FEWEST_PACKETS);
+	ep->send_packets = ibx_min(sends, share - ep->receive_packets);
 }
 
 static size_t mapping_size(const struct ibx_dgram *ep)
 {
-	return (send_capacity(ep) + receive_capacity(ep)) * sizeof(struct ibx_datagram);
+	return (ep->send_packets + ep->receive_packets) * sizeof(struct ibx_datagram);
 }
 
 static int open_buffers(struct ibx_dgram *ep)
@@ -50,13 +54,13 @@ static int open_buffers(struct ibx_dgram *ep)
 	if (packets == MAP_FAILED)
 		return ibx_errno("mmap");
 	ep->packets = packets;
-	if (!ibx_shares_receives(&ep->base) && ibx_dgram_open_receives(ep, receive_capacity(ep)))
+	ibx_memlock_count(mapping_size(ep));
+	if (!ibx_shares_receives(&ep->base) && ibx_dgram_open_receives(ep, ep->base.rx.size))
 		return -FI_ENOMEM;
-	for (uint32_t i = 0; i < receive_capacity(ep); i++)
-		ibx_list_append(&ep->spent, &packets[send_capacity(ep) + i].list);
-	return ibx_device_register(ep->base.domain->pd, packets, mapping_size(ep),
-				   (uintptr_t)packets,
-				   IBV_ACCESS_LOCAL_WRITE | IBX_ACCESS_UNORDERED, &ep->mr);
+	for (uint32_t i = 0; i < ep->receive_packets; i++)
+		ibx_list_append(&ep->spent, &packets[ep->send_packets + i].list);
+	return ibx_register(ep->base.domain->pd, packets, mapping_size(ep), (uintptr_t)packets,
+			    IBV_ACCESS_LOCAL_WRITE | IBX_ACCESS_UNORDERED, &ep->mr);
 }
 
 static int open_queues(struct ibx_dgram *ep)
@@ -65,8 +69,8 @@ static int open_queues(struct ibx_dgram *ep)
 	struct ibv_qp_init_attr attr = {
 		.send_cq = ep->poller.cq,
 		.recv_cq = ep->poller.cq,
-		.cap = { .max_send_wr = send_capacity(ep) + IBX_SQ_SPARE,
-			 .max_recv_wr = receive_capacity(ep),
+		.cap = { .max_send_wr = ep->send_packets + IBX_SQ_SPARE,
+			 .max_recv_wr = ep->receive_packets,
 			 .max_send_sge = 2,
 			 .max_recv_sge = 1,
 			 .max_inline_data = ep->base.max_inline },
@@ -78,9 +82,9 @@ static int open_queues(struct ibx_dgram *ep)
 			ibx_domain_sink(domain), domain->device);
 	if ((ret = ibx_connection_create_qp(&ep->listener, domain->device, domain->queues.pd,
 					    &attr)) ||
-	    (ret = ibx_rq_open(&ep->rq, ep->listener.id->qp, receive_capacity(ep))))
+	    (ret = ibx_rq_open(&ep->rq, ep->listener.id->qp, ep->receive_packets)))
 		return ret;
-	return ibx_sq_open(&ep->sq, &ep->sender, ep->listener.id->qp, send_capacity(ep),
+	return ibx_sq_open(&ep->sq, &ep->sender, ep->listener.id->qp, ep->send_packets,
 			   ibx_dgram_service);
 }
 
@@ -94,8 +98,10 @@ static void close_queues(struct ibx_dgram *ep)
 	ibx_poller_close(&ep->poller);
 	if (ep->mr)
 		ibx_result("ibv_dereg_mr", ibv_dereg_mr(ep->mr));
-	if (ep->packets)
+	if (ep->packets) {
 		munmap(ep->packets, mapping_size(ep));
+		ibx_memlock_count(-mapping_size(ep));
+	}
 	ep->mr = NULL;
 	ep->packets = NULL;
 	ibx_list_init(&ep->spent);
@@ -104,12 +110,14 @@ static void close_queues(struct ibx_dgram *ep)
 static int enable(struct ibx_dgram *ep)
 {
 	const struct ibx_domain *domain = ep->base.domain;
-	int entries = send_capacity(ep) + IBX_SQ_SPARE + receive_capacity(ep), ret;
+	int entries, ret;
 
 	if (ep->base.enabled)
 		return 0;
 	if (!ep->av)
 		return ibx_fail(FI_ENOAV, EP_CTRL, "a DGRAM endpoint needs a bound address vector");
+	count_packets(ep);
+	entries = ep->send_packets + IBX_SQ_SPARE + ep->receive_packets;
 	if ((ret = ibx_endpoint_check_queues(&ep->base, FI_TRANSMIT | FI_RECV)) ||
 	    (ret = ibx_poller_open(&ep->poller, domain->device, entries, domain->poller_options)))
 		return ret;

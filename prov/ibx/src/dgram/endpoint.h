@@ -50,6 +50,7 @@ struct ibx_dgram {
 
 	/* In one mapping: a packet for each slot of the send queue, and then those that receive. */
 	struct ibx_datagram *packets;
+	uint32_t send_packets, receive_packets;
 	struct ibv_mr *mr;
 	struct ibx_send_queue sq;
 	struct ibx_sender sender;

@@ -5,12 +5,13 @@
 #include <sys/mman.h>
 
 #include "cache/cache.h"
+#include "cache/memlock.h"
 #include "verbs/poller.h"
 #include "verbs/status.h"
 
 enum {
 	LARGEST_SLAB = 128,
-	/* 32 MiB. Peers that do not read can each hold a window's worth. */
+	/* 32 MiB. Beyond it the pool grows only by a buffer for each peer that does not read. */
 	POOL_LIMIT = 4096,
 };
 
@@ -47,6 +48,7 @@ int ibx_slab_create(struct ibx_slab **created, struct ibx_endpoint *owner, uint3
 	slab->count = count;
 	slab->owner = owner;
 	owner->statistics.pinned_bytes += slab_size(count);
+	ibx_memlock_count(slab_size(count));
 	ret = register_slab(slab, owner->domain->pd, access | IBX_ACCESS_UNORDERED);
 	if (ret) {
 		ibx_slab_destroy(slab);
@@ -72,12 +74,20 @@ void ibx_slab_destroy(struct ibx_slab *slab)
 	for (uint32_t i = 0; i < slab->count && slab->buffers[i].mr; i++)
 		ibx_result("ibv_dereg_mr", ibv_dereg_mr(slab->buffers[i].mr));
 	slab->owner->statistics.pinned_bytes -= slab_size(slab->count);
+	ibx_memlock_count(-slab_size(slab->count));
 	munmap(slab, slab_size(slab->count));
 }
 
-static int grow(struct ibx_pool *pool)
+static void take_in(struct ibx_pool *pool, struct ibx_slab *slab)
 {
-	uint32_t count = ibx_min(ibx_max(pool->count, IBX_FIRST_SLAB), LARGEST_SLAB);
+	pool->count += slab->count;
+	pool->reserve = pool->count / 4;
+	for (uint32_t i = slab->count; i--;)
+		ibx_pool_give(pool, &slab->buffers[i]);
+}
+
+static int add_slab(struct ibx_pool *pool, uint32_t count)
+{
 	struct ibx_slab *slab;
 	int ret = ibx_slab_create(&slab, pool->owner, count,
 				  ibx_domain_read_access(pool->owner->domain));
@@ -85,37 +95,66 @@ static int grow(struct ibx_pool *pool)
 	if (ret)
 		return ret;
 	SLIST_INSERT_HEAD(&pool->slabs, slab, link);
-	pool->count += count;
-	while (count--)
-		ibx_pool_give(pool, &slab->buffers[count]);
+	take_in(pool, slab);
 	return 0;
+}
+
+static void grow(struct ibx_pool *pool)
+{
+	uint32_t count = ibx_min(pool->count, LARGEST_SLAB);
+
+	pool->may_grow =
+		pool->may_grow && ibx_memlock_can_spare(slab_size(count)) && !add_slab(pool, count);
 }
 
 int ibx_pool_open(struct ibx_pool *pool, struct ibx_endpoint *owner)
 {
-	*pool = (struct ibx_pool){ .owner = owner };
-	ibx_pool_allow_growth(pool);
-	return grow(pool);
+	*pool = (struct ibx_pool){ .owner = owner, .may_grow = true };
+	return add_slab(pool, IBX_FIRST_SLAB);
 }
 
-void ibx_pool_close(struct ibx_pool *pool)
+/* The newest come first. */
+static void drop_slabs(struct ibx_pool *pool, uint32_t kept)
 {
-	struct ibx_slab *slab;
+	while (pool->count > kept) {
+		struct ibx_slab *slab = SLIST_FIRST(&pool->slabs);
 
-	while ((slab = SLIST_FIRST(&pool->slabs))) {
 		SLIST_REMOVE_HEAD(&pool->slabs, link);
+		pool->count -= slab->count;
 		ibx_slab_destroy(slab);
 	}
 }
 
-void ibx_pool_allow_growth(struct ibx_pool *pool)
+void ibx_pool_close(struct ibx_pool *pool)
 {
-	pool->limit = POOL_LIMIT;
+	drop_slabs(pool, 0);
+}
+
+void ibx_pool_sweep(struct ibx_pool *pool)
+{
+	struct ibx_slab *slab;
+
+	pool->may_grow = true;
+	if (pool->unused_count < pool->count || pool->count <= 2 * IBX_FIRST_SLAB ||
+	    ibx_lockable_size() == SIZE_MAX)
+		return;
+	drop_slabs(pool, 2 * IBX_FIRST_SLAB);
+	pool->unused = NULL;
+	pool->unused_count = pool->count = 0;
+	SLIST_FOREACH(slab, &pool->slabs, link)
+		take_in(pool, slab);
+}
+
+bool ibx_pool_has_plenty(struct ibx_pool *pool, uint32_t count)
+{
+	if (pool->unused_count < count + pool->reserve && pool->count < POOL_LIMIT)
+		grow(pool);
+	return pool->unused_count >= count + pool->reserve;
 }
 
 bool ibx_pool_stock(struct ibx_pool *pool, uint32_t count)
 {
-	if (pool->unused_count < count && pool->count < pool->limit && grow(pool))
-		pool->limit = pool->count;
+	if (pool->unused_count < count)
+		grow(pool);
 	return pool->unused_count >= count;
 }

@@ -59,7 +59,10 @@ enum { IBX_FIRST_SLAB = IBX_RMA_IOV_LIMIT + 1 };
 /* The buffers for copies. It grows with demand, as far as locked memory lets it. */
 struct ibx_pool {
 	struct ibx_buffer *unused;
-	uint32_t unused_count, count, limit;
+	uint32_t unused_count, count;
+	/* While no more than this are unused, they are scarce: see rdm/room.c. */
+	uint32_t reserve;
+	bool may_grow;
 	/* Those that links have sent unsignaled, and so may keep while they are idle. */
 	uint32_t quiet_count;
 	SLIST_HEAD(, ibx_slab) slabs;
@@ -69,14 +72,24 @@ struct ibx_pool {
 int ibx_pool_open(struct ibx_pool *pool, struct ibx_endpoint *owner);
 void ibx_pool_close(struct ibx_pool *pool);
 
-/* Whether count buffers can be taken. Once growing has failed, it is not tried until allowed. */
+/* Whether count buffers can be taken: at all, and without touching the reserve. Both may grow it.
+ */
 bool ibx_pool_stock(struct ibx_pool *pool, uint32_t count);
-void ibx_pool_allow_growth(struct ibx_pool *pool);
+bool ibx_pool_has_plenty(struct ibx_pool *pool, uint32_t count);
 
-/* Idle links must leave enough for any one request, and half of the rest. */
+/* Lets it try to grow again after a failure. If it is idle, it gives locked memory back. */
+void ibx_pool_sweep(struct ibx_pool *pool);
+
+/* Whether a completion is due that will return a buffer. */
+static inline bool ibx_pool_is_in_use(const struct ibx_pool *pool)
+{
+	return pool->unused_count + pool->quiet_count < pool->count;
+}
+
+/* Idle links must leave the reserve, enough for any one request, and half of the rest. */
 static inline bool ibx_pool_may_go_quiet(const struct ibx_pool *pool)
 {
-	return 2 * pool->quiet_count + IBX_FIRST_SLAB < pool->count;
+	return 2 * pool->quiet_count + pool->reserve + IBX_FIRST_SLAB < pool->count;
 }
 
 static inline struct ibx_buffer *ibx_pool_take(struct ibx_pool *pool)

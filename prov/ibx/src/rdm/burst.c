@@ -132,7 +132,7 @@ bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_
 	if (!is_plain(ep, msg, flags))
 		return false;
 	count = (msg->msg_iov->iov_len + IBX_RDM_EAGER_SIZE - 1) / IBX_RDM_EAGER_SIZE;
-	if (!count || count > link->credits || count > ep->pool.unused_count ||
+	if (!count || count > link->credits || count + ep->pool.reserve > ep->pool.unused_count ||
 	    (count > 1 && ibx_sq_reserve(&link->sq, count)))
 		return false;
 
@@ -157,7 +157,7 @@ bool ibx_burst_send_plain(struct ibx_rdm *ep, const struct ibx_plain_send *send)
 
 	if (!link || !form->too_long || send->len < form->too_long ||
 	    send->len > IBX_RDM_EAGER_SIZE || !send->buf || !ibx_sq_is_open(&link->sq) ||
-	    !link->credits || !ep->pool.unused_count)
+	    !link->credits || ep->pool.unused_count <= ep->pool.reserve)
 		return false;
 	link->credits--;
 	ibx_tally(&ep->base.statistics.sent.eager, send->len);

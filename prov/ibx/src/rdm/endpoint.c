@@ -8,6 +8,7 @@
 #include <sys/random.h>
 
 #include "cache/cache.h"
+#include "cache/memlock.h"
 #include "core/extensions.h"
 #include "log.h"
 #include "rdm/completion.h"
@@ -19,8 +20,10 @@
 
 enum {
 	LARGEST_QUEUE = 32767,
-	SMALLEST_QUEUE = 1023,
-	/* 2 MiB: Open MPI opens two endpoints, and an ordinary user may lock 8 MiB. */
+	SMALLEST_QUEUE = 511,
+	/* On a NIC, in locked memory. */
+	QUEUE_ENTRY_SIZE = 64,
+	/* 2 MiB. */
 	SHARED_BUFFERS = 255,
 	/* For a context that only transmits, and so gets only answers. */
 	ANSWER_BUFFERS = 31,
@@ -43,17 +46,29 @@ int ibx_rdm_check_call(const struct ibx_rdm *ep, uint64_t direction)
 }
 
 /* iWARP drops a connection that finds no buffer, so there each link needs its own. */
-static int open_inbox(struct ibx_rdm *ep)
+static bool has_shared_queue(const struct ibx_device *device)
+{
+	return device->attr.max_srq && !device->iwarp &&
+	       device->attr.max_srq_wr >= FEWEST_SHARED_BUFFERS;
+}
+
+/* One less than a power of two, which drivers round up to. */
+static size_t count_within(size_t affordable, size_t fewest, size_t most)
+{
+	return ibx_max(ibx_round_up_pow2(ibx_min(affordable, most) + 2) / 2 - 1, fewest);
+}
+
+static int open_inbox(struct ibx_rdm *ep, size_t share)
 {
 	struct ibx_domain *domain = ep->base.domain;
-	const struct ibv_device_attr *limits = &domain->device->attr;
-	uint32_t count =
-		ibx_min(ibx_rdm_listens(ep) ? SHARED_BUFFERS : ANSWER_BUFFERS, limits->max_srq_wr);
+	uint32_t count = count_within(share / IBX_RDM_EAGER_SIZE, FEWEST_SHARED_BUFFERS,
+				      ibx_min(ibx_rdm_listens(ep) ? SHARED_BUFFERS : ANSWER_BUFFERS,
+					      domain->device->attr.max_srq_wr));
 	struct ibv_srq_init_attr attr = { .attr = { .max_wr = count, .max_sge = 1 } };
 	int ret;
 
 	ep->window = PRIVATE_WINDOW;
-	if (!limits->max_srq || domain->device->iwarp || count < FEWEST_SHARED_BUFFERS)
+	if (!has_shared_queue(domain->device))
 		return 0;
 	/* With little locked memory the endpoint is slower, and still works. */
 	while ((ret = ibx_slab_create(&ep->inbox, &ep->base, count, IBV_ACCESS_LOCAL_WRITE)))
@@ -84,18 +99,20 @@ static void close_queues(struct ibx_rdm *ep)
 	ibx_poller_close(&ep->poller);
 }
 
-/* On a NIC its entries are 64 bytes of locked memory each. It takes about a sixteenth of that. */
-static size_t completion_queue_size(void)
+/* Links with buffers of their own each keep entries, so there the size limits the peers. */
+static size_t completion_queue_size(const struct ibx_device *device, size_t share)
 {
-	size_t size = ibx_round_up_pow2(ibx_min(ibx_lockable_size() / 1024, LARGEST_QUEUE)) - 1;
+	size_t room = has_shared_queue(device) ? share / 2 : ibx_lockable_size() / 16;
 
-	return ibx_max(size, SMALLEST_QUEUE);
+	return ibx_min(count_within(room / QUEUE_ENTRY_SIZE, SMALLEST_QUEUE, LARGEST_QUEUE),
+		       device->attr.max_cqe);
 }
 
 static int open_queues(struct ibx_rdm *ep)
 {
 	struct ibx_domain *domain = ep->base.domain;
-	int size = ibx_min(completion_queue_size(), domain->device->attr.max_cqe), ret;
+	size_t share = ibx_memlock_share();
+	int size = completion_queue_size(domain->device, share), ret;
 	struct ibx_poller_options options = domain->poller_options;
 
 	options.serialized |= !!ep->scalable;
@@ -106,7 +123,7 @@ static int open_queues(struct ibx_rdm *ep)
 	/* One entry is kept for the marker of the link that is being ended. */
 	ibx_sender_init(&ep->sender, &ep->poller, size - 1, ibx_endpoint_owed(&ep->base),
 			ibx_domain_sink(domain), domain->device);
-	if ((ret = ibx_pool_open(&ep->pool, &ep->base)) || (ret = open_inbox(ep)) ||
+	if ((ret = ibx_pool_open(&ep->pool, &ep->base)) || (ret = open_inbox(ep, share)) ||
 	    (ep->base.caps & domain->caps & FI_RMA_EVENT &&
 	     (ret = ibx_target_add(domain, &ep->target, &ep->source))))
 		close_queues(ep);

@@ -44,8 +44,10 @@ struct ibx_link {
 
 	/* Counted packets: how many more may be sent, and how many have been acknowledged. */
 	uint64_t credits, acked;
-	/* How many had been sent when credit last ran out. */
-	uint64_t stalled_at;
+	/* How many had been sent when credit last ran out, and with room.c's last PING. */
+	uint64_t stalled_at, asked_at;
+	/* An operation has had room reserved for all its requests, and is posting them. */
+	bool admitted;
 	/*
 	 * A fence is waiting, for this many packets and slots. It outlasts a call that is refused.
 	 */

@@ -1,43 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Packets and work requests: room for them, sending them, and their completions. */
+/* Packets and work requests: sending them, and their completions. */
 #include "log.h"
 #include "rdm/burst.h"
 #include "rdm/transmit.h"
 #include "verbs/status.h"
-
-int ibx_link_starve(struct ibx_link *link)
-{
-	if (ibx_list_is_empty(&link->starved))
-		ibx_list_append(&link->ep->starved, &link->starved);
-	return -FI_EAGAIN;
-}
-
-void ibx_rdm_feed_starved(struct ibx_rdm *ep)
-{
-	IBX_LIST_FOREACH(at, &ep->starved) {
-		ibx_list_leave(at);
-		ibx_link_schedule(ibx_container(at, struct ibx_link, starved));
-	}
-}
-
-int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets, uint32_t buffers)
-{
-	struct ibx_send_queue *sq = &link->sq;
-
-	if (sq->stopped)
-		return -FI_EAGAIN;
-	if (packets > link->credits || ibx_sq_used(sq) + requests > sq->capacity) {
-		if (packets > link->credits && link->stalled_at != ibx_link_sent(link)) {
-			link->stalled_at = ibx_link_sent(link);
-			link->ep->base.statistics.credit_stalls++;
-		}
-		link->stalled = true;
-		return -FI_EAGAIN;
-	}
-	if (ibx_sq_reserve(sq, requests) || !ibx_pool_stock(&link->ep->pool, buffers))
-		return ibx_link_starve(link);
-	return 0;
-}
 
 /* An operation that needs nothing but this request leaves its completion to the send queue. */
 static bool can_hand_over(const struct ibx_op *op, const struct ibx_buffer *buffer, bool last)

@@ -37,7 +37,7 @@ static void sweep_link(struct ibx_hash_node *node, void *unused)
 
 static void sweep(struct ibx_rdm *ep)
 {
-	ibx_pool_allow_growth(&ep->pool);
+	ibx_pool_sweep(&ep->pool);
 	ibx_rdm_replenish(ep);
 	ibx_rdm_feed_starved(ep);
 	ibx_hash_visit(&ep->links, sweep_link, NULL);

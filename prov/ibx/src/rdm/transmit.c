@@ -206,15 +206,21 @@ static void follow_chain(struct ibx_rdm *ep, struct ibx_link *link, bool more)
 	}
 }
 
-/* Whether the link has all that an operation may need to go out in one step. */
-static bool has_room_for(struct ibx_link *link, const struct ibx_op *op)
+/* RMA that goes whole starts only when the link has all that its requests may need. */
+static int advance_whole(struct ibx_link *link, struct ibx_op *op)
 {
-	uint32_t parts = op->flags & FI_RMA ? ibx_max(op->remote.count, 1) : 0;
+	uint32_t parts = ibx_max(op->remote.count, 1);
+	int ret;
 
 	/* A request may bring two of the send queue's own. */
-	return !parts ||
-	       !ibx_link_reserve(link, (parts + 1) * IBX_SQ_SPARE,
-				 op->flags & FI_REMOTE_CQ_DATA || link->notifies, parts + 1);
+	if (ibx_link_reserve(link, (parts + 1) * IBX_SQ_SPARE,
+			     op->flags & FI_REMOTE_CQ_DATA || link->notifies,
+			     parts + !ibx_rdm_is_inline(link->ep, parts * sizeof(uint32_t))))
+		return -FI_EAGAIN;
+	link->admitted = true;
+	ret = advance(link, op);
+	link->admitted = false;
+	return ret;
 }
 
 /* Returns 0 if the operation needs no place in the queue. */
@@ -226,7 +232,7 @@ static int start_at_once(struct ibx_peer *peer, struct ibx_op *op, bool whole)
 
 	if (!link || link->state != IBX_LINK_READY || peer->request_count || link->sq.stopped)
 		return -FI_EAGAIN;
-	ret = whole && !has_room_for(link, op) ? -FI_EAGAIN : advance(link, op);
+	ret = whole && op->flags & FI_RMA ? advance_whole(link, op) : advance(link, op);
 	follow_chain(link->ep, link, more && !ret);
 	guard_fast_path(link);
 	return ret;
