@@ -9,6 +9,7 @@
 #include "clock.h"
 #include "log.h"
 #include "rdm/receive.h"
+#include "rdm/rendezvous.h"
 #include "rdm/transmit.h"
 #include "settings.h"
 
@@ -32,7 +33,7 @@ void ibx_link_note_loss(struct ibx_link *link, uint32_t flags, int error)
 	struct ibx_rdm *ep = link->ep;
 
 	if ((ep->closing || ep->dormant & FI_SEND) && ibx_rdm_is_promise(ep, flags) &&
-	    !link->peer_left && !link->peer_closing && !ep->broken_promise)
+	    !link->peer_left && !ep->broken_promise)
 		ep->broken_promise = error == FI_ECANCELED ? FI_ETIMEDOUT : error;
 }
 
@@ -61,11 +62,6 @@ static bool carries_promise(const struct ibx_link *link)
 	return false;
 }
 
-static bool awaits_match(const struct ibx_link *link)
-{
-	return link->injected_offers && !link->peer_closing;
-}
-
 static void count_link(struct survey *survey, const struct ibx_link *link, bool owes,
 		       bool unfinished)
 {
@@ -83,17 +79,14 @@ static void keep_answers(struct ibx_hash_node *node, void *unused)
 	IBX_LIST_FOREACH(at, &link->replies) {
 		struct ibx_op *op = ibx_container(at, struct ibx_op, queued);
 
-		if (op->header.type != IBX_PACKET_DONE && op->header.type != IBX_PACKET_RESULT &&
-		    (op->header.type != IBX_PACKET_PULLED || !link->injected_offers)) {
+		if (op->header.type != IBX_PACKET_DONE && op->header.type != IBX_PACKET_RESULT) {
 			ibx_list_remove(at);
 			ibx_op_release(op, FI_ECANCELED, 0);
 		}
 	}
-	/* The peer may be closing too, and waiting for us to match an offer of its own. */
-	if (link->injected_offers)
-		ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_CLOSING);
+	ibx_offers_fill(link);
 	ibx_link_pump(link);
-	link->lingers = link->injected_offers || !ibx_list_is_empty(&link->replies);
+	link->lingers = !ibx_list_is_empty(&link->replies);
 }
 
 static void drop_requests(struct ibx_peer *peer, void *unused)
@@ -134,8 +127,6 @@ static bool has_orphans(const struct ibx_link *link)
 	return busy & link->ep->dormant;
 }
 
-/* The peer cannot tell us that it is closing a context too, so a match is not waited for for ever.
- */
 static void drain(struct ibx_hash_node *node, void *arg)
 {
 	struct ibx_link *link = ibx_link_by_qp(node);
@@ -143,12 +134,13 @@ static void drain(struct ibx_hash_node *node, void *arg)
 
 	if (!is_working(link) || !has_orphans(link))
 		return;
+	if (link->ep->dormant & FI_SEND)
+		ibx_offers_fill(link);
 	if (ibx_sq_has_quiet_tail(&link->sq))
 		ibx_sq_probe(&link->sq);
 	ibx_link_pump(link);
 	count_link(survey, link,
-		   link->ep->dormant & FI_SEND &&
-			   (carries_promise(link) || (awaits_match(link) && !survey->is_long)),
+		   link->ep->dormant & FI_SEND && (carries_promise(link) || link->injected_offers),
 		   ibx_sq_used(&link->sq));
 }
 
@@ -162,7 +154,7 @@ static void leave(struct ibx_hash_node *node, void *survey)
 	if (!is_working(link))
 		return;
 	ibx_link_pump(link);
-	has_more = !link->left && (!ibx_list_is_empty(&link->replies) || awaits_match(link));
+	has_more = !link->left && !ibx_list_is_empty(&link->replies);
 	if (link->left)
 		ibx_sq_service(sq);
 	else if (!has_more)

@@ -35,7 +35,6 @@ static bool hear_start(struct ibx_link *link, const struct ibx_buffer *buffer, s
 
 static void hear_ping(struct ibx_link *link, uint8_t flags)
 {
-	link->peer_closing |= flags & IBX_PACKET_CLOSING;
 	if (!(flags & (IBX_PACKET_OFFERS_ONLY | IBX_PACKET_ANY_PROTOCOL)))
 		return;
 	link->offers_only = flags & IBX_PACKET_OFFERS_ONLY;
@@ -64,6 +63,8 @@ static bool dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, siz
 	case IBX_PACKET_DONE:
 		ibx_rendezvous_hear_done(link, header);
 		break;
+	case IBX_PACKET_FILL:
+		return ibx_rendezvous_hear_fill(link, header->tag, buffer->payload, size);
 	case IBX_PACKET_WRITTEN:
 		ibx_notice_report(link, FI_RMA, header->tag, header->data);
 		break;
@@ -112,13 +113,10 @@ IBX_INLINE void count_packet(struct ibx_link *link, bool ack_now)
 		consider_ack(link, ack_now);
 }
 
-/* A link that lingers counts every packet, or its peer could not send the ones that it needs. */
+/* A link that lingers counts every packet, in case its peer is waiting for credit too. */
 static void take_while_closing(struct ibx_link *link, const struct ibx_buffer *buffer)
 {
-	uint8_t type = buffer->header.type;
-
-	if (type == IBX_PACKET_LEAVE || type == IBX_PACKET_PING ||
-	    (link->injected_offers && (type == IBX_PACKET_PULL || type == IBX_PACKET_DONE)))
+	if (buffer->header.type == IBX_PACKET_LEAVE)
 		dispatch(link, buffer, buffer->size);
 	if (link->lingers && !link->deaf)
 		count_packet(link, false);

@@ -178,6 +178,7 @@ int ibx_link_create(struct ibx_link **created, struct ibx_rdm *ep, struct ibx_pe
 	ibx_list_init(&link->offers);
 	ibx_list_init(&link->pulls);
 	ibx_list_init(&link->atomics);
+	ibx_list_init(&link->kept_offers);
 	ibx_list_init(&link->starved);
 	ibx_list_init(&link->held);
 	link->plain = IBX_NOTHING_PLAIN;

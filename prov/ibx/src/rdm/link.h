@@ -81,8 +81,10 @@ struct ibx_link {
 	/* The pushed message that is coming in: into a receive, or unexpected. */
 	struct ibx_op *arriving;
 	struct ibx_message *arriving_early;
-	/* Unexpected messages of which some is still at the sender. */
+	/* Unexpected messages of which some is still at the sender, and those of them that are
+	 * offers. */
 	size_t incomplete;
+	struct ibx_list kept_offers;
 	/* How we hold the peer back: see rdm/hold.h. */
 	struct {
 		/* What it has added to our load since it was last told to. */
@@ -103,9 +105,8 @@ struct ibx_link {
 	bool retiring, asks_again, bye_sent, bye_received, owes_stay;
 	/* The peer's endpoint has closed; ours has told it so. */
 	bool peer_left, left;
-	/* The peer's is closing; ours is, and cannot leave without the help of the peer's progress.
-	 */
-	bool peer_closing, lingers;
+	/* Ours is closing, and needs credit before it can leave; it has settled its offers. */
+	bool lingers, fills;
 	/* An operation of the peer's waits for our next `ack`. */
 	bool ack_awaited;
 	/* The send queue's head after the last packet that such an operation waits for. */

@@ -83,6 +83,7 @@ static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags
 		arrival = ibx_message_arrival(message);
 		entry = ibx_arrival_entry(&arrival, receive->context);
 		ibx_rdm_report_from(message->link->ep, message->envelope.peer, &entry);
+		message->claimed = flags & FI_CLAIM;
 		if (flags & FI_CLAIM)
 			ibx_hash_add(&ep->claims, &message->envelope.by_tag,
 				     (uintptr_t)receive->context);

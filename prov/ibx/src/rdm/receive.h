@@ -45,11 +45,16 @@ struct ibx_message {
 	size_t size;
 	/* Of its last packet, in a domain that has timestamps. */
 	uint64_t time;
-	/* How much of bytes is filled: the message's own, or its offer. */
+	/* How many bytes it has: of the message's own, or of its offer. */
 	uint32_t stored;
 	uint32_t id;
+	/* The type is that of its first packet, or IBX_PACKET_FILL for an offer that has had one.
+	 */
 	uint8_t type, flags;
-	char bytes[];
+	/* It is out of matching, and among the endpoint's claims. */
+	bool claimed;
+	/* For an offer they begin with what unexpected.c keeps of it. */
+	_Alignas(void *) char bytes[];
 };
 
 static inline bool ibx_message_is_incomplete(const struct ibx_message *message)
@@ -125,6 +130,13 @@ void ibx_receive_hear_pushed(struct ibx_link *link, const void *payload, size_t 
 /* unexpected.c */
 bool ibx_message_keep(const struct ibx_arrival *arrival);
 struct ibx_arrival ibx_message_arrival(const struct ibx_message *message);
+
+/* The link's unexpected offer with this id, or NULL. Drops the earlier ones that are not claimed.
+ */
+struct ibx_message *ibx_message_skip_to_offer(struct ibx_link *link, uint32_t id);
+
+/* Makes an offer a whole message. Returns false, having done nothing, if memory is short. */
+bool ibx_message_fill(struct ibx_message *message, const void *bytes);
 
 /* The message must be out of its matcher. It is gone on return. */
 void ibx_message_deliver(struct ibx_message *message, struct ibx_receive *receive);

@@ -80,6 +80,7 @@ static int keep_copy(struct ibx_op *op)
 	op->bytes = malloc(size + 1);
 	if (!op->bytes)
 		return -FI_ENOMEM;
+	op->size = size;
 	ibx_segments_read(&op->local, op->bytes, size);
 	ibx_segments_clear(&op->local);
 	ibx_segments_clear(&op->remote);
@@ -98,11 +99,44 @@ int ibx_offer_prepare(struct ibx_op *op)
 	return 0;
 }
 
+/* The bytes stay the offer's, which lasts as long as the link. */
+static int step_fill(struct ibx_link *link, struct ibx_op *op)
+{
+	int ret = ibx_link_send(link, op, &op->local, op->local.size, true);
+
+	link->injected_offers -= !ret;
+	return ret;
+}
+
+void ibx_offers_fill(struct ibx_link *link)
+{
+	if (link->fills || !link->injected_offers)
+		return;
+	link->fills = true;
+	IBX_LIST_FOREACH(at, &link->offers) {
+		const struct ibx_op *offer = ibx_container(at, struct ibx_op, waiting);
+		struct ibx_op *op;
+
+		if (!is_taken_for_sent(offer))
+			continue;
+		op = ibx_op_create(link->ep, step_fill, NULL, FI_SEND | FI_INJECT);
+		if (!op) {
+			ibx_link_break(link, FI_ENOMEM);
+			return;
+		}
+		op->header = (struct ibx_header){ IBX_PACKET_FILL, .tag = offer->by_id.key };
+		ibx_segments_add(&op->local, (uintptr_t)offer->bytes, offer->size, 0);
+		ibx_link_reply(link, op);
+	}
+}
+
 static struct ibx_op *find_offer(struct ibx_link *link, uint32_t id)
 {
 	struct ibx_hash_node *node = ibx_hash_find(&link->ep->offers, id);
 	struct ibx_op *op = node ? ibx_container(node, struct ibx_op, by_id) : NULL;
 
+	if (link->fills)
+		return NULL;
 	if (op && op->link == link)
 		return op;
 	ibx_link_disbelieve(link, "an answer to an offer that we did not make");
@@ -201,6 +235,37 @@ void ibx_offer_accept(struct ibx_link *link, struct ibx_op *op, uint32_t id, con
 		ibx_link_reply(link, op);
 	else
 		ibx_op_release(op, 0, 0);
+}
+
+static bool fill_receive(struct ibx_op *op, struct ibx_list *place, uint32_t id,
+			 const void *payload, size_t size)
+{
+	if (op->step != step_pull || op->header.id != id || op->local.size > size)
+		return false;
+	ibx_segments_write(&op->local, payload, size);
+	ibx_list_remove(place);
+	ibx_op_release(op, 0, 0);
+	return true;
+}
+
+/* The offer may be unexpected, be matched and waiting for its bytes, or have got them already. */
+bool ibx_rendezvous_hear_fill(struct ibx_link *link, uint32_t id, const void *payload, size_t size)
+{
+	struct ibx_message *message = ibx_message_skip_to_offer(link, id);
+
+	if (message && message->size != size) {
+		ibx_link_disbelieve(link, "other bytes than it offered");
+		return true;
+	}
+	if (message)
+		return ibx_message_fill(message, payload);
+	IBX_LIST_FOREACH(at, &link->pulls)
+		if (fill_receive(ibx_container(at, struct ibx_op, waiting), at, id, payload, size))
+			return true;
+	IBX_LIST_FOREACH(at, &link->replies)
+		if (fill_receive(ibx_container(at, struct ibx_op, queued), at, id, payload, size))
+			return true;
+	return true;
 }
 
 void ibx_rendezvous_hear_pulled(struct ibx_link *link, const void *payload, size_t size)

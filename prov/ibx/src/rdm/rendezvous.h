@@ -13,6 +13,12 @@ int ibx_offer_prepare(struct ibx_op *op);
 /* Offers the application's own keys, if each of its descriptors allows remote reads. */
 void ibx_offer_take_keys(struct ibx_op *op, const struct iovec *iov, void **desc, size_t count);
 
+/*
+ * For an endpoint that closes: sends the bytes of the messages that were injected and are still on
+ * offer. No offer is served after that, so the link has to end. Harmless if it is repeated.
+ */
+void ibx_offers_fill(struct ibx_link *link);
+
 /* Returns false if the payload is no offer. Its message's size is its first field. */
 bool ibx_offer_is_valid(const void *payload, size_t size);
 
@@ -23,3 +29,6 @@ void ibx_offer_accept(struct ibx_link *link, struct ibx_op *op, uint32_t id, con
 void ibx_rendezvous_hear_pull(struct ibx_link *link, const struct ibx_header *header);
 void ibx_rendezvous_hear_pulled(struct ibx_link *link, const void *payload, size_t size);
 void ibx_rendezvous_hear_done(struct ibx_link *link, const struct ibx_header *header);
+
+/* Returns false, having done nothing, if memory is short. */
+bool ibx_rendezvous_hear_fill(struct ibx_link *link, uint32_t id, const void *payload, size_t size);

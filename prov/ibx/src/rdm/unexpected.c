@@ -8,15 +8,49 @@
 /* What malloc adds to a block. For a small message that is an eighth of its cost. */
 enum { ALLOCATOR_OVERHEAD = 2 * sizeof(size_t) };
 
-static size_t footprint(uint8_t type, size_t size, size_t stored)
+struct kept_offer {
+	/* Among its link's, until it is filled. */
+	struct ibx_list list;
+	/* What a FILL has brought, or the payload of the OFFER, which follows. */
+	char *bytes;
+	size_t footprint;
+};
+
+static bool was_offered(uint8_t type)
 {
-	return sizeof(struct ibx_message) + (type == IBX_PACKET_OFFER ? stored : size);
+	return type == IBX_PACKET_OFFER || type == IBX_PACKET_FILL;
+}
+
+static struct kept_offer *offer_of(const struct ibx_message *message)
+{
+	return (struct kept_offer *)message->bytes;
+}
+
+static char *bytes_of(const struct ibx_message *message)
+{
+	return was_offered(message->type) ? offer_of(message)->bytes : (char *)message->bytes;
+}
+
+static struct ibx_matcher *matcher_of(const struct ibx_message *message)
+{
+	return ibx_rdm_matcher(ibx_rdm_receiver(message->link->ep),
+			       message->flags & IBX_PACKET_TAGGED);
+}
+
+static void keep_offer(struct ibx_message *message, size_t footprint)
+{
+	struct kept_offer *offer = offer_of(message);
+
+	*offer = (struct kept_offer){ .bytes = (char *)(offer + 1), .footprint = footprint };
+	ibx_list_append(&message->link->kept_offers, &offer->list);
 }
 
 bool ibx_message_keep(const struct ibx_arrival *arrival)
 {
 	const struct ibx_header *header = &arrival->header;
-	size_t size = footprint(header->type, arrival->size, arrival->stored);
+	bool offered = header->type == IBX_PACKET_OFFER;
+	size_t size = sizeof(struct ibx_message) +
+		      (offered ? sizeof(struct kept_offer) + arrival->stored : arrival->size);
 	struct ibx_message *message = malloc(size);
 	struct ibx_link *link = arrival->link;
 	struct ibx_rdm *ep = link->ep;
@@ -33,7 +67,11 @@ bool ibx_message_keep(const struct ibx_arrival *arrival)
 	message->id = header->id;
 	message->type = header->type;
 	message->flags = header->flags;
-	memcpy(message->bytes, arrival->bytes, arrival->stored);
+	message->claimed = false;
+	if (offered)
+		keep_offer(message, size);
+	memcpy(offered ? offer_of(message)->bytes : message->bytes, arrival->bytes,
+	       arrival->stored);
 	ibx_matcher_add_message(
 		ibx_rdm_matcher(ibx_rdm_receiver(ep), header->flags & IBX_PACKET_TAGGED),
 		&message->envelope);
@@ -54,9 +92,37 @@ struct ibx_arrival ibx_message_arrival(const struct ibx_message *message)
 		.header = { message->type, message->flags, 0, message->id, message->envelope.tag,
 			    message->data },
 		.size = message->size,
-		.bytes = message->bytes,
+		.bytes = bytes_of(message),
 		.stored = message->stored,
 	};
+}
+
+bool ibx_message_fill(struct ibx_message *message, const void *bytes)
+{
+	struct kept_offer *offer = offer_of(message);
+	char *copy = malloc(message->size + 1);
+
+	if (!copy)
+		return false;
+	offer->bytes = memcpy(copy, bytes, message->size);
+	offer->footprint += message->size;
+	ibx_list_leave(&offer->list);
+	message->type = IBX_PACKET_FILL;
+	message->stored = message->size;
+	message->link->incomplete--;
+	message->link->ep->base.statistics.unexpected_bytes += message->size;
+	return true;
+}
+
+/* Returns the memory that its message took. */
+static size_t free_offer(struct ibx_message *message)
+{
+	struct kept_offer *offer = offer_of(message);
+
+	ibx_list_remove(&offer->list);
+	if (message->type == IBX_PACKET_FILL)
+		free(offer->bytes);
+	return offer->footprint;
 }
 
 void ibx_message_free(struct ibx_message *message)
@@ -68,7 +134,9 @@ void ibx_message_free(struct ibx_message *message)
 		link->arriving_early = NULL;
 	link->incomplete -= ibx_message_is_incomplete(message);
 	ep->base.statistics.unexpected_bytes -=
-		footprint(message->type, message->size, message->stored) + ALLOCATOR_OVERHEAD;
+		ALLOCATOR_OVERHEAD + (unlikely(was_offered(message->type)) ?
+					      free_offer(message) :
+					      sizeof(*message) + message->size);
 	ibx_hold_note_taken(link);
 	free(message);
 	ibx_link_put(link);
@@ -98,7 +166,7 @@ void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive 
 					 .flags = receive->flags |
 						  message->link->ep->base.rx.forced };
 
-	memcpy(receive->buf, message->bytes, message->size);
+	memcpy(receive->buf, arrival.bytes, message->size);
 	set_time(message, message->time);
 	ibx_delivery_end(message->link->ep, &delivery, message->envelope.peer, 0, 0);
 	set_time(message, 0);
@@ -143,20 +211,31 @@ void ibx_messages_free(struct ibx_rdm *ep)
 	ibx_claims_free(ep);
 }
 
-/* Their sender has been told that they failed, so no receive may be spent on them. */
-static void drop_incomplete(struct ibx_link *link, struct ibx_matcher *matcher)
+/* Its sender will not finish it, so no receive may be spent on it. A claim finds that out itself.
+ */
+static void drop_incomplete(struct ibx_message *message)
 {
-	IBX_LIST_FOREACH(at, &matcher->in_order) {
-		struct ibx_message *message =
-			ibx_container(at, struct ibx_message, envelope.in_order);
+	if (message->claimed)
+		return;
+	ibx_matcher_remove_message(matcher_of(message), &message->envelope);
+	ibx_message_free(message);
+}
 
-		if (!link->incomplete)
-			return;
-		if (message->link == link && ibx_message_is_incomplete(message)) {
-			ibx_matcher_remove_message(matcher, &message->envelope);
-			ibx_message_free(message);
-		}
+static struct ibx_message *message_at(struct ibx_list *kept_offer)
+{
+	return ibx_container(kept_offer, struct ibx_message, bytes);
+}
+
+struct ibx_message *ibx_message_skip_to_offer(struct ibx_link *link, uint32_t id)
+{
+	IBX_LIST_FOREACH(at, &link->kept_offers) {
+		struct ibx_message *message = message_at(at);
+
+		if ((int32_t)(message->id - id) >= 0)
+			return message->id == id ? message : NULL;
+		drop_incomplete(message);
 	}
+	return NULL;
 }
 
 void ibx_receive_forget_link(struct ibx_link *link)
@@ -164,6 +243,8 @@ void ibx_receive_forget_link(struct ibx_link *link)
 	if (link->arriving)
 		ibx_op_release(link->arriving, link->error, 0);
 	link->arriving = NULL;
-	drop_incomplete(link, &ibx_rdm_receiver(link->ep)->tagged);
-	drop_incomplete(link, &ibx_rdm_receiver(link->ep)->untagged);
+	if (link->arriving_early)
+		drop_incomplete(link->arriving_early);
+	IBX_LIST_FOREACH(at, &link->kept_offers)
+		drop_incomplete(message_at(at));
 }

@@ -95,13 +95,16 @@ enum ibx_packet_type {
 	IBX_PACKET_STAY,
 	/* The RMA before it was `tag` bytes long. The payload is the keys of its segments. */
 	IBX_PACKET_ACCESSED,
+	/* All bytes of offer `tag`, from a sender that is closing and answers no more PULLs. */
+	IBX_PACKET_FILL,
 };
 
 /* The types that may be longer than an MTU. A receiver tells by the stamp whose they were. */
 static inline bool ibx_is_stamped(uint8_t type)
 {
 	return type == IBX_PACKET_MESSAGE || type == IBX_PACKET_PUSH || type == IBX_PACKET_PUSHED ||
-	       type == IBX_PACKET_PULLED || type == IBX_PACKET_ATOMIC || type == IBX_PACKET_RESULT;
+	       type == IBX_PACKET_PULLED || type == IBX_PACKET_ATOMIC ||
+	       type == IBX_PACKET_RESULT || type == IBX_PACKET_FILL;
 }
 
 enum {
@@ -111,11 +114,9 @@ enum {
 	IBX_PACKET_ACK_NOW = 1 << 2,
 	/* The access was a read. */
 	IBX_PACKET_READ = 1 << 3,
-	/* On a PING: the endpoint is closing, and will match nothing more. */
-	IBX_PACKET_CLOSING = 1 << 4,
 	/* On a PING: from now on offer each message, unless it is tiny; and no longer. */
-	IBX_PACKET_OFFERS_ONLY = 1 << 5,
-	IBX_PACKET_ANY_PROTOCOL = 1 << 6,
+	IBX_PACKET_OFFERS_ONLY = 1 << 4,
+	IBX_PACKET_ANY_PROTOCOL = 1 << 5,
 };
 
 /* The parts of a header's `ack`. */

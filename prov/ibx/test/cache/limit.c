@@ -2,13 +2,11 @@
 /* What is kept, how much of it, and for how long. */
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/capability.h>
 #include <linux/userfaultfd.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -154,18 +152,6 @@ TEST(cache_limit, closing_leaves_no_registration_descriptor_or_thread)
 	UNTIL(count_entries("/proc/self/fd") <= descriptors &&
 	      count_entries("/proc/self/task") <= threads)
 		;
-}
-
-/* The kernel lets a thread with CAP_IPC_LOCK pass the limit. */
-static void limit_locked_memory(size_t size)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	must(syscall(SYS_capget, &header, sets));
-	sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-	must(syscall(SYS_capset, &header, sets));
-	must(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ size, size }));
 }
 
 enum { LOCKABLE = 8 << 20 };

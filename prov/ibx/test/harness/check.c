@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <inttypes.h>
+#include <linux/capability.h>
 #include <pthread.h>
 #include <rdma/fi_errno.h>
 #include <sched.h>
@@ -13,6 +14,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -213,6 +216,17 @@ int reap(pid_t child)
 
 	check_eq(waitpid(child, &status, 0), child);
 	return status;
+}
+
+void limit_locked_memory(size_t bytes)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	must(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ bytes, bytes }));
+	must(syscall(SYS_capget, &header, sets));
+	sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+	must(syscall(SYS_capset, &header, sets));
 }
 
 int count_entries(const char *directory)

@@ -96,6 +96,9 @@ pid_t start_child(void (*body)(int arg), int arg);
 /* Returns the child's wait status. */
 int reap(pid_t child);
 
+/* Sets the limit, and gives up the privilege that would lift it. */
+void limit_locked_memory(size_t bytes);
+
 /* The number of entries in a directory such as /proc/self/fd. */
 int count_entries(const char *directory);
 

@@ -1,10 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Many endpoints in one process: peers that are all busy, and little locked memory for each. */
-#include <linux/capability.h>
 #include <stdlib.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "request.h"
 
@@ -13,15 +10,6 @@ enum { MOST_BUSY = 300, SENDERS = 3, USUAL_LOCKED = 8 << 20 };
 #define healthy (&nodes[SENDERS])
 
 static struct side busy[MOST_BUSY];
-
-static void become_ordinary_user(void)
-{
-	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	must(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ USUAL_LOCKED, USUAL_LOCKED }));
-	must(syscall(SYS_capset, &header, none));
-}
 
 static void open_busy(int count)
 {
@@ -83,7 +71,7 @@ RDM_TEST(rdm_crowd, more_busy_peers_than_the_pool_has_windows_for_stall_no_other
 
 RDM_TEST(rdm_crowd, hundreds_of_busy_peers_stall_no_other_with_the_smallest_queues)
 {
-	become_ordinary_user();
+	limit_locked_memory(USUAL_LOCKED);
 	outlast_busy_peers(MOST_BUSY);
 }
 
@@ -93,7 +81,7 @@ static void fit_endpoints(enum fi_ep_type type)
 
 	must(setenv("SOFTVERBS_MEMLOCK", "yes", true));
 	endpoint_type = device_is_iwarp() ? FI_EP_RDM : type;
-	become_ordinary_user();
+	limit_locked_memory(USUAL_LOCKED);
 	open_side(busy, (struct options){ FI_MSG, .memory_size = 2 * MEDIUM });
 	for (int i = 0; i < ENDPOINTS; i++) {
 		if (i)

@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "../rdm/request.h"
@@ -14,11 +13,9 @@ enum { KIB = 1024, NOBODY = 65534, USUAL_KIB = 8 * KIB, BEYOND = (USUAL_KIB + KI
 /* Whether the child got as far as moving data. */
 static bool *worked;
 
-static void limit_locked_memory(int kib)
+static void become_ordinary_user(int kib)
 {
-	rlim_t bytes = (rlim_t)kib * KIB;
-
-	must(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ bytes, bytes }));
+	limit_locked_memory((size_t)kib * KIB);
 	if (device_is_softverbs() || geteuid())
 		return;
 	must(setgid(NOBODY));
@@ -94,7 +91,7 @@ static void use_connected(int kib)
 
 static void use_within(int kib)
 {
-	limit_locked_memory(kib);
+	become_ordinary_user(kib);
 	(endpoint_type == FI_EP_MSG ? use_connected : use_unconnected)(kib);
 }
 

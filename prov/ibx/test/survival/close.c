@@ -222,12 +222,39 @@ static bool connect_without_room(void)
 	return endpoint_type == FI_EP_RDM || !device_is_iwarp();
 }
 
-TEST_EACH_TYPE(close_own, gives_up_on_a_peer_that_only_the_caller_could_drive)
+TEST(close_own, gives_up_on_a_peer_that_only_the_caller_could_drive)
 {
 	if (!connect_without_room())
 		return;
 	inject_unwanted(&near);
 	check_eq(try_close(&near, &near.ep->fid), -FI_ETIMEDOUT);
+}
+
+enum fate { UNEXPECTED, CLAIMED, MATCHED, FATES };
+
+RDM_TEST(close_past_limit, sends_the_injects_that_were_only_offered)
+{
+	struct request *receive = NULL, sent;
+
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "0", true));
+	for (enum fate fate = 0; fate < FATES; fate++) {
+		situation("fate %d", fate);
+		open_group(2);
+		start_receive(bob, 0, 3, .peer = alice);
+		expect_sent(start_send(alice, 0, 1, .flags = FI_DELIVERY_COMPLETE));
+		start_send(alice, MEDIUM, 1);
+		sent = *start_send(alice, EAGER_SIZE, 2, .form = INJECTED);
+		receive = peek_until_found(
+			bob, (struct request){ .tag = 2, .flags = fate == CLAIMED ? FI_CLAIM : 0 });
+		if (fate == MATCHED)
+			receive = start_receive(bob, EAGER_SIZE, 2);
+		close_endpoint(alice);
+		linger();
+		if (fate != MATCHED)
+			receive = fate == CLAIMED ? claim(receive, EAGER_SIZE, 0) :
+						    start_receive(bob, EAGER_SIZE, 2);
+		expect_received(receive, &sent);
+	}
 }
 
 static atomic_bool taken_over;
