@@ -70,7 +70,8 @@ void sv_responder_settle(struct sv_peer *peer, uint32_t target)
 
 	if (!sv_segment_alive(peer->segment) || !sv_responder_lock(peer, responder, SV_GIVE_UP))
 		return;
-	sv_responder_place(peer, responder);
+	if (responder->number == target)
+		sv_responder_place(peer, responder);
 	sv_unlock(&responder->lock);
 }
 
