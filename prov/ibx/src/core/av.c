@@ -13,11 +13,18 @@
 
 #define NO_ENTRY UINT32_MAX
 
-enum { FIRST_ROOM = 64 };
+/* A view that misses more removals than the ring has looks at its every entry: 8 for each. */
+enum { FIRST_ROOM = 64, ENTRIES_FOR_A_REMOVAL = 8 };
 
 /* Free while its family is 0. */
 struct ibx_av_entry {
-	union ibx_address address;
+	union {
+		union ibx_address address;
+		struct {
+			sa_family_t family;
+			uint32_t left, right;
+		} free;
+	};
 	uint32_t next;
 };
 
@@ -46,17 +53,45 @@ static void chain(struct ibx_av *av, uint32_t index)
 	*first = index;
 }
 
+/* Joins two skew heaps of free entries, and returns the lowest. */
+static uint32_t join_heaps(struct ibx_av *av, uint32_t a, uint32_t b)
+{
+	uint32_t top, *place = &top;
+
+	while (a != NO_ENTRY && b != NO_ENTRY) {
+		struct ibx_av_entry *lower = &av->entries[ibx_min(a, b)];
+
+		*place = ibx_min(a, b);
+		b = ibx_max(a, b);
+		a = lower->free.right;
+		lower->free.right = lower->free.left;
+		place = &lower->free.left;
+	}
+	*place = ibx_min(a, b);
+	return top;
+}
+
+static size_t ring_size(uint32_t room)
+{
+	return room / ENTRIES_FOR_A_REMOVAL;
+}
+
 /* Called when every entry is in use. */
 static int grow(struct ibx_av *av)
 {
 	uint32_t room = av->room ? 2 * av->room : FIRST_ROOM;
 	struct ibx_av_entry *entries =
 		room ? reallocarray(av->entries, room, sizeof(*entries)) : NULL;
-	uint32_t *chains;
+	uint32_t *chains, *removed;
 
 	if (!entries)
 		return -FI_ENOMEM;
 	av->entries = entries;
+	removed = reallocarray(av->removed, ring_size(room), sizeof(*removed));
+	if (!removed)
+		return -FI_ENOMEM;
+	av->removed = removed;
+	av->oldest_removal = av->removals;
 	chains = reallocarray(av->chains, room, sizeof(*chains));
 	if (!chains)
 		return -FI_ENOMEM;
@@ -69,6 +104,7 @@ static int grow(struct ibx_av *av)
 
 static int add(struct ibx_av *av, const union ibx_address *address, fi_addr_t *index)
 {
+	struct ibx_av_entry *entry;
 	int ret;
 
 	if (address->any.sa_family != av->domain->interface.address.any.sa_family ||
@@ -76,17 +112,16 @@ static int add(struct ibx_av *av, const union ibx_address *address, fi_addr_t *i
 		return ibx_fail(FI_EINVAL, AV, "%s is not an address that %s can reach",
 				ibx_address_text(address),
 				ibx_address_text(&av->domain->interface.address));
-	while (is_used(av, av->lowest_free))
-		av->lowest_free++;
-	if (av->lowest_free == av->room && (ret = grow(av)))
+	if (av->lowest_free == NO_ENTRY && av->end == av->room && (ret = grow(av)))
 		return ret;
-	av->end = ibx_max(av->end, av->lowest_free + 1);
+	*index = av->lowest_free == NO_ENTRY ? av->end++ : av->lowest_free;
+	entry = &av->entries[*index];
+	if (av->lowest_free != NO_ENTRY)
+		av->lowest_free = join_heaps(av, entry->free.left, entry->free.right);
 	av->last_serial = av->last_serial % UINT32_MAX + 1;
-	av->entries[av->lowest_free].address = *address;
-	memcpy(serial_in(&av->entries[av->lowest_free].address), &av->last_serial,
-	       sizeof(av->last_serial));
-	chain(av, av->lowest_free);
-	*index = av->lowest_free;
+	entry->address = *address;
+	memcpy(serial_in(&entry->address), &av->last_serial, sizeof(av->last_serial));
+	chain(av, *index);
 	return 0;
 }
 
@@ -244,8 +279,10 @@ static int remove_one(struct ibx_av *av, fi_addr_t index)
 	for (at = chain_of(av, &av->entries[index].address); *at != index;)
 		at = &av->entries[*at].next;
 	*at = av->entries[index].next;
-	av->entries[index].address.any.sa_family = 0;
-	av->lowest_free = ibx_min(av->lowest_free, index);
+	av->entries[index] = (struct ibx_av_entry){ .free = { 0, NO_ENTRY, NO_ENTRY } };
+	av->lowest_free = join_heaps(av, av->lowest_free, index);
+	av->removed[av->removals++ % ring_size(av->room)] = index;
+	av->oldest_removal += av->removals - av->oldest_removal > ring_size(av->room);
 	return 0;
 }
 
@@ -269,6 +306,22 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint6
 	}
 	pthread_mutex_unlock(&av->lock);
 	return ret;
+}
+
+bool ibx_av_next_removed(struct ibx_av *av, struct ibx_av_view *view, fi_addr_t *index)
+{
+	bool any;
+
+	pthread_mutex_lock(&av->lock);
+	view->stale = any = view->removals != av->removals;
+	if (view->removals < av->oldest_removal) {
+		*index = FI_ADDR_UNSPEC;
+		view->removals = av->removals;
+	} else if (any) {
+		*index = av->removed[view->removals++ % ring_size(av->room)];
+	}
+	pthread_mutex_unlock(&av->lock);
+	return any;
 }
 
 uint32_t ibx_av_get_serial(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
@@ -347,6 +400,7 @@ int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct f
 		return ibx_fail(FI_EINVAL, EP_CTRL, "an address vector is already bound");
 	*bound = av;
 	pthread_mutex_lock(&av->lock);
+	view->removals = av->removals;
 	LIST_INSERT_HEAD(&av->views, view, link);
 	pthread_mutex_unlock(&av->lock);
 	return 0;
@@ -374,6 +428,7 @@ static int av_close(struct fid *fid)
 	pthread_mutex_destroy(&av->lock);
 	free(av->entries);
 	free(av->chains);
+	free(av->removed);
 	free(av);
 	return 0;
 }
@@ -413,6 +468,7 @@ int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	av->domain = (struct ibx_domain *)domain;
 	av->domain->users++;
 	av->context_bits = attr->rx_ctx_bits;
+	av->lowest_free = NO_ENTRY;
 	pthread_mutex_init(&av->lock, NULL);
 	*opened = &av->fid;
 	return 0;

@@ -14,6 +14,8 @@ struct ibx_av_view {
 	/* The bound that the endpoint checks an fi_addr_t against. A removal sets it to 0. */
 	atomic_size_t limit;
 	atomic_bool stale;
+	/* How many of the vector's removals it has heard of. */
+	uint64_t removals;
 	LIST_ENTRY(ibx_av_view) link;
 };
 
@@ -25,8 +27,11 @@ struct ibx_av {
 	/* For finding an index by address: as many chains as there is room for entries. */
 	uint32_t *chains;
 	uint32_t end, room;
-	/* No entry below this one is free. */
+	/* The top of a heap of the free entries below the end. */
 	uint32_t lowest_free;
+	/* A ring of the latest indices to be removed: those from the first count to the second. */
+	uint32_t *removed;
+	uint64_t oldest_removal, removals;
 	uint32_t last_serial;
 	/* How many of the top bits of an fi_addr_t name a receive context. */
 	int context_bits;
@@ -40,6 +45,12 @@ void ibx_av_unwatch(struct ibx_av *av, struct ibx_av_view *view);
 /* Answers fi_ep_bind() for an endpoint of the domain: sets *bound, and watches it. */
 int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct fid *av,
 		struct ibx_av_view *view);
+
+/*
+ * Gives the next index that has been removed, or FI_ADDR_UNSPEC if any may have been. Returns false
+ * once there is none, and the view is then no longer stale.
+ */
+bool ibx_av_next_removed(struct ibx_av *av, struct ibx_av_view *view, fi_addr_t *index);
 
 /* Returns false if the index is not in use. */
 bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address);

@@ -160,7 +160,8 @@ static int endpoint_close(struct fid *fid)
 		disable(ep);
 	ibx_shared_leave(&ep->base);
 	ibx_unlock(ep->base.lock);
-	free(ep->receives);
+	ibx_dgram_close_receives(ep);
+	ibx_hash_close(&ep->sends_by_context);
 	ibx_connection_close(&ep->listener);
 	ibx_channel_close(&ep->channel);
 	ibx_hash_close(&ep->peers_by_index);
@@ -261,6 +262,7 @@ static int open_parts(struct ibx_dgram *ep, const struct fi_info *info)
 		return ibx_errno("getentropy");
 	if ((ret = ibx_hash_open(&ep->peers_by_index, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->peers_by_address, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&ep->sends_by_context, IBX_HASH_SMALL)) ||
 	    (ret = ibx_channel_open(&ep->channel)))
 		return ret;
 	return cm_setname(&ep->base.fid.fid, info->src_addr, info->src_addrlen);

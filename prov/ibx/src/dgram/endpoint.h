@@ -34,6 +34,9 @@ struct ibx_datagram {
 /* An application's receive, or a send that has yet to be posted. */
 struct ibx_dgram_op {
 	struct ibx_list list;
+	/* In the table for fi_cancel(). A send has its peer there too. */
+	struct ibx_hash_node by_context;
+	struct ibx_dgram_peer *peer;
 	void *context;
 	uint64_t flags;
 	uint32_t data;
@@ -61,6 +64,8 @@ struct ibx_dgram {
 	struct ibx_list arrived, unexpected, spent;
 	struct ibx_dgram_op *receives;
 	struct ibx_list posted_receives, unused_receives;
+	/* By context: the posted receives, and the sends that wait. */
+	struct ibx_hash receives_by_context, sends_by_context;
 	/* Since the last sweep, so that a stream of them does not flood the log. */
 	bool logged_foreign;
 
@@ -113,6 +118,7 @@ ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 
 /* Makes room for the application's receives, in place of any that there was. */
 int ibx_dgram_open_receives(struct ibx_dgram *ep, size_t count);
+void ibx_dgram_close_receives(struct ibx_dgram *ep);
 
 /* Delivers or drops the packets that have arrived. */
 void ibx_dgram_take_arrivals(struct ibx_dgram *ep);

@@ -72,53 +72,34 @@ static int take_route(struct ibx_dgram *ep, struct ibx_dgram_peer *peer,
 
 /* Sends that wait */
 
-void ibx_dgram_peer_release(struct ibx_dgram_peer *peer, struct ibx_dgram_op *send)
+void ibx_dgram_release_send(struct ibx_dgram *ep, struct ibx_dgram_op *send)
 {
+	if (!--send->peer->send_count)
+		ibx_list_leave(&send->peer->ready);
 	ibx_list_remove(&send->list);
+	ibx_hash_remove(&ep->sends_by_context, &send->by_context);
 	free(send);
-	if (!--peer->send_count)
-		ibx_list_leave(&peer->ready);
 }
 
-static void fail_send(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, struct ibx_dgram_op *send,
-		      int error)
+static void fail_send(struct ibx_dgram *ep, struct ibx_dgram_op *send, int error)
 {
 	if (error)
 		ibx_endpoint_fail_work(&ep->base, send->context, send->flags, error, 0);
-	ibx_dgram_peer_release(peer, send);
+	ibx_dgram_release_send(ep, send);
 }
 
 static void fail_sends(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, int error)
 {
 	IBX_LIST_FOREACH(at, &peer->sends)
-		fail_send(ep, peer, (struct ibx_dgram_op *)at, error);
-}
-
-struct cancellation {
-	struct ibx_dgram *ep;
-	const void *context;
-	bool done;
-};
-
-static void cancel_send(struct ibx_hash_node *node, void *arg)
-{
-	struct ibx_dgram_peer *peer = (struct ibx_dgram_peer *)node;
-	struct cancellation *cancellation = arg;
-
-	IBX_LIST_FOREACH(at, &peer->sends) {
-		struct ibx_dgram_op *send = (struct ibx_dgram_op *)at;
-
-		if (cancellation->done || send->context != cancellation->context)
-			continue;
-		fail_send(cancellation->ep, peer, send, FI_ECANCELED);
-		cancellation->done = true;
-	}
+		fail_send(ep, (struct ibx_dgram_op *)at, error);
 }
 
 void ibx_dgram_peers_cancel(struct ibx_dgram *ep, const void *context)
 {
-	ibx_hash_visit(&ep->peers_by_index, cancel_send,
-		       &(struct cancellation){ .ep = ep, .context = context });
+	struct ibx_hash_node *node = ibx_hash_find(&ep->sends_by_context, (uintptr_t)context);
+
+	if (node)
+		fail_send(ep, ibx_container(node, struct ibx_dgram_op, by_context), FI_ECANCELED);
 }
 
 /* Asking and answering */
@@ -263,10 +244,15 @@ static void forget_if_removed(struct ibx_hash_node *node, void *arg)
 
 void ibx_dgram_peers_refresh(struct ibx_dgram *ep)
 {
-	if (likely(!ep->view.stale))
-		return;
-	ep->view.stale = false;
-	ibx_hash_visit(&ep->peers_by_index, forget_if_removed, ep);
+	struct ibx_hash_node *node;
+	fi_addr_t index;
+
+	while (unlikely(ep->view.stale) && ibx_av_next_removed(ep->av, &ep->view, &index)) {
+		if (index == FI_ADDR_UNSPEC)
+			ibx_hash_visit(&ep->peers_by_index, forget_if_removed, ep);
+		else if ((node = ibx_hash_find(&ep->peers_by_index, index)))
+			forget_if_removed(node, ep);
+	}
 }
 
 struct ending {

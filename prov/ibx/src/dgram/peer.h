@@ -47,7 +47,7 @@ int ibx_dgram_peer_look_up(struct ibx_dgram *ep, fi_addr_t index, struct ibx_dgr
 int ibx_dgram_peer_ask(struct ibx_dgram *ep, struct ibx_dgram_peer *peer);
 
 /* Takes a send off its peer, and frees it. */
-void ibx_dgram_peer_release(struct ibx_dgram_peer *peer, struct ibx_dgram_op *send);
+void ibx_dgram_release_send(struct ibx_dgram *ep, struct ibx_dgram_op *send);
 
 /* Gives up the routes that a datagram shows to be those of an earlier endpoint at its address. */
 void ibx_dgram_peers_hear(struct ibx_dgram *ep, const union ibx_address *address,

@@ -10,9 +10,15 @@
 #include "log.h"
 #include "verbs/timestamp.h"
 
-int ibx_dgram_open_receives(struct ibx_dgram *ep, size_t count)
+void ibx_dgram_close_receives(struct ibx_dgram *ep)
 {
 	free(ep->receives);
+	ibx_hash_close(&ep->receives_by_context);
+}
+
+int ibx_dgram_open_receives(struct ibx_dgram *ep, size_t count)
+{
+	ibx_dgram_close_receives(ep);
 	ibx_list_init(&ep->posted_receives);
 	ibx_list_init(&ep->unused_receives);
 	ep->receives = calloc(count, sizeof(*ep->receives));
@@ -20,7 +26,7 @@ int ibx_dgram_open_receives(struct ibx_dgram *ep, size_t count)
 		return -FI_ENOMEM;
 	for (size_t i = 0; i < count; i++)
 		ibx_list_append(&ep->unused_receives, &ep->receives[i].list);
-	return 0;
+	return ibx_hash_open(&ep->receives_by_context, IBX_HASH_SMALL);
 }
 
 void ibx_dgram_replenish(struct ibx_dgram *ep)
@@ -41,6 +47,12 @@ static void move(struct ibx_list *member, struct ibx_list *to)
 {
 	ibx_list_remove(member);
 	ibx_list_append(to, member);
+}
+
+static void recycle(struct ibx_dgram *receiver, struct ibx_dgram_op *receive)
+{
+	ibx_hash_remove(&receiver->receives_by_context, &receive->by_context);
+	move(&receive->list, &receiver->unused_receives);
 }
 
 /* It has our family, and if it needs a scope, that is ours too. */
@@ -126,7 +138,7 @@ static void match(struct ibx_dgram *ep)
 
 		deliver(ep, (struct ibx_datagram *)packet, (struct ibx_dgram_op *)receive);
 		move(packet, &ep->spent);
-		move(receive, &receiver->unused_receives);
+		recycle(receiver, (struct ibx_dgram_op *)receive);
 	}
 	ibx_dgram_replenish(ep);
 }
@@ -180,6 +192,7 @@ ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 	receive->context = msg->context;
 	receive->flags = flags;
 	move(&receive->list, &ep->posted_receives);
+	ibx_hash_add(&ep->receives_by_context, &receive->by_context, (uintptr_t)receive->context);
 	match(ep);
 	IBX_LIST_FOREACH(at, &ep->base.sharers)
 		if (ibx_sharer_at(at)->enabled)
@@ -190,20 +203,17 @@ ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 static void fail(struct ibx_dgram *ep, struct ibx_dgram_op *receive, int error)
 {
 	ibx_endpoint_fail_work(&ep->base, receive->context, FI_MSG | FI_RECV, error, 0);
-	move(&receive->list, &ibx_dgram_receiver(ep)->unused_receives);
+	recycle(ibx_dgram_receiver(ep), receive);
 }
 
 bool ibx_dgram_cancel_receive(struct ibx_dgram *ep, const void *context)
 {
-	IBX_LIST_FOREACH(at, &ibx_dgram_receiver(ep)->posted_receives) {
-		struct ibx_dgram_op *receive = (struct ibx_dgram_op *)at;
+	struct ibx_hash_node *node =
+		ibx_hash_find(&ibx_dgram_receiver(ep)->receives_by_context, (uintptr_t)context);
 
-		if (receive->context == context) {
-			fail(ep, receive, FI_ECANCELED);
-			return true;
-		}
-	}
-	return false;
+	if (node)
+		fail(ep, ibx_container(node, struct ibx_dgram_op, by_context), FI_ECANCELED);
+	return node;
 }
 
 void ibx_dgram_fail_receives(struct ibx_dgram *ep, int error)

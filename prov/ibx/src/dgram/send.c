@@ -79,7 +79,7 @@ void ibx_dgram_pump(struct ibx_dgram *ep)
 		struct ibx_dgram_op *send = (struct ibx_dgram_op *)peer->sends.next;
 
 		post(ep, peer, send);
-		ibx_dgram_peer_release(peer, send);
+		ibx_dgram_release_send(ep, send);
 	}
 }
 
@@ -104,7 +104,9 @@ static int wait_for_route(struct ibx_dgram *ep, struct ibx_dgram_peer *peer,
 		return -FI_ENOMEM;
 	*copy = *send;
 	copy->flags &= ~FI_MORE;
+	copy->peer = peer;
 	ibx_list_append(&peer->sends, &copy->list);
+	ibx_hash_add(&ep->sends_by_context, &copy->by_context, (uintptr_t)copy->context);
 	peer->send_count++;
 	return 0;
 }

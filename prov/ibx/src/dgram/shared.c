@@ -13,7 +13,7 @@ static int shared_close(struct fid *fid)
 	if (ret)
 		return ret;
 	ibx_endpoint_release(&srx->base);
-	free(srx->receives);
+	ibx_dgram_close_receives(srx);
 	free(srx);
 	return 0;
 }

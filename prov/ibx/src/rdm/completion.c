@@ -212,8 +212,8 @@ IBX_INLINE struct ibx_receive *take_plain(struct ibx_matcher *matcher, struct ib
 {
 	struct ibx_receive *receive;
 
-	if (matcher->wildcard_count | matcher->undirected.count) {
-		if (matcher->wildcard_count | matcher->directed.count)
+	if (matcher->unusual.count | matcher->undirected.count) {
+		if (matcher->unusual.count | matcher->directed.count)
 			return NULL;
 		return take_from(matcher, &matcher->undirected, NULL, tag, size);
 	}

@@ -80,12 +80,6 @@ static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
 	link->peer_serial = hello->serial;
 }
 
-void ibx_peer_fail_requests(struct ibx_peer *peer, int error)
-{
-	peer->request_count = 0;
-	ibx_queue_fail(&peer->requests, error);
-}
-
 static void back_off(struct ibx_peer *peer)
 {
 	peer->dial_at =

@@ -35,19 +35,6 @@ struct fi_cq_tagged_entry ibx_arrival_entry(const struct ibx_arrival *arrival, v
 	};
 }
 
-void ibx_receive_withdraw(struct ibx_rdm *ep, struct ibx_receive *receive)
-{
-	struct ibx_peer *peer = receive->pattern.peer;
-
-	ibx_matcher_remove_receive(
-		ibx_rdm_matcher(ibx_rdm_receiver(ep), receive->flags & FI_TAGGED),
-		&receive->pattern);
-	if (peer) {
-		peer->directed--;
-		ibx_peer_free_if_unused(peer);
-	}
-}
-
 /* A shared context's buffers outlive the endpoint that was filling them. */
 static bool reports_receives(const struct ibx_rdm *ep)
 {
@@ -58,7 +45,7 @@ static void free_receive(struct ibx_rdm *ep, struct ibx_receive *receive)
 {
 	if (receive->flags & IBX_RECEIVE_VECTOR)
 		free(receive->desc);
-	ibx_receive_recycle(ibx_rdm_receiver(ep), receive);
+	ibx_receive_release(ibx_rdm_receiver(ep), receive);
 }
 
 /* The buffer is handed back in an entry of its own, after those of all the messages in it. */

@@ -238,7 +238,9 @@ int ibx_rdm_destroy(struct ibx_rdm *ep)
 	ibx_matcher_close(&ep->tagged);
 	ibx_matcher_close(&ep->untagged);
 	ibx_hash_close(&ep->claims);
+	ibx_hash_close(&ep->listed_receives);
 	ibx_hash_close(&ep->offers);
+	ibx_hash_close(&ep->requests);
 	ibx_hash_close(&ep->links);
 	ibx_hash_close(&ep->stamps);
 	ibx_hash_close(&ep->known_peers);
@@ -331,7 +333,9 @@ int ibx_rdm_open_matching(struct ibx_rdm *ep)
 	ibx_rdm_set_receive_ops(&ep->base);
 	ep->any_source = ep->base.caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
+	ibx_list_init(&ep->loose_receives);
 	if ((ret = ibx_matcher_open(&ep->tagged)) || (ret = ibx_matcher_open(&ep->untagged)) ||
+	    (ret = ibx_hash_open(&ep->listed_receives, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->claims, IBX_HASH_SMALL)))
 		return ret;
 	return ibx_hash_open(&ep->known_peers, IBX_HASH_SMALL);
@@ -356,6 +360,7 @@ static int open_parts(struct ibx_rdm *ep)
 	ep->base.resident.key = ep->incarnation;
 	if ((ret = ibx_rdm_open_matching(ep)) ||
 	    (ret = ibx_hash_open(&ep->offers, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&ep->requests, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->links, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->stamps, IBX_HASH_SMALL)))
 		return ret;

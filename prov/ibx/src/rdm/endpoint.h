@@ -58,11 +58,16 @@ struct ibx_rdm {
 	struct ibx_pool pool;
 	struct ibx_op *unused_ops;
 	uint32_t next_offer;
-	struct ibx_hash offers;
+	/* By id, and by context the requests that wait in their peers. */
+	struct ibx_hash offers, requests;
 
 	struct ibx_matcher tagged, untagged;
 	struct ibx_receive *unused_receives;
+	/* See posted.c. The flag says that the newest receive was not an unused one. */
 	size_t receive_count;
+	struct ibx_hash listed_receives;
+	struct ibx_list loose_receives;
+	bool made_receive;
 	/* Added to the flags of every receive, and the whole flags of one posted without any. */
 	uint32_t receive_flags, receive_defaults[2];
 	size_t min_multi_recv;

@@ -282,7 +282,7 @@ static void fail_work(struct ibx_link *link)
 	fail_waiting(&link->offers, link->error);
 	fail_waiting(&link->pulls, link->error);
 	fail_waiting(&link->atomics, link->error);
-	ibx_queue_fail(&link->replies, link->error);
+	ibx_link_fail_replies(link);
 	ibx_receive_forget_link(link);
 }
 

@@ -185,7 +185,6 @@ void ibx_peer_dial_later(struct ibx_rdm *ep, struct ibx_peer *peer);
 
 /* Starts a link to the peer, now or after its back-off. If that fails, so do its requests. */
 void ibx_peer_dial(struct ibx_rdm *ep, struct ibx_peer *peer);
-void ibx_peer_fail_requests(struct ibx_peer *peer, int error);
 
 /* Dials the peers that were lost and that receives name, to learn whether they are still gone. */
 void ibx_rdm_dial_lost(struct ibx_rdm *ep);

@@ -1,18 +1,29 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rdm/match.h"
 
-/* With more, too many different tags would share a bucket. Each MPI ignores a few at most. */
-enum { UNHASHED_BITS = 8 };
+#include <stdlib.h>
+
+/* So many messages can be looked through, or hashed anew, at any time. */
+enum { FEW_MESSAGES = 16 };
+
+struct ibx_mask {
+	/* Its key is the mask. */
+	struct ibx_hash_node node;
+	struct ibx_list list;
+	size_t receives;
+};
 
 int ibx_matcher_open(struct ibx_matcher *matcher)
 {
 	int ret;
 
-	matcher->mask = UINT64_MAX;
-	ibx_list_init(&matcher->wildcards);
+	ibx_list_init(&matcher->mask_list);
 	ibx_list_init(&matcher->in_order);
 	if ((ret = ibx_hash_open(&matcher->directed, IBX_HASH_LARGE)) ||
 	    (ret = ibx_hash_open(&matcher->undirected, IBX_HASH_LARGE)) ||
+	    (ret = ibx_hash_open(&matcher->unusual, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&matcher->masks, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&matcher->indexes.entries, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&matcher->by_tag, IBX_HASH_LARGE)))
 		return ret;
 	return ibx_hash_open(&matcher->by_sender, IBX_HASH_LARGE);
@@ -22,16 +33,22 @@ void ibx_matcher_close(struct ibx_matcher *matcher)
 {
 	ibx_hash_close(&matcher->directed);
 	ibx_hash_close(&matcher->undirected);
+	ibx_hash_close(&matcher->unusual);
+	ibx_hash_close(&matcher->masks);
+	ibx_hash_close(&matcher->indexes.entries);
 	ibx_hash_close(&matcher->by_tag);
 	ibx_hash_close(&matcher->by_sender);
+	free(matcher->spare_mask);
 }
+
+/* Messages */
 
 static void hash_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope)
 {
 	ibx_hash_add(&matcher->by_tag, &envelope->by_tag,
-		     ibx_matcher_key(matcher, envelope->tag, NULL));
+		     ibx_match_key(matcher->ignore, envelope->tag, NULL));
 	ibx_hash_add(&matcher->by_sender, &envelope->by_sender,
-		     ibx_matcher_key(matcher, envelope->tag, envelope->peer));
+		     ibx_match_key(matcher->ignore, envelope->tag, envelope->peer));
 }
 
 static void unhash_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope)
@@ -42,33 +59,108 @@ static void unhash_message(struct ibx_matcher *matcher, struct ibx_envelope *env
 
 void ibx_matcher_add_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope)
 {
+	envelope->entries = NULL;
 	ibx_list_append(&matcher->in_order, &envelope->in_order);
 	hash_message(matcher, envelope);
 }
 
 void ibx_matcher_remove_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope)
 {
+	if (unlikely(envelope->entries))
+		ibx_index_forget(&matcher->indexes, envelope);
 	ibx_list_remove(&envelope->in_order);
 	unhash_message(matcher, envelope);
 }
 
-/* Only while no receive is listed: nothing keeps them in one order from which to hash them anew. */
-void ibx_matcher_learn(struct ibx_matcher *matcher, uint64_t ignore)
+IBX_INLINE struct ibx_envelope *first_taken(const struct ibx_list *list, size_t offset,
+					    const struct ibx_pattern *pattern)
 {
-	if (!(ignore & matcher->mask) || matcher->directed.count || matcher->undirected.count ||
-	    __builtin_popcountll(~matcher->mask | ignore) > UNHASHED_BITS)
-		return;
-	IBX_LIST_FOREACH(at, &matcher->wildcards)
-		if (!(((struct ibx_pattern *)at)->ignore & matcher->mask & ~ignore))
-			return;
-	matcher->mask &= ~ignore;
+	for (struct ibx_list *at = list->next; at != list; at = at->next) {
+		struct ibx_envelope *envelope = (struct ibx_envelope *)((char *)at - offset);
+
+		if (ibx_pattern_takes(pattern, envelope))
+			return envelope;
+	}
+	return NULL;
+}
+
+struct ibx_envelope *ibx_matcher_find_message(struct ibx_matcher *matcher,
+					      const struct ibx_pattern *pattern)
+{
+	uint64_t key = ibx_match_key(matcher->ignore, pattern->tag, pattern->peer);
+
+	if (likely(pattern->ignore == matcher->ignore))
+		return pattern->peer ?
+			       first_taken(ibx_hash_bucket(&matcher->by_sender, key),
+					   offsetof(struct ibx_envelope, by_sender), pattern) :
+			       first_taken(ibx_hash_bucket(&matcher->by_tag, key),
+					   offsetof(struct ibx_envelope, by_tag), pattern);
+	if (matcher->by_tag.count > FEW_MESSAGES)
+		return ibx_index_search(&matcher->indexes, &matcher->in_order, pattern);
+	return first_taken(&matcher->in_order, offsetof(struct ibx_envelope, in_order), pattern);
+}
+
+/* Masks */
+
+/* The first receive decides the usual mask. Later it takes two in a row, when a change is cheap. */
+static bool becomes_usual(struct ibx_matcher *matcher, uint64_t ignore)
+{
+	bool first = !matcher->challenged_at && !matcher->last_order;
+	bool second =
+		matcher->challenger == ignore && matcher->last_order <= matcher->challenged_at;
+
+	matcher->challenger = ignore;
+	matcher->challenged_at = matcher->last_order + 2;
+	return !matcher->directed.count && !matcher->undirected.count && (first || second) &&
+	       matcher->by_tag.count <= FEW_MESSAGES;
+}
+
+bool ibx_matcher_prepare(struct ibx_matcher *matcher, uint64_t ignore)
+{
+	if (ignore == matcher->ignore)
+		return true;
+	if (!becomes_usual(matcher, ignore)) {
+		if (!matcher->spare_mask)
+			matcher->spare_mask = malloc(sizeof(*matcher->spare_mask));
+		return matcher->spare_mask;
+	}
+	matcher->ignore = ignore;
 	IBX_LIST_FOREACH(at, &matcher->in_order) {
 		struct ibx_envelope *envelope = ibx_container(at, struct ibx_envelope, in_order);
 
 		unhash_message(matcher, envelope);
 		hash_message(matcher, envelope);
 	}
+	return true;
 }
+
+static void hold_mask(struct ibx_matcher *matcher, uint64_t ignore)
+{
+	struct ibx_mask *mask = (struct ibx_mask *)ibx_hash_find(&matcher->masks, ignore);
+
+	if (!mask) {
+		mask = matcher->spare_mask;
+		matcher->spare_mask = NULL;
+		mask->receives = 0;
+		ibx_hash_add(&matcher->masks, &mask->node, ignore);
+		ibx_list_append(&matcher->mask_list, &mask->list);
+	}
+	mask->receives++;
+}
+
+static void release_mask(struct ibx_matcher *matcher, uint64_t ignore)
+{
+	struct ibx_mask *mask = (struct ibx_mask *)ibx_hash_find(&matcher->masks, ignore);
+
+	if (--mask->receives)
+		return;
+	ibx_hash_remove(&matcher->masks, &mask->node);
+	ibx_list_remove(&mask->list);
+	free(matcher->spare_mask);
+	matcher->spare_mask = mask;
+}
+
+/* Receives */
 
 void ibx_matcher_expect(struct ibx_matcher *matcher, size_t receives)
 {
@@ -78,77 +170,71 @@ void ibx_matcher_expect(struct ibx_matcher *matcher, size_t receives)
 		ibx_hash_grow(&matcher->undirected);
 }
 
-void ibx_matcher_add_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
+static uint64_t unusual_key(uint64_t ignore, uint64_t tag, const struct ibx_peer *peer)
 {
-	if (pattern->ignore & matcher->mask) {
-		pattern->order = ++matcher->next_order;
-		matcher->wildcard_count++;
-		ibx_list_append(&matcher->wildcards, &pattern->node.list);
-	} else {
-		ibx_matcher_place_receive(matcher, pattern, pattern->peer);
-	}
+	return ibx_match_key(ignore, tag, peer) + ignore * UINT64_C(0xd6e8feb86659fd93);
 }
 
-static bool matches(const struct ibx_pattern *pattern, uint64_t tag, const struct ibx_peer *peer)
+void ibx_matcher_add_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
 {
-	return ibx_tag_matches(pattern, tag) && (!pattern->peer || pattern->peer == peer);
+	if (pattern->ignore == matcher->ignore) {
+		ibx_matcher_place_receive(matcher, pattern, pattern->peer);
+		return;
+	}
+	matcher->last_order += 2;
+	pattern->order = matcher->last_order + 1;
+	matcher->unusual_undirected += !pattern->peer;
+	hold_mask(matcher, pattern->ignore);
+	ibx_hash_add(&matcher->unusual, &pattern->node,
+		     unusual_key(pattern->ignore, pattern->tag, pattern->peer));
+}
+
+void ibx_matcher_remove_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
+{
+	if (pattern->order % 2 == 0) {
+		ibx_hash_remove(pattern->peer ? &matcher->directed : &matcher->undirected,
+				&pattern->node);
+		return;
+	}
+	ibx_hash_remove(&matcher->unusual, &pattern->node);
+	matcher->unusual_undirected -= !pattern->peer;
+	release_mask(matcher, pattern->ignore);
+}
+
+static struct ibx_pattern *search_unusual(const struct ibx_matcher *matcher, uint64_t ignore,
+					  uint64_t tag, const struct ibx_peer *peer)
+{
+	const struct ibx_list *bucket =
+		ibx_hash_bucket(&matcher->unusual, unusual_key(ignore, tag, peer));
+
+	IBX_LIST_FOREACH(at, bucket) {
+		struct ibx_pattern *pattern = (struct ibx_pattern *)at;
+
+		if (pattern->ignore == ignore && pattern->peer == peer &&
+		    ibx_tag_matches(pattern, tag))
+			return pattern;
+	}
+	return NULL;
+}
+
+static struct ibx_pattern *older(struct ibx_pattern *a, struct ibx_pattern *b)
+{
+	return !a || (b && b->order < a->order) ? b : a;
 }
 
 struct ibx_pattern *ibx_matcher_find_receive(const struct ibx_matcher *matcher, uint64_t tag,
 					     const struct ibx_peer *peer)
 {
-	struct ibx_pattern *oldest = ibx_matcher_search(matcher, &matcher->directed, tag, peer);
-	struct ibx_pattern *other = ibx_matcher_search(matcher, &matcher->undirected, tag, NULL);
+	struct ibx_pattern *oldest =
+		older(ibx_matcher_search(matcher, &matcher->directed, tag, peer),
+		      ibx_matcher_search(matcher, &matcher->undirected, tag, NULL));
 
-	if (!oldest || (other && other->order < oldest->order))
-		oldest = other;
-	IBX_LIST_FOREACH(at, &matcher->wildcards) {
-		other = (struct ibx_pattern *)at;
-		if (oldest && oldest->order < other->order)
-			break;
-		if (matches(other, tag, peer))
-			return other;
+	for (struct ibx_list *at = matcher->mask_list.next; at != &matcher->mask_list;
+	     at = at->next) {
+		uint64_t ignore = ibx_container(at, struct ibx_mask, list)->node.key;
+
+		oldest = older(oldest, older(search_unusual(matcher, ignore, tag, peer),
+					     search_unusual(matcher, ignore, tag, NULL)));
 	}
 	return oldest;
-}
-
-void ibx_matcher_remove_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern)
-{
-	if (pattern->ignore & matcher->mask) {
-		ibx_list_remove(&pattern->node.list);
-		matcher->wildcard_count--;
-	} else {
-		ibx_hash_remove(pattern->peer ? &matcher->directed : &matcher->undirected,
-				&pattern->node);
-	}
-}
-
-void ibx_matcher_visit_receives(struct ibx_matcher *matcher,
-				void (*visit)(struct ibx_hash_node *node, void *arg), void *arg)
-{
-	ibx_hash_visit(&matcher->directed, visit, arg);
-	ibx_hash_visit(&matcher->undirected, visit, arg);
-	IBX_LIST_FOREACH(at, &matcher->wildcards)
-		visit((struct ibx_hash_node *)at, arg);
-}
-
-struct ibx_envelope *ibx_matcher_find_message(const struct ibx_matcher *matcher,
-					      const struct ibx_pattern *pattern)
-{
-	uint64_t key = ibx_matcher_key(matcher, pattern->tag, pattern->peer);
-	const struct ibx_list *list = &matcher->in_order;
-	size_t offset = offsetof(struct ibx_envelope, in_order);
-
-	if (!(pattern->ignore & matcher->mask)) {
-		list = ibx_hash_bucket(pattern->peer ? &matcher->by_sender : &matcher->by_tag, key);
-		offset = pattern->peer ? offsetof(struct ibx_envelope, by_sender) :
-					 offsetof(struct ibx_envelope, by_tag);
-	}
-	IBX_LIST_FOREACH(at, list) {
-		struct ibx_envelope *envelope = (struct ibx_envelope *)((char *)at - offset);
-
-		if (matches(pattern, envelope->tag, envelope->peer))
-			return envelope;
-	}
-	return NULL;
 }

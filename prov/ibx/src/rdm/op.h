@@ -60,6 +60,9 @@ struct ibx_op {
 	size_t expected;
 	struct ibx_delivery delivery;
 	struct ibx_hash_node by_id;
+	/* While it waits in the queue of a peer: that peer, and its place in ep->requests. */
+	struct ibx_peer *peer;
+	struct ibx_hash_node by_context;
 	uint32_t mr_count;
 	struct ibx_pin *pins[IBX_SGE_LIMIT];
 	struct ibx_segments local, remote;

@@ -25,6 +25,7 @@ static struct ibx_peer *create(struct ibx_rdm *ep, const union ibx_address *addr
 				   .index = FI_ADDR_NOTAVAIL,
 				   .address = *address };
 	ibx_list_init(&peer->contexts);
+	ibx_list_init(&peer->listed_receives);
 	ibx_list_init(&peer->requests);
 	ibx_list_init(&peer->dialling_later);
 	ibx_list_init(&peer->lost);
@@ -204,12 +205,22 @@ void ibx_peers_reopen(struct ibx_rdm *ep)
 		ep->view.limit = 0;
 }
 
+static void forget_if_removed(struct ibx_rdm *ep, fi_addr_t index)
+{
+	if (index < ep->peer_room && ep->peers[index] && is_removed(ep, index))
+		forget(ep, index);
+}
+
 void ibx_peers_refresh(struct ibx_rdm *ep)
 {
-	ep->view.stale = false;
-	for (fi_addr_t index = 0; index < ep->peer_room; index++)
-		if (ep->peers[index] && is_removed(ep, index))
-			forget(ep, index);
+	fi_addr_t removed;
+
+	while (ibx_av_next_removed(ep->av, &ep->view, &removed)) {
+		forget_if_removed(ep, removed);
+		for (fi_addr_t index = 0; removed == FI_ADDR_UNSPEC && index < ep->peer_room;
+		     index++)
+			forget_if_removed(ep, index);
+	}
 	ibx_peers_reopen(ep);
 }
 

@@ -22,8 +22,9 @@ struct ibx_peer {
 	struct ibx_peer *base, *sender;
 	uint8_t context;
 	struct ibx_list contexts;
-	/* Receives that name it. */
+	/* Receives that name it, and those of them that posted.c has listed. */
 	size_t directed;
+	struct ibx_list listed_receives;
 	/* Its links and its contexts, and its places in ep->peers. */
 	size_t users, places;
 	fi_addr_t index;

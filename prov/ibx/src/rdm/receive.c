@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The receive calls: posting, peeking, claiming and cancelling. */
+/* The receive calls: posting, peeking and claiming. */
 #include "rdm/receive.h"
 
 #include <stdlib.h>
@@ -8,22 +8,6 @@
 #include "core/calls.h"
 #include "core/mr.h"
 #include "log.h"
-
-/* The tables grow with the number of receives there are, which spares the fast path that check. */
-static struct ibx_receive *create(struct ibx_rdm *ep)
-{
-	struct ibx_receive *receive = ep->unused_receives;
-
-	if (receive) {
-		ep->unused_receives = receive->next_unused;
-		return receive;
-	}
-	ep->receive_count++;
-	ibx_matcher_expect(&ep->tagged, ep->receive_count);
-	if (ep->untagged.directed.count)
-		ibx_matcher_expect(&ep->untagged, ep->receive_count);
-	return malloc(sizeof(*receive));
-}
 
 static struct ibx_message *find_message(struct ibx_matcher *matcher, struct ibx_receive *receive)
 {
@@ -35,7 +19,6 @@ static void match_or_post(struct ibx_rdm *ep, struct ibx_receive *receive)
 	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, receive->flags & FI_TAGGED);
 	struct ibx_message *message;
 
-	ibx_matcher_learn(matcher, receive->pattern.ignore);
 	while ((message = find_message(matcher, receive))) {
 		bool outlasts = ibx_receive_outlasts(ep, receive, message->size);
 
@@ -49,9 +32,7 @@ static void match_or_post(struct ibx_rdm *ep, struct ibx_receive *receive)
 		if (!outlasts)
 			return;
 	}
-	if (receive->pattern.peer)
-		receive->pattern.peer->directed++;
-	ibx_matcher_add_receive(matcher, &receive->pattern);
+	ibx_receive_post(ep, receive);
 }
 
 /* Takes the message as a receive of no bytes that nobody hears of, so that its sender goes on. */
@@ -71,7 +52,6 @@ static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags
 	struct fi_cq_tagged_entry entry;
 	struct ibx_arrival arrival;
 
-	ibx_matcher_learn(&ep->tagged, receive->pattern.ignore);
 	message = find_message(&ep->tagged, receive);
 	if (message && flags & (FI_CLAIM | FI_DISCARD))
 		ibx_matcher_remove_message(&ep->tagged, &message->envelope);
@@ -94,7 +74,7 @@ static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags
 		ibx_cq_store_error(ibx_reporter(&ep->base)->rx.cq,
 				   &(struct ibx_completion){ entry, .error = FI_ENOMSG });
 	}
-	ibx_receive_recycle(ep, receive);
+	ibx_receive_release(ep, receive);
 }
 
 static int claim(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags)
@@ -157,6 +137,9 @@ static int start(struct ibx_rdm *ep, struct ibx_receive *receive, const struct f
 	fi_addr_t from = claims ? FI_ADDR_UNSPEC : msg->addr | ep->any_source;
 	int ret;
 
+	if (!claims &&
+	    !ibx_matcher_prepare(ibx_rdm_matcher(ep, receive->flags & FI_TAGGED), msg->ignore))
+		return -FI_ENOMEM;
 	if ((from != FI_ADDR_UNSPEC &&
 	     (ret = ibx_peer_look_up(ep, from, &receive->pattern.peer))) ||
 	    (!(flags & (FI_PEEK | FI_DISCARD)) && (ret = take_buffers(ep, receive, msg))))
@@ -205,7 +188,7 @@ static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *m
 		return ret;
 	if (flags & FI_PEEK && !ibx_reporter(&ep->base))
 		return -FI_ENOCQ;
-	receive = prepare_all(ep) ? create(ep) : NULL;
+	receive = prepare_all(ep) ? ibx_receive_create(ep) : NULL;
 	if (!receive)
 		return -FI_ENOMEM;
 	*receive = (struct ibx_receive){
@@ -248,7 +231,7 @@ void ibx_rdm_derive_receive_flags(struct ibx_rdm *ep)
 }
 
 /*
- * The fast path: one buffer that is hashed, and no unexpected message in its bucket. There are
+ * The fast path: one buffer, the usual mask, and no unexpected message in its bucket. There are
  * unused receives only once the general form has let one through, so the endpoint can receive.
  */
 
@@ -260,7 +243,7 @@ static bool take_unexpected(struct ibx_rdm *ep, struct ibx_receive *call, fi_add
 
 	from |= ep->any_source;
 	call->pattern.peer = ibx_peer_at(ep, from);
-	if (!call->buf || call->flags & FI_MULTI_RECV || call->pattern.ignore & matcher->mask ||
+	if (!call->buf || call->flags & FI_MULTI_RECV || call->pattern.ignore != matcher->ignore ||
 	    (!call->pattern.peer && from != FI_ADDR_UNSPEC))
 		return false;
 	message = find_message(matcher, call);
@@ -292,7 +275,7 @@ IBX_INLINE bool place(struct ibx_rdm *ep, struct ibx_matcher *matcher, struct ib
 	if (unlikely(matcher->by_tag.count) &&
 	    !ibx_list_is_empty(
 		    ibx_hash_bucket(peer ? &matcher->by_sender : &matcher->by_tag,
-				    ibx_matcher_key(matcher, receive->pattern.tag, peer))))
+				    ibx_match_key(matcher->ignore, receive->pattern.tag, peer))))
 		return false;
 	ep->unused_receives = receive->next_unused;
 	ibx_matcher_place_receive(matcher, &receive->pattern, peer);
@@ -315,7 +298,7 @@ IBX_INLINE ssize_t post_plain(struct ibx_rdm *ep, bool tagged, void *buf, size_t
 	receive->len = len;
 	receive->desc = desc;
 	receive->flags = ep->receive_defaults[tagged];
-	if ((unlikely(!buf) && len) || unlikely(ignore & matcher->mask) ||
+	if ((unlikely(!buf) && len) || (tagged && unlikely(ignore != matcher->ignore)) ||
 	    (!tagged && unlikely(receive->flags & FI_MULTI_RECV)))
 		return post_generally(ep, from);
 	from |= ep->any_source;
@@ -352,58 +335,4 @@ void ibx_rdm_set_receive_ops(struct ibx_endpoint *ep)
 	ep->msg_ops.recvmsg = msg_recvmsg;
 	ep->tagged_ops.recv = tagged_recv;
 	ep->tagged_ops.recvmsg = tagged_recvmsg;
-}
-
-/* Ending receives that nothing has matched */
-
-struct purge {
-	struct ibx_rdm *ep;
-	/* Which to end: the first with this context, or all from this peer, or else all. */
-	void *context;
-	const struct ibx_peer *peer;
-	int error;
-	size_t ended;
-};
-
-static void purge_one(struct ibx_hash_node *node, void *arg)
-{
-	struct ibx_receive *receive = (struct ibx_receive *)node;
-	struct purge *purge = arg;
-
-	if ((purge->context && (purge->ended || receive->context != purge->context)) ||
-	    (purge->peer && receive->pattern.peer != purge->peer))
-		return;
-	ibx_receive_withdraw(purge->ep, receive);
-	ibx_receive_end(purge->ep, receive, purge->error);
-	purge->ended++;
-}
-
-static size_t purge_receives(struct purge purge)
-{
-	ibx_matcher_visit_receives(&ibx_rdm_receiver(purge.ep)->tagged, purge_one, &purge);
-	ibx_matcher_visit_receives(&ibx_rdm_receiver(purge.ep)->untagged, purge_one, &purge);
-	return purge.ended;
-}
-
-bool ibx_receive_cancel(struct ibx_rdm *ep, void *context)
-{
-	return purge_receives((struct purge){ ep, context, .error = FI_ECANCELED });
-}
-
-void ibx_receive_fail_posted(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
-{
-	if (!peer || peer->directed)
-		purge_receives((struct purge){ ep, .peer = peer, .error = error });
-}
-
-void ibx_receives_free(struct ibx_rdm *ep)
-{
-	struct ibx_receive *receive;
-
-	if (!ibx_shares_receives(&ep->base) && ep->receive_count)
-		purge_receives((struct purge){ .ep = ep });
-	while ((receive = ep->unused_receives)) {
-		ep->unused_receives = receive->next_unused;
-		free(receive);
-	}
 }

@@ -7,8 +7,10 @@
 
 /* In a receive's flags, beside libfabric's: it needs more than a copy and a plain entry. */
 #define IBX_RECEIVE_VECTOR (1U << 0)
+#define IBX_RECEIVE_LISTED (1U << 6)
 #define IBX_RECEIVE_SOURCE (1U << 7)
-#define IBX_RECEIVE_UNUSUAL (IBX_RECEIVE_VECTOR | IBX_RECEIVE_SOURCE | FI_MULTI_RECV)
+#define IBX_RECEIVE_UNUSUAL \
+	(IBX_RECEIVE_VECTOR | IBX_RECEIVE_LISTED | IBX_RECEIVE_SOURCE | FI_MULTI_RECV)
 
 struct ibx_receive {
 	union {
@@ -30,6 +32,10 @@ struct ibx_receive {
 	unsigned int references;
 	bool used;
 	int error;
+
+	/* For posted.c. The first is in the endpoint's table, or else in its list of loose ones. */
+	struct ibx_hash_node by_context;
+	struct ibx_list by_sender;
 };
 
 struct ibx_vector {
@@ -81,13 +87,22 @@ static inline struct ibx_matcher *ibx_rdm_matcher(struct ibx_rdm *ep, bool tagge
 	return tagged ? &ep->tagged : &ep->untagged;
 }
 
+/* For the fast path, which takes only a loose receive out of its matcher. */
 IBX_INLINE void ibx_receive_recycle(struct ibx_rdm *ep, struct ibx_receive *receive)
 {
 	receive->next_unused = ep->unused_receives;
 	ep->unused_receives = receive;
 }
 
-/* receive.c. These act on the receives of the endpoint's receiver, and report to its own queue. */
+/* posted.c. These three take what holds the receives. The first returns NULL if memory is short. */
+struct ibx_receive *ibx_receive_create(struct ibx_rdm *ep);
+void ibx_receive_post(struct ibx_rdm *ep, struct ibx_receive *receive);
+void ibx_receive_release(struct ibx_rdm *ep, struct ibx_receive *receive);
+
+/* The rest act on the receives of the endpoint's receiver, and report to its own queue. */
+
+/* Takes a posted receive out of matching. */
+void ibx_receive_withdraw(struct ibx_rdm *ep, struct ibx_receive *receive);
 bool ibx_receive_cancel(struct ibx_rdm *ep, void *context);
 
 /* Fails the receives that name the peer, or with no peer all. */
@@ -97,9 +112,6 @@ void ibx_receive_fail_posted(struct ibx_rdm *ep, struct ibx_peer *peer, int erro
 void ibx_receives_free(struct ibx_rdm *ep);
 
 /* delivery.c */
-
-/* Takes a posted receive out of matching. */
-void ibx_receive_withdraw(struct ibx_rdm *ep, struct ibx_receive *receive);
 
 /* Ends a receive that is not posted and will take no more messages, with an error or without. */
 void ibx_receive_end(struct ibx_rdm *ep, struct ibx_receive *receive, int error);

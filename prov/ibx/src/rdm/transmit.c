@@ -21,36 +21,53 @@ static void dequeue(struct ibx_op *op, int error)
 	ibx_op_release(op, error, 0);
 }
 
-void ibx_queue_fail(struct ibx_list *queue, int error)
+static void queue_request(struct ibx_peer *peer, struct ibx_op *op)
+{
+	op->peer = peer;
+	peer->request_count++;
+	ibx_list_append(&peer->requests, &op->queued);
+	ibx_hash_add(&op->ep->requests, &op->by_context, (uintptr_t)op->context);
+}
+
+static void dequeue_request(struct ibx_op *op, int error)
+{
+	op->peer->request_count--;
+	ibx_hash_remove(&op->ep->requests, &op->by_context);
+	dequeue(op, error);
+}
+
+void ibx_peer_fail_requests(struct ibx_peer *peer, int error)
 {
 	struct ibx_op *op;
 
-	while ((op = first_queued(queue)))
-		dequeue(op, error);
+	while ((op = first_queued(&peer->requests)))
+		dequeue_request(op, error);
 }
 
-static void cancel_in_queue(struct ibx_peer *peer, void *arg)
+void ibx_link_fail_replies(struct ibx_link *link)
 {
-	void **context = arg;
+	struct ibx_op *op;
 
-	IBX_LIST_FOREACH(at, &peer->requests) {
-		struct ibx_op *op = ibx_container(at, struct ibx_op, queued);
-
-		if (!*context || op->context != *context || op->active)
-			continue;
-		*context = NULL;
-		peer->request_count--;
-		dequeue(op, FI_ECANCELED);
-		if (peer->link)
-			ibx_link_schedule(peer->link);
-		ibx_peer_free_if_unused(peer);
-		return;
-	}
+	while ((op = first_queued(&link->replies)))
+		dequeue(op, link->error);
 }
 
 void ibx_request_cancel(struct ibx_rdm *ep, void *context)
 {
-	ibx_peers_visit(ep, cancel_in_queue, &context);
+	struct ibx_list *bucket = ibx_hash_bucket(&ep->requests, (uintptr_t)context);
+
+	IBX_LIST_FOREACH(at, bucket) {
+		struct ibx_op *op = ibx_container(at, struct ibx_op, by_context.list);
+		struct ibx_peer *peer = op->peer;
+
+		if (op->context != context || op->active)
+			continue;
+		dequeue_request(op, FI_ECANCELED);
+		if (peer->link)
+			ibx_link_schedule(peer->link);
+		ibx_peer_free_if_unused(peer);
+		break;
+	}
 	ibx_poller_run_tasks(&ep->poller);
 }
 
@@ -146,10 +163,8 @@ static void pump_requests(struct ibx_link *link)
 	struct ibx_peer *peer = link->peer;
 	struct ibx_op *op;
 
-	while (peer->link == link && (op = first_queued(&peer->requests)) && !advance(link, op)) {
-		peer->request_count--;
-		dequeue(op, 0);
-	}
+	while (peer->link == link && (op = first_queued(&peer->requests)) && !advance(link, op))
+		dequeue_request(op, 0);
 }
 
 void ibx_link_pump(struct ibx_link *link)
@@ -292,8 +307,7 @@ static int accept_request(struct ibx_rdm *ep, fi_addr_t to, struct ibx_op *op, i
 	if (whole || peer->request_count >= ep->base.tx.size)
 		return turn_away(ep, peer, op);
 	op->flags &= ~FI_MORE;
-	ibx_list_append(&peer->requests, &op->queued);
-	peer->request_count++;
+	queue_request(peer, op);
 	if (peer->link)
 		guard_fast_path(peer->link);
 	/* What a fence waits for may have to be asked for. */

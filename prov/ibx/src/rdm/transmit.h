@@ -73,7 +73,8 @@ void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack);
 
 void ibx_rdm_unchain(struct ibx_rdm *ep);
 void ibx_rdm_feed_starved(struct ibx_rdm *ep);
-void ibx_queue_fail(struct ibx_list *queue, int error);
+void ibx_peer_fail_requests(struct ibx_peer *peer, int error);
+void ibx_link_fail_replies(struct ibx_link *link);
 
 /* The flags of the application's call that a request serves, if any. */
 uint32_t ibx_work_flags(const struct ibx_work *work);

@@ -259,12 +259,20 @@ RDM_TEST(close_past_limit, sends_the_injects_that_were_only_offered)
 
 static atomic_bool taken_over;
 
+/* On MSG, the one that is done first may leave before it has taken the other's inject. */
+static void close_at_once(struct side *side)
+{
+	int ret = try_close(side, &side->ep->fid);
+
+	check(!ret || (endpoint_type == FI_EP_MSG && is_loss(-ret)));
+}
+
 static void *close_far(void *unused)
 {
 	for (int64_t end = now_ms() + TIMEOUT_MS / 2; now_ms() < end; sleep_ms(1))
 		drive(&far);
 	taken_over = true;
-	close_early(&far, &far.ep->fid);
+	close_at_once(&far);
 	return NULL;
 }
 
@@ -280,7 +288,7 @@ TEST_EACH_TYPE(close_both, ends_though_each_waits_for_the_other)
 	must(pthread_create(&thread, NULL, close_far, NULL));
 	UNTIL(taken_over)
 		;
-	close_early(&near, &near.ep->fid);
+	close_at_once(&near);
 	must(pthread_join(thread, NULL));
 }
 
