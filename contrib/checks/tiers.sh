@@ -31,6 +31,7 @@ plan() {
 	tier soft softverbs verbs-programs ibx_info example options extensions unit faults stress \
 		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
+	tier odp unit-memory {messages,rma}-rdm
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
 	tier asan softverbs unit faults stress-heap "${programs[@]}" atomics-msg
 	tier tsan softverbs unit faults "${programs[@]}" atomics-msg
@@ -98,7 +99,7 @@ run_tier() {
 	case $tier in
 	package) title="the build system" ;;
 	soft | soft-new) title=softverbs ;;
-	no-srq | iwarp) title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier ;;
+	no-srq | odp | iwarp) title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier ;;
 	asan) title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan ;;
 	tsan)
 		title="softverbs, under TSan" IBX_TEST_TREE=$root/build/tsan

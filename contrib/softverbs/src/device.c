@@ -189,6 +189,14 @@ static int query_device_ex(struct ibv_context *context,
 		full.completion_timestamp_mask = UINT64_MAX;
 		full.hca_core_clock = KILOHERTZ_IN_GIGAHERTZ;
 	}
+	if (sv_settings.profile->pages_on_demand)
+		full.odp_caps = (struct ibv_odp_caps){
+			IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
+			{ .rc_odp_caps = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
+					 IBV_ODP_SUPPORT_WRITE | IBV_ODP_SUPPORT_READ |
+					 IBV_ODP_SUPPORT_ATOMIC | IBV_ODP_SUPPORT_SRQ_RECV,
+			  .ud_odp_caps = IBV_ODP_SUPPORT_SEND },
+		};
 	copy_sized(attr, size, &full, sizeof(full));
 	return 0;
 }
@@ -294,6 +302,7 @@ struct ibv_context *sv_context_open(void)
 		.query_port = query_port,
 		.query_device_ex = query_device_ex,
 		.query_rt_values = query_rt_values,
+		.advise_mr = sv_memory_advise,
 		.alloc_td = sv_td_allocate,
 		.dealloc_td = sv_td_free,
 		.alloc_parent_domain = sv_parent_domain_allocate,

@@ -70,8 +70,11 @@ static int check_limit(size_t bytes)
 
 static int check_access(unsigned int access)
 {
-	if (access & ~SUPPORTED_ACCESS)
+	if (access &
+	    ~(SUPPORTED_ACCESS | (sv_settings.profile->pages_on_demand ? IBV_ACCESS_ON_DEMAND : 0)))
 		return EOPNOTSUPP;
+	if (access & IBV_ACCESS_ON_DEMAND && access & IBV_ACCESS_MW_BIND)
+		return sv_refuse(EINVAL, "ibv_reg_mr: no window can be bound to on-demand pages");
 	if (access & NEEDS_LOCAL_WRITE && !(access & IBV_ACCESS_LOCAL_WRITE))
 		return sv_refuse(
 			EINVAL,
@@ -117,13 +120,16 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 				unsigned int access)
 {
 	uintptr_t page = getpagesize(), first = (uintptr_t)address & ~(page - 1);
+	bool pinned = !(access & IBV_ACCESS_ON_DEMAND);
+	bool everything = !pinned && !address && !iova && length == SIZE_MAX;
 	uint64_t started = sv_now();
 	struct sv_mr *mr;
 	int error;
 
 	if (sv_errno(sv_node_start()) || sv_errno(check_access(access)))
 		return NULL;
-	if (length > PTRDIFF_MAX || (uintptr_t)address > UINTPTR_MAX - page - length)
+	if (!everything &&
+	    (length > PTRDIFF_MAX || (uintptr_t)address > UINTPTR_MAX - page - length))
 		return sv_refuse(sv_null(EINVAL), "ibv_reg_mr: the range wraps around");
 	mr = calloc(1, sizeof(*mr));
 	if (!mr)
@@ -132,7 +138,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 		.context = pd->context, .pd = pd, .addr = address, .length = length
 	};
 	mr->epoch = sv_epoch;
-	if (length)
+	if (length && pinned)
 		mr->page_bytes = ((uintptr_t)address + length - first + page - 1) & ~(page - 1);
 	error = touch_pages((void *)first, mr->page_bytes, access & IBV_ACCESS_LOCAL_WRITE);
 	if (!error) {
@@ -146,7 +152,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t length,
 	}
 	sv_pd(pd)->users++;
 	if (sv_settings.registration_cost)
-		charge(started, length);
+		charge(started, pinned ? length : 0);
 	return &mr->verbs;
 }
 
@@ -159,6 +165,32 @@ struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, 
 struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *address, size_t length, int access)
 {
 	return ibv_reg_mr_iova2(pd, address, length, (uintptr_t)address, access);
+}
+
+static int check_advice(struct ibv_pd *pd, const struct ibv_sge *sge, bool writable)
+{
+	uint32_t rights = IBV_ACCESS_ON_DEMAND | (writable ? IBV_ACCESS_LOCAL_WRITE : 0);
+	struct sv_access access = { sge->lkey, sv_pd(pd)->domain, rights, sge->addr, sge->length };
+	uint64_t address;
+	const char *rule = sv_region_check(sv_region_of(sv_segment, sge->lkey), access, &address);
+
+	return rule ? sv_refuse(EINVAL, "ibv_advise_mr: lkey %#x %s", sge->lkey, rule) : 0;
+}
+
+/* The device has no page table of its own to fill. */
+int sv_memory_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		     struct ibv_sge *list, uint32_t count)
+{
+	int error = 0;
+
+	if (!sv_settings.profile->pages_on_demand)
+		return EOPNOTSUPP;
+	if (!count || flags & ~IBV_ADVISE_MR_FLAG_FLUSH)
+		return sv_refuse(EINVAL,
+				 "ibv_advise_mr: it takes a range, and only the flag FLUSH");
+	for (uint32_t i = 0; i < count && !error; i++)
+		error = check_advice(pd, &list[i], advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE);
+	return error;
 }
 
 /* The device lock is held. */

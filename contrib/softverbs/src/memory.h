@@ -74,6 +74,9 @@ int sv_td_free(struct ibv_td *td);
 struct ibv_pd *sv_parent_domain_allocate(struct ibv_context *context,
 					 struct ibv_parent_domain_init_attr *attr);
 
+int sv_memory_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
+		     struct ibv_sge *list, uint32_t count);
+
 void sv_memory_forget_all(void);
 
 #endif

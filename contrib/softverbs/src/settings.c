@@ -11,9 +11,10 @@
 #include "report.h"
 
 static const struct sv_profile profiles[] = {
-	{ "default", true, false, SV_MAX_SGE, SV_MAX_SGE, 512 },
-	{ "no-srq", false, false, SV_MAX_SGE, SV_MAX_SGE, 512 },
-	{ "iwarp", true, true, 4, 1, 64 },
+	{ "default", true, false, SV_MAX_SGE, SV_MAX_SGE, 512, false },
+	{ "no-srq", false, false, SV_MAX_SGE, SV_MAX_SGE, 512, false },
+	{ "odp", true, false, SV_MAX_SGE, SV_MAX_SGE, 512, true },
+	{ "iwarp", true, true, 4, 1, 64, false },
 };
 
 struct sv_settings sv_settings = { .profile = profiles };
@@ -26,7 +27,7 @@ static const char *parse_profile(const char *text, void *value)
 			return NULL;
 		}
 	}
-	return "default, no-srq or iwarp";
+	return "default, no-srq, odp or iwarp";
 }
 
 static const char *parse_switch(const char *text, void *value)
@@ -99,8 +100,9 @@ static const char *parse_trigger(const char *text, void *value)
 	}
 
 const struct sv_option sv_options[] = {
-	{ "profile", "SOFTVERBS_PROFILE", "NAME", "the kind of device: default, no-srq or iwarp",
-	  parse_profile, &sv_settings.profile },
+	{ "profile", "SOFTVERBS_PROFILE", "NAME",
+	  "the kind of device: default, no-srq, odp or iwarp", parse_profile,
+	  &sv_settings.profile },
 	{ "registration-cost", "SOFTVERBS_REGISTRATION_COST", NULL,
 	  "take as long as a NIC to register memory", parse_switch,
 	  &sv_settings.registration_cost },

@@ -16,6 +16,7 @@ struct sv_profile {
 	uint32_t max_sge;
 	uint32_t max_read_sge;
 	uint32_t max_inline;
+	bool pages_on_demand;
 };
 
 enum sv_fault {

@@ -30,6 +30,41 @@ Test(profiles, no_srq_has_none)
 	cr_assert(!ibv_create_srq(near.pd, &init) && errno == EOPNOTSUPP);
 }
 
+Test(profiles, only_odp_pages_on_demand)
+{
+	struct ibv_device_attr_ex device;
+
+	connect_ends(plain);
+	cr_assert(!ibv_query_device_ex(near.id->verbs, NULL, &device) &&
+		  !device.odp_caps.general_caps);
+	cr_assert(!ibv_reg_mr(near.pd, near.buffer, 8, IBV_ACCESS_ON_DEMAND) &&
+		  errno == EOPNOTSUPP);
+}
+
+Test(profiles, odp_reaches_any_memory_through_one_region)
+{
+	uint64_t word = 0;
+	struct ibv_device_attr_ex device;
+	struct request request;
+	struct ibv_mr *all;
+
+	configure("PROFILE", "odp");
+	connect_ends(plain);
+	must(!ibv_query_device_ex(near.id->verbs, NULL, &device));
+	cr_assert(device.odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT);
+	all = ibv_reg_mr(near.pd, NULL, SIZE_MAX, IBV_ACCESS_ON_DEMAND | IBV_ACCESS_LOCAL_WRITE);
+	must(all);
+	memset(far.buffer, 0xff, sizeof(word));
+	prepare(&request, &near, IBV_WR_RDMA_READ, 0, sizeof(word));
+	expect_report(ibv_advise_mr(near.pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &request.sge, 1),
+		      "access right");
+	request.sge = (struct ibv_sge){ (uintptr_t)&word, sizeof(word), all->lkey };
+	must(!ibv_advise_mr(near.pd, IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, 0, &request.sge, 1));
+	must(!submit(&near, &request));
+	cr_assert(!next_completion(&near).status && word == UINT64_MAX);
+	must(!ibv_dereg_mr(all));
+}
+
 Test(profiles, iwarp_lacks_what_it_does_not_advertise, .init = use_iwarp)
 {
 	struct ibv_cq_init_attr_ex extended = { .cqe = 1 };

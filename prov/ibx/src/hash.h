@@ -58,6 +58,18 @@ IBX_INLINE void ibx_list_remove(struct ibx_list *member)
 	next->previous = previous;
 }
 
+/* Moves all members of one list to the end of another. */
+static inline void ibx_list_splice(struct ibx_list *to, struct ibx_list *from)
+{
+	if (ibx_list_is_empty(from))
+		return;
+	from->next->previous = to->previous;
+	to->previous->next = from->next;
+	from->previous->next = to;
+	to->previous = from->previous;
+	ibx_list_init(from);
+}
+
 /* For a member that keeps pointing to itself while it is in no list. Harmless then. */
 static inline void ibx_list_leave(struct ibx_list *member)
 {

@@ -111,6 +111,9 @@ TEST(failure, a_buffer_outside_its_own_region_fails)
 	outside.desc = add_region(&near, SIZE, ALL_ACCESS)->desc;
 	fill(far.memory->bytes, WINDOW, 1);
 	FOR_EACH(call, calls) {
+		/* On iWARP a read does not land by its region's key. */
+		if (*call == READ && device_is_iwarp())
+			continue;
 		situation("%s", call_name(*call));
 		join(&near, &far);
 		post(&near, *call, 1000, .local_region = &outside, .id = 1);

@@ -131,15 +131,15 @@ TEST_EACH_TYPE(fault_mix, late_writes_completions_and_events_change_nothing)
 	}
 }
 
-/* The device's probe and the receive come first. */
+/* The device's probe, a window's bind for each side's memory, and the receive come first. */
 static void refuse_a_request(int number)
 {
 	struct fi_cq_err_entry entry;
 
-	plant_number("FAIL_POST", 2 + number);
+	plant_number("FAIL_POST", 4 + number);
 	connect_pair((struct options){ 0 });
 	post(&near, RECV, 8, .id = 1);
-	for (int i = 0; i < 4; i++)
+	for (int i = 0; i < 6; i++)
 		try_post(&near, INJECT_WRITE, 8);
 	UNTIL(poll_completion(near.rx, &entry))
 		;

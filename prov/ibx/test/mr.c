@@ -22,13 +22,11 @@ TEST_EACH_TYPE(mr, a_peer_has_only_the_access_that_was_asked_for)
 {
 	static const uint64_t accesses[] = { FI_SEND | FI_RECV | FI_WRITE, FI_READ, FI_REMOTE_READ,
 					     FI_REMOTE_WRITE };
-	bool iwarp = device_is_iwarp();
 
 	open_pair((struct options){ 0 });
 	FOR_EACH(access, accesses) {
 		struct region *region = add_region(&far, SIZE, *access);
-		/* On iWARP the answer to a read arrives as a write. */
-		bool writable = *access & FI_REMOTE_WRITE || (iwarp && *access & FI_READ);
+		bool writable = *access & FI_REMOTE_WRITE;
 
 		situation("access %#lx", *access);
 		fill(near.memory->bytes, SIZE, 1);
@@ -49,7 +47,9 @@ TEST(mr, the_device_writes_only_to_local_memory_that_allows_it)
 	struct region *sink = add_region(&near, SIZE, FI_READ);
 	struct region *inbox = add_region(&near, SIZE, FI_RECV);
 
-	attempt(READ, source, NULL, FI_EACCES);
+	/* On iWARP a read does not land by its region's key. */
+	if (!device_is_iwarp())
+		attempt(READ, source, NULL, FI_EACCES);
 	expect_zero(source->bytes, SIZE);
 	attempt(READ, sink, NULL, 0);
 	expect_filled(sink->bytes, SIZE, 1);

@@ -60,7 +60,8 @@ static void post_a_chain(void)
 TEST(more, a_chain_is_one_post_and_signals_only_what_is_owed)
 {
 	connect_pair((struct options){ .selective = true });
-	expect_posts(post_a_chain, "wrW ");
+	/* On iWARP a read has a registration of its own, which has to be ended. */
+	expect_posts(post_a_chain, device_is_iwarp() ? "wRW " : "wrW ");
 }
 
 static void deliver_three_writes(void)

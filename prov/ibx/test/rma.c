@@ -10,11 +10,13 @@ static void expect_remote_data(const struct operation *operation)
 {
 	struct fi_cq_err_entry entry =
 		expect_done(far.rx, needs_receive(&near, operation) ? RECEIVE_ID : 0);
+	size_t size = operation->local_spans ? 0 : operation->size;
 
+	for (size_t i = 0; operation->local_spans && i < operation->local_spans->count; i++)
+		size += operation->local_spans->at[i].size;
 	check_eq(entry.flags, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA);
 	check_eq(entry.data, operation->data);
-	if (!operation->remote_spans)
-		check_eq(entry.len, operation->size);
+	check_eq(entry.len, size);
 }
 
 static void perform(struct operation operation)
@@ -204,6 +206,30 @@ TEST_EACH_TYPE(rma, megabytes_go_there_and_back)
 	post(&near, READ, SIZE, .local_region = ours, .remote_region = theirs, .id = 2);
 	expect_done(near.tx, 2);
 	expect_filled(ours->bytes, SIZE, 1);
+}
+
+/* More than a receive queue's worth, and all that it can hold before the target looks. */
+TEST_EACH_TYPE(rma, each_write_with_data_has_its_own_whole_length_among_other_traffic)
+{
+	enum { BATCH = 8 };
+
+	connect_pair((struct options){ .rx_size = BATCH });
+	for (size_t round = 0; round < 5 && near.info->domain_attr->cq_data_size; round++) {
+		for (size_t i = 0; i < BATCH; i++) {
+			struct spans remote = cut(100 + i + round, 1 + i % 4, false);
+			bool sends = (i + round) % 3 == 0;
+
+			if (sends || endpoint_type == FI_EP_MSG)
+				post(&far, RECV, 8, MEMORY_SIZE - 8);
+			if (sends)
+				post(&near, INJECT, 8);
+			else
+				post(&near, WRITEMSG, 100 + i + round, .remote_spans = &remote,
+				     .flags = FI_REMOTE_CQ_DATA);
+		}
+		for (size_t i = 0; i < BATCH; i++)
+			check_eq(expect_done(far.rx, 0).len, (i + round) % 3 ? 100 + i + round : 8);
+	}
 }
 
 /* The end of an OpenSHMEM job: the target leaves once it sees the last write. */

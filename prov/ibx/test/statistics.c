@@ -6,20 +6,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "cache/kernel.h"
 #include "dgram/harness.h"
 #include "rdm/request.h"
 
-static struct fi_ibx_statistics of_endpoint(struct fid_ep *ep)
-{
-	struct fi_ibx_statistics_ops *ops;
-	struct fi_ibx_statistics statistics;
-
-	must(fi_open_ops(&ep->fid, FI_IBX_STATISTICS_OPS, 0, (void **)&ops, NULL));
-	must(ops->read(ep, &statistics, sizeof(statistics)));
-	return statistics;
-}
-
-#define of(side) of_endpoint((side)->ep)
+#define of(side) statistics_of((side)->ep)
 #define expect_tally(traffic, count_, bytes_) \
 	(check_eq((traffic).count, count_), check_eq((traffic).bytes, bytes_))
 
@@ -118,6 +109,7 @@ RDM_TEST(statistics, a_buffer_that_is_used_again_is_a_hit_and_stays_pinned)
 	enum { SIZE = 128 * 1024 };
 	struct region plain;
 
+	kernel.guards = NO_GUARDS;
 	connect_group(2);
 	plain = *add_region(alice, SIZE, FI_SEND);
 	plain.desc = NULL;
@@ -140,7 +132,7 @@ RDM_TEST(statistics, fill_a_structure_of_any_size_from_either_context)
 
 	connect_pair((struct options){ .contexts = 1 });
 	expect_traffic(&near);
-	check_eq(of_endpoint(far.receiver).received.eager.count, 1);
+	check_eq(statistics_of(far.receiver).received.eager.count, 1);
 	must(fi_open_ops(&near.ep->fid, FI_IBX_STATISTICS_OPS, 0, (void **)&ops, NULL));
 	memset(&room, 0xff, sizeof(room));
 	must(ops->read(near.ep, &room.statistics, 8));

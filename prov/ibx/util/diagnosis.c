@@ -55,6 +55,7 @@ static bool cache_can_run(void)
 {
 	static const char off[] = "so each large transfer registers its buffer anew";
 	struct ibx_monitor *monitor;
+	bool sees_all;
 
 	if (!ibx_settings.cache_size || !ibx_settings.cache_entries) {
 		report_finding("cache-off", EFFECT_SLOWS,
@@ -71,16 +72,19 @@ static bool cache_can_run(void)
 	}
 	warnings_take();
 	monitor = ibx_monitor_start();
-	if (monitor)
-		ibx_monitor_stop(monitor);
-	else
+	if (!monitor) {
 		report_finding(
 			"no-userfaultfd", EFFECT_SLOWS,
-			text("%s. The cache needs Linux 5.13 and userfaultfd, which a container's "
-			     "seccomp profile may forbid",
+			text("%s. ibx needs Linux 5.13 and userfaultfd, which a container's "
+			     "seccomp profile may forbid. Nor can it tell when the pages of a "
+			     "memory region are replaced",
 			     warnings_take()),
 			text("docker run --security-opt seccomp=PROFILE ...  # one that allows userfaultfd"));
-	return monitor;
+		return false;
+	}
+	sees_all = ibx_monitor_sees_all(monitor);
+	ibx_monitor_stop(monitor);
+	return sees_all;
 }
 
 /* Only a trial shows that everything fits together, within the limit on locked memory too. */

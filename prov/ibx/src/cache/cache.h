@@ -1,32 +1,37 @@
-// SPDX-License-Identifier: BSD-2-Clause
+/* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * Registrations of the application's buffers, kept from one transfer to the next.
- *
- * There is one cache for the process, because the limit on locked memory is the process's too. It
- * has locks of its own, which are taken after any other. docs/registration.md has its promises.
+ * Registrations of the application's buffers, kept from one transfer to the next. They allow local
+ * access only. There is one cache for the process, because the limit on locked memory is the
+ * process's too. docs/registration.md has its promises.
  */
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <stdbool.h>
 
-/* A registration that a transfer holds, whether or not it is kept afterwards. */
-struct ibx_pin;
+#include "cache/maps.h"
 
-/*
- * Returns NULL if the bytes cannot be registered. A peer gets exactly the remote access that is
- * asked for. If it is optional, NULL also means that copying them is cheaper. Sets *hit if it
- * was kept from before.
- */
-struct ibx_pin *ibx_cache_acquire(struct ibv_pd *pd, uintptr_t address, size_t size,
-				  unsigned int access, bool optional, bool *hit);
+/* A registration that a transfer holds. */
+struct ibx_pin {
+	struct ibv_mr *mr;
+	/* NULL if it lasts as long as its domain. */
+	void (*release)(struct ibx_pin *pin);
+	/* For whoever holds a pin that is not shared. */
+	void *owner;
+};
 
-/* Unless keep is set, its keys die as soon as no transfer holds it. */
-void ibx_cache_release(struct ibx_pin *pin, bool keep);
+struct ibx_cache_request {
+	struct ibv_pd *pd;
+	/* The same for every request of that domain. */
+	unsigned int access;
+	struct ibx_range bytes;
+	/* The bytes can be copied, and are registered only once that has become the dearer way. */
+	bool optional;
+};
 
-const struct ibv_mr *ibx_pin_mr(const struct ibx_pin *pin);
+/* Returns NULL if the bytes are not to be kept. Sets *hit if they were kept from before. */
+struct ibx_pin *ibx_cache_acquire(struct ibx_cache_request request, bool *hit);
 
-/* Drops what is kept for a protection domain. If nothing else is kept, the cache's threads end. */
+/* Drops what is kept for a protection domain. */
 void ibx_cache_flush(struct ibv_pd *pd);
 
 /* Unpins all that is idle, for a call that ran out of locked memory. Returns false if none was. */

@@ -17,7 +17,7 @@ struct query {
 
 #define QUERY _IOWR('f', 17, struct query)
 
-enum { WRITABLE = 0x02, SHARED = 0x08, COVERING_OR_NEXT = 0x10 };
+enum { READABLE = 0x01, WRITABLE = 0x02, SHARED = 0x08, COVERING_OR_NEXT = 0x10 };
 
 /* Returns false if the kernel takes no such question. */
 static bool ask(int fd, struct ibx_range range, ibx_mapping_visitor *visit, void *arg)
@@ -33,6 +33,7 @@ static bool ask(int fd, struct ibx_range range, ibx_mapping_visitor *visit, void
 			{ query.start, query.end },
 			!(query.flags & SHARED || query.inode || query.device_major ||
 			  query.device_minor),
+			query.flags & READABLE,
 			query.flags & WRITABLE,
 		};
 		range.start = query.end;
@@ -52,6 +53,7 @@ static bool parse(const char *line, struct ibx_mapping *mapping)
 		   &mapping->range.end, access, &major, &minor, &inode) != 6)
 		return false;
 	mapping->anonymous = access[3] == 'p' && !(inode || major || minor);
+	mapping->readable = access[0] == 'r';
 	mapping->writable = access[1] == 'w';
 	return true;
 }
@@ -79,4 +81,32 @@ void ibx_maps_visit(struct ibx_range range, ibx_mapping_visitor *visit, void *ar
 	if (!ask(fileno(file), range, visit, arg))
 		scan(file, range, visit, arg);
 	fclose(file);
+}
+
+struct runs {
+	struct ibx_range within, current, longest;
+	bool writable;
+};
+
+static bool extend_run(const struct ibx_mapping *mapping, void *arg)
+{
+	struct runs *runs = arg;
+	struct ibx_range part = ibx_range_overlap(mapping->range, runs->within);
+
+	if (!(runs->writable ? mapping->writable : mapping->readable))
+		return true;
+	runs->current =
+		part.start == runs->current.end ? ibx_range_span(runs->current, part) : part;
+	if (runs->current.end - runs->current.start > runs->longest.end - runs->longest.start)
+		runs->longest = runs->current;
+	return true;
+}
+
+struct ibx_range ibx_maps_longest_run(struct ibx_range range, bool writable)
+{
+	struct ibx_range none = { range.start, range.start };
+	struct runs runs = { range, none, none, writable };
+
+	ibx_maps_visit(range, extend_run, &runs);
+	return runs.longest;
 }

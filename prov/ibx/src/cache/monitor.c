@@ -5,103 +5,71 @@
 #include <linux/userfaultfd.h>
 #include <poll.h>
 #include <sched.h>
-#include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
+#include "cache/reader.h"
 #include "compiler.h"
 #include "log.h"
-#include "thread.h"
+#include "verbs/status.h"
 
-enum { RING_SIZE = 1024, BATCH = 16 };
+/* Linux 6.13's MADV_GUARD_INSTALL. The kernel that runs may be newer than the headers. */
+enum { GUARD_INSTALL = 102 };
 
-#define EVERYTHING ((struct ibx_range){ 0, UINTPTR_MAX })
-
-/* It has a mapping of its own, on whose first page the kernel is tried. */
+/* It has a mapping of its own, with one more page on which the kernel is tried. */
 struct ibx_monitor {
-	atomic_int events;
-	int stop, news;
-	pthread_t thread;
-	/* Odd while events may have been read that are not yet in the ring. */
-	atomic_uint passes;
-	atomic_uint head, tail;
-	atomic_bool overflowed;
-	struct ibx_range ring[RING_SIZE];
+	struct ibx_reader reader;
+	bool sees_all;
 };
 
-static void record(struct ibx_monitor *monitor, uintptr_t start, uintptr_t end)
+static struct ibx_range trial_page(const struct ibx_monitor *monitor)
 {
-	unsigned int head = monitor->head;
+	uintptr_t start = ibx_range_pages((struct ibx_range){ 0, (uintptr_t)(monitor + 1) }).end;
 
-	if (head - monitor->tail == RING_SIZE) {
-		monitor->overflowed = true;
-		return;
-	}
-	monitor->ring[head % RING_SIZE] = (struct ibx_range){ start, end };
-	monitor->head = head + 1;
+	return (struct ibx_range){ start, start + getpagesize() };
 }
 
-/* No page is ever protected, so there are no faults among them. */
-static void read_events(struct ibx_monitor *monitor)
+static size_t mapping_size(void)
 {
-	struct uffd_msg batch[BATCH];
-	ssize_t size;
-
-	monitor->passes++;
-	size = read(monitor->events, batch, sizeof(batch));
-	for (const struct uffd_msg *at = batch; size > 0; at++, size -= sizeof(*at)) {
-		if (at->event == UFFD_EVENT_REMAP) {
-			record(monitor, at->arg.remap.from, at->arg.remap.from + at->arg.remap.len);
-			record(monitor, at->arg.remap.to, at->arg.remap.to + at->arg.remap.len);
-		} else {
-			record(monitor, at->arg.remove.start, at->arg.remove.end);
-		}
-	}
-	monitor->passes++;
+	return sizeof(struct ibx_monitor) + getpagesize();
 }
 
-static void *listen_to_kernel(void *arg)
+void ibx_monitor_report(struct ibx_monitor *monitor,
+			void (*changed)(struct ibx_range range, enum ibx_change change, void *arg),
+			void *arg)
 {
-	struct ibx_monitor *monitor = arg;
-	struct pollfd fds[] = { { monitor->events, POLLIN, 0 }, { monitor->stop, POLLIN, 0 } };
-
-	while (poll(fds, ibx_count(fds), -1) < 0 || !fds[1].revents) {
-		read_events(monitor);
-		ibx_monitor_wake(monitor);
-	}
-	/* A thread that ends discards its stack, and this one cannot wait for itself. */
-	close(atomic_exchange(&monitor->events, -1));
-	return NULL;
-}
-
-void ibx_monitor_report(struct ibx_monitor *monitor, void (*changed)(struct ibx_range range))
-{
-	unsigned int pass = monitor->passes;
+	struct ibx_reader *reader = &monitor->reader;
+	unsigned int pass = reader->passes;
 
 	/* Reading an event frees its thread, which may get here first. A pass never blocks. */
-	while (pass % 2 && monitor->passes == pass)
+	while (pass % 2 && reader->passes == pass)
 		sched_yield();
-	if (monitor->overflowed && atomic_exchange(&monitor->overflowed, false))
-		changed(EVERYTHING);
-	for (unsigned int head = monitor->head; monitor->tail != head; monitor->tail++)
-		changed(monitor->ring[monitor->tail % RING_SIZE]);
+	if (reader->overflowed && atomic_exchange(&reader->overflowed, false)) {
+		changed(IBX_ALL_ADDRESSES, IBX_DISCARDED, arg);
+		changed(IBX_ALL_ADDRESSES, IBX_MOVED_HERE, arg);
+	}
+	for (unsigned int head = reader->head; reader->tail != head; reader->tail++) {
+		const struct ibx_page_event *event = &reader->ring[reader->tail % IBX_READER_RING];
+
+		changed(event->range, event->change, arg);
+	}
 }
 
 void ibx_monitor_wait(struct ibx_monitor *monitor, int timeout)
 {
 	eventfd_t count;
 
-	if (poll(&(struct pollfd){ monitor->news, POLLIN, 0 }, 1, timeout) > 0)
-		eventfd_read(monitor->news, &count);
+	if (poll(&(struct pollfd){ monitor->reader.news, POLLIN, 0 }, 1, timeout) > 0)
+		eventfd_read(monitor->reader.news, &count);
 }
 
 void ibx_monitor_wake(struct ibx_monitor *monitor)
 {
-	eventfd_write(monitor->news, 1);
+	eventfd_write(monitor->reader.news, 1);
 }
 
 static struct uffdio_range kernel_range(struct ibx_range range)
@@ -114,7 +82,17 @@ bool ibx_monitor_watch(struct ibx_monitor *monitor, struct ibx_range mapping)
 {
 	struct uffdio_register request = { kernel_range(mapping), UFFDIO_REGISTER_MODE_WP, 0 };
 
-	return !ioctl(monitor->events, UFFDIO_REGISTER, &request);
+	return !ioctl(monitor->reader.events, UFFDIO_REGISTER, &request);
+}
+
+/* Some kernels let one userfaultfd unregister another's mapping, but none lets it register one. */
+void ibx_monitor_unwatch(struct ibx_monitor *monitor, const struct ibx_mapping *mapping)
+{
+	struct uffdio_range request = kernel_range(mapping->range);
+
+	if ((!mapping->anonymous || ibx_monitor_probe(monitor, mapping->range) != IBX_UNWATCHED) &&
+	    ibx_monitor_watch(monitor, mapping->range))
+		ioctl(monitor->reader.events, UFFDIO_UNREGISTER, &request);
 }
 
 /*
@@ -127,68 +105,81 @@ enum ibx_watch_state ibx_monitor_probe(struct ibx_monitor *monitor, struct ibx_r
 {
 	struct uffdio_continue request = { .range = kernel_range(pages) };
 
-	if (!ioctl(monitor->events, UFFDIO_CONTINUE, &request))
+	if (!ioctl(monitor->reader.events, UFFDIO_CONTINUE, &request))
 		return IBX_UNWATCHED;
 	return errno == EINVAL ? IBX_WATCHED : errno == EAGAIN ? IBX_CHANGING : IBX_UNWATCHED;
 }
 
-static struct ibx_range own_page(const struct ibx_monitor *monitor)
+void ibx_monitor_await_changes(struct ibx_monitor *monitor)
 {
-	return (struct ibx_range){ (uintptr_t)monitor, (uintptr_t)monitor + getpagesize() };
+	while (ibx_monitor_probe(monitor, trial_page(monitor)) == IBX_CHANGING)
+		sched_yield();
 }
 
 /* Returns NULL, or the step that failed. */
-static const char *open_descriptors(struct ibx_monitor *monitor)
+static const char *open_descriptors(struct ibx_reader *reader)
 {
 	struct uffdio_api api = {
 		.api = UFFD_API,
 		.features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE |
 			    UFFD_FEATURE_EVENT_REMAP,
 	};
+	const char *preloaded = getenv("LD_PRELOAD");
 
-	monitor->stop = monitor->news = -1;
+	reader->events = reader->stop[0] = reader->stop[1] = reader->news = -1;
+	/* It ends a program that starts such a process as the reader. */
+	if (preloaded && strstr(preloaded, "vgpreload_core")) {
+		errno = ENOSYS;
+		return "Valgrind";
+	}
 	/* In user mode only, it needs no privilege. */
-	monitor->events = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
-	if (monitor->events < 0 || ioctl(monitor->events, UFFDIO_API, &api))
+	reader->events = syscall(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+	if (reader->events < 0 || ioctl(reader->events, UFFDIO_API, &api))
 		return "userfaultfd";
-	if ((monitor->stop = eventfd(0, EFD_CLOEXEC)) < 0 ||
-	    (monitor->news = eventfd(0, EFD_CLOEXEC)) < 0)
+	if ((reader->news = eventfd(0, EFD_CLOEXEC)) < 0)
 		return "eventfd";
-	return NULL;
+	return pipe2(reader->stop, O_CLOEXEC) ? "pipe2" : NULL;
 }
 
 /* A kernel before 5.13 says EINVAL to every probe, and some processors lack write-protect mode. */
 static const char *try_kernel(struct ibx_monitor *monitor)
 {
-	if (ibx_monitor_probe(monitor, own_page(monitor)) != IBX_UNWATCHED)
+	if (ibx_monitor_probe(monitor, trial_page(monitor)) != IBX_UNWATCHED)
 		return "UFFDIO_CONTINUE";
-	if (!ibx_monitor_watch(monitor, own_page(monitor)))
+	if (!ibx_monitor_watch(monitor, trial_page(monitor)))
 		return "UFFDIO_REGISTER_MODE_WP";
-	if (ibx_monitor_probe(monitor, own_page(monitor)) != IBX_WATCHED)
+	if (ibx_monitor_probe(monitor, trial_page(monitor)) != IBX_WATCHED)
 		return "UFFDIO_CONTINUE";
 	return NULL;
 }
 
-static void unwatch(struct ibx_monitor *monitor, struct ibx_range range)
+/* A guard takes the page that was there. So far, no kernel that has guards tells of it. */
+static bool sees_guards(struct ibx_monitor *monitor)
 {
-	struct uffdio_range request = kernel_range(range);
+	if (madvise((void *)trial_page(monitor).start, getpagesize(), GUARD_INSTALL))
+		return errno == EINVAL;
+	return monitor->reader.passes;
+}
 
-	ioctl(monitor->events, UFFDIO_UNREGISTER, &request);
+bool ibx_monitor_sees_all(const struct ibx_monitor *monitor)
+{
+	return monitor->sees_all;
 }
 
 void ibx_monitor_abandon(struct ibx_monitor *monitor)
 {
-	const int fds[] = { monitor->events, monitor->stop, monitor->news };
+	const struct ibx_reader *reader = &monitor->reader;
+	const int fds[] = { reader->events, reader->news, reader->stop[0], reader->stop[1] };
 
 	for (size_t i = 0; i < ibx_count(fds); i++)
 		if (fds[i] >= 0)
 			close(fds[i]);
-	munmap(monitor, sizeof(*monitor));
+	munmap(monitor, mapping_size());
 }
 
 struct ibx_monitor *ibx_monitor_start(void)
 {
-	struct ibx_monitor *monitor = mmap(NULL, sizeof(*monitor), PROT_READ | PROT_WRITE,
+	struct ibx_monitor *monitor = mmap(NULL, mapping_size(), PROT_READ | PROT_WRITE,
 					   MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	const char *failed;
 
@@ -196,22 +187,26 @@ struct ibx_monitor *ibx_monitor_start(void)
 		ibx_errno("mmap");
 		return NULL;
 	}
-	if ((failed = open_descriptors(monitor)) || (failed = try_kernel(monitor)))
-		ibx_warn(MR, "registrations are not cached: %s: %s", failed, strerror(errno));
-	unwatch(monitor, own_page(monitor));
-	if (!failed &&
-	    !ibx_thread_start(&monitor->thread, "ibx-monitor", listen_to_kernel, monitor))
+	if (!(failed = open_descriptors(&monitor->reader)) && !(failed = try_kernel(monitor)) &&
+	    (errno = ibx_reader_start(&monitor->reader)))
+		failed = "clone";
+	if (failed)
+		ibx_warn(MR, "memory cannot be watched, so registrations are not cached: %s: %s",
+			 failed, strerror(errno));
+	else
+		monitor->sees_all = sees_guards(monitor);
+	ibx_monitor_unwatch(monitor,
+			    &(struct ibx_mapping){ trial_page(monitor), true, true, true });
+	if (!failed)
 		return monitor;
 	ibx_monitor_abandon(monitor);
 	return NULL;
 }
 
-/* Some kernels let one userfaultfd unregister another's mapping, but none lets it register one. */
-static bool unwatch_if_ours(const struct ibx_mapping *mapping, void *monitor)
+static bool unwatch_any(const struct ibx_mapping *mapping, void *monitor)
 {
-	if (mapping->anonymous && ibx_monitor_probe(monitor, mapping->range) != IBX_UNWATCHED &&
-	    ibx_monitor_watch(monitor, mapping->range))
-		unwatch(monitor, mapping->range);
+	if (mapping->anonymous)
+		ibx_monitor_unwatch(monitor, mapping);
 	return true;
 }
 
@@ -221,10 +216,8 @@ static bool unwatch_if_ours(const struct ibx_mapping *mapping, void *monitor)
  */
 void ibx_monitor_stop(struct ibx_monitor *monitor)
 {
-	ibx_maps_visit(EVERYTHING, unwatch_if_ours, monitor);
-	while (ibx_monitor_probe(monitor, own_page(monitor)) == IBX_CHANGING)
-		sched_yield();
-	eventfd_write(monitor->stop, 1);
-	pthread_join(monitor->thread, NULL);
+	ibx_maps_visit(IBX_ALL_ADDRESSES, unwatch_any, monitor);
+	ibx_monitor_await_changes(monitor);
+	ibx_reader_stop(&monitor->reader);
 	ibx_monitor_abandon(monitor);
 }

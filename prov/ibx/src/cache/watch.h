@@ -1,33 +1,70 @@
-// SPDX-License-Identifier: BSD-2-Clause
-/* Decides whether a buffer's pages can be watched, and later whether they still are. */
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Watches the pages of buffers, and tells their owners when some have been replaced.
+ *
+ * The kernel watches whole mappings. An *area* is a range of them that we have had it watch, and is
+ * given up once it holds no buffer. All of this is for one thread at a time.
+ */
 #pragma once
 
-#include <stddef.h>
-
+#include "cache/discards.h"
+#include "cache/intervals.h"
 #include "cache/monitor.h"
+#include "cache/seams.h"
 
-/* The pages of a buffer, cut where one mapping ends and the next begins. */
-struct ibx_pieces {
-	size_t count;
-	struct ibx_range *at;
+struct ibx_watched {
+	/* The owner sets these two. The second is called once, after the watching has stopped. */
+	struct ibx_interval bytes;
+	void (*lose)(struct ibx_watched *watched);
+
+	/* Its pages, cut where one mapping ends and the next begins. NULL unless it is watched. */
+	struct ibx_range *pieces;
+	size_t piece_count;
+	bool writable;
 };
 
-/* It starts zeroed but for its first two fields, and is for one thread at a time. */
+struct ibx_watch_terms {
+	/* Only memory of which ibx_watch_probe() can tell: writable, private and anonymous. */
+	bool probed;
+	/* See cache/seams.h. */
+	size_t seam_limit;
+};
+
+/* It starts zeroed but for its monitor. */
 struct ibx_watcher {
 	struct ibx_monitor *monitor;
-	/* Called for a range in which pages may have been replaced without an event. */
-	void (*changed)(struct ibx_range range);
-	/* Looking a mapping up can take longer than a registration. */
-	struct ibx_verdict {
+	struct ibx_intervals buffers, areas;
+	/* When some areas that hold no buffer are to be given up, or 0. */
+	int64_t tidy_at;
+	struct ibx_seams seams;
+	struct ibx_discards discards;
+	/* Mappings that cannot be probed. Looking one up can take longer than a registration. */
+	struct ibx_refusal {
 		struct ibx_range mapping;
-		bool watched;
 		int64_t expires;
-	} verdicts[16];
-	size_t verdicts_made;
+	} refusals[8];
+	size_t refusals_made;
 };
 
-/* Returns true if all the pages are watched now. Either way, the caller frees pieces->at. */
-bool ibx_watch(struct ibx_watcher *watcher, struct ibx_range pages, struct ibx_pieces *pieces);
+/* Returns false unless all its pages are watched now. It may tell others of their losses. */
+bool ibx_watcher_add(struct ibx_watcher *watcher, struct ibx_watched *watched,
+		     struct ibx_watch_terms terms);
+
+/* Harmless if it is not watched. */
+void ibx_watcher_remove(struct ibx_watcher *watcher, struct ibx_watched *watched);
 
 /* shmat() replaces a mapping without an event, but what it leaves is not watched. */
-enum ibx_watch_state ibx_watch_probe(struct ibx_watcher *watcher, const struct ibx_pieces *pieces);
+enum ibx_watch_state ibx_watch_probe(struct ibx_watcher *watcher,
+				     const struct ibx_watched *watched);
+
+/* Whether pages that are pinned now might yet be discarded. See cache/discards.h. */
+bool ibx_watcher_doubts(struct ibx_watcher *watcher, struct ibx_range bytes);
+
+/* Tells the owners of all that the monitor has heard of. */
+void ibx_watcher_catch_up(struct ibx_watcher *watcher);
+
+/* Gives up every area that holds no buffer. */
+void ibx_watcher_tidy(struct ibx_watcher *watcher);
+
+/* For a watcher that has no buffer. Stops its monitor. */
+void ibx_watcher_close(struct ibx_watcher *watcher);

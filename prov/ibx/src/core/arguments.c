@@ -34,10 +34,11 @@ int ibx_local_segments(struct ibx_segments *segments, const struct iovec *iov, v
 	if (count > iov_limit || (count && !iov))
 		return ibx_fail(FI_EINVAL, EP_DATA, "iov_limit: asked %zu, offered %zu", count,
 				iov_limit);
+	ibx_regions_update();
 	ibx_segments_clear(segments);
 	*registered = true;
 	for (size_t i = 0; i < count; i++) {
-		bool described = desc && desc[i];
+		bool described = desc && ibx_mr_is_usable(desc[i]);
 
 		if (iov[i].iov_len && !iov[i].iov_base)
 			return ibx_fail(FI_EINVAL, EP_DATA, "a buffer of %zu bytes is NULL",

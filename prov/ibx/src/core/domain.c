@@ -57,6 +57,7 @@ static int open_device(struct ibx_domain *domain)
 	domain->pd = ibv_alloc_pd(domain->device->context);
 	if (!domain->pd)
 		return ibx_errno("ibv_alloc_pd");
+	ibx_registrar_open(&domain->registrar, &domain->interface, domain->pd);
 	domain->words = words = aligned_alloc(page, page);
 	if (!words)
 		return -FI_ENOMEM;
@@ -96,6 +97,7 @@ static void destroy(struct ibx_domain *domain)
 		ibv_dereg_mr(domain->sink);
 	if (domain->flush_word)
 		ibv_dereg_mr(domain->flush_word);
+	ibx_registrar_close(&domain->registrar);
 	ibx_thread_domain_close(&domain->queues);
 	if (domain->pd)
 		ibx_result("ibv_dealloc_pd", ibv_dealloc_pd(domain->pd));

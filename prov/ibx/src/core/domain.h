@@ -4,6 +4,7 @@
 
 #include <rdma/fi_domain.h>
 
+#include "cache/pin.h"
 #include "core/fabric.h"
 #include "core/worker.h"
 #include "hash.h"
@@ -19,6 +20,7 @@ struct ibx_domain {
 	struct ibx_interface interface;
 	const struct ibx_device *device;
 	struct ibv_pd *pd;
+	struct ibx_registrar registrar;
 	uint64_t caps;
 	enum fi_ep_type type;
 	uint32_t tclass;
@@ -58,7 +60,10 @@ struct ibx_domain {
 int ibx_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
 		    void *context);
 
-/* The verbs access that lets a read land in local memory. */
+/*
+ * The verbs access that lets a read land in local memory. iWARP shows the peer that key, so there
+ * a read of the application's has a registration of its own.
+ */
 static inline unsigned int ibx_domain_read_access(const struct ibx_domain *domain)
 {
 	return IBV_ACCESS_LOCAL_WRITE | (domain->device->iwarp ? IBV_ACCESS_REMOTE_WRITE : 0);

@@ -12,19 +12,30 @@
 #include "log.h"
 #include "settings.h"
 #include "unsupported.h"
+#include "verbs/replay.h"
+
+/* See ibx_domain_read_access(), and verbs/replay.h. */
+static size_t largest_plain_read(const struct ibx_endpoint *ep)
+{
+	const struct ibx_device *device = ep->domain->device;
+
+	return device->iwarp ? 0 : device->replays_badly ? IBX_SMALLEST_MTU : SIZE_MAX;
+}
 
 static struct ibx_form make_form(const struct ibx_endpoint *ep, uint32_t flags)
 {
 	unsigned int signal = flags & ibx_endpoint_owed(ep) ? IBV_SEND_SIGNALED : 0;
 	bool fast = ep->caps & flags & (FI_SEND | FI_READ | FI_WRITE) &&
 		    !(signal && flags & IBX_SQ_FLAGS);
+	size_t most = flags & FI_READ ? ibx_min(ep->max_request, largest_plain_read(ep)) :
+					ep->max_request;
 
 	return (struct ibx_form){
 		.flags = flags & ~IBX_SQ_FLAGS,
 		.kind = IBX_WORK_OPERATION,
 		.send_flags = signal,
 		.inline_send_flags = signal | IBV_SEND_INLINE,
-		.max_size = fast && !(flags & FI_INJECT) ? ep->max_request : 0,
+		.max_size = fast && !(flags & FI_INJECT) ? most : 0,
 		.max_inline = fast ? ep->max_inline : 0,
 	};
 }

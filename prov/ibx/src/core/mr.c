@@ -5,11 +5,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cache/cache.h"
 #include "core/targets.h"
 #include "log.h"
 #include "unsupported.h"
-#include "verbs/status.h"
 
 #define LOCAL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE)
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -18,14 +16,10 @@
 /* Peers may have larger pages than we do. */
 enum { KEY_BITS = 32, LARGEST_PAGE = 65536 };
 
-static unsigned int verbs_access(const struct ibx_domain *domain, uint64_t access)
+static unsigned int remote_access(const struct ibx_domain *domain, uint64_t access)
 {
 	unsigned int verbs = 0;
 
-	if (access & FI_RECV)
-		verbs |= IBV_ACCESS_LOCAL_WRITE;
-	if (access & FI_READ)
-		verbs |= ibx_domain_read_access(domain);
 	if (access & FI_REMOTE_READ)
 		verbs |= IBV_ACCESS_REMOTE_READ;
 	if (access & FI_REMOTE_WRITE)
@@ -38,23 +32,41 @@ static unsigned int verbs_access(const struct ibx_domain *domain, uint64_t acces
 
 static struct ibx_mr *find(struct ibx_domain *domain, uint32_t key)
 {
-	struct ibx_hash_node *node = ibx_hash_find(&domain->regions, key);
+	const struct ibx_list *bucket = ibx_hash_bucket(&domain->regions, key);
 
-	return node ? ibx_container(node, struct ibx_mr, by_key) : NULL;
+	IBX_LIST_FOREACH(at, bucket) {
+		struct ibx_mr *mr = ibx_container(at, struct ibx_mr, by_key.list);
+
+		if (mr->by_key.key == key && !mr->region.is_dead)
+			return mr;
+	}
+	return NULL;
+}
+
+static size_t size_of(const struct ibx_mr *mr)
+{
+	return mr->region.bytes.end - mr->region.bytes.start;
 }
 
 void *ibx_mr_reach(struct ibx_domain *domain, uint32_t key, uint64_t address, uint64_t size,
 		   uint64_t access)
 {
 	const struct ibx_mr *mr = find(domain, key);
+	struct ibx_range bytes;
 	uint64_t offset;
 
 	if (!mr || access & ~mr->access)
 		return NULL;
-	offset = address - mr->iova;
-	if (offset > mr->verbs->length || size > mr->verbs->length - offset)
+	offset = address - mr->region.iova;
+	if (offset > size_of(mr) || size > size_of(mr) - offset)
 		return NULL;
-	return (char *)mr->verbs->addr + offset;
+	bytes.start = mr->region.bytes.start + offset;
+	bytes.end = bytes.start + size;
+	/* The processor reaches whatever pages are there now, but has to find some. */
+	if (ibx_region_may_be_stale(&mr->region) &&
+	    !ibx_range_contains(ibx_maps_longest_run(bytes, access & FI_REMOTE_WRITE), bytes))
+		return NULL;
+	return (void *)bytes.start;
 }
 
 void ibx_mr_count_write(struct ibx_domain *domain, const uint32_t *keys, size_t count)
@@ -89,11 +101,11 @@ static void set_reachable(struct ibx_mr *mr, bool reachable)
 {
 	struct ibx_domain *domain = mr->domain;
 
-	if (!mr->verbs || !(mr->access & REMOTE_ACCESS))
+	if (!size_of(mr) || !(mr->access & REMOTE_ACCESS))
 		return;
 	ibx_lock(domain->regions_lock);
 	if (reachable)
-		ibx_hash_add(&domain->regions, &mr->by_key, mr->verbs->rkey);
+		ibx_hash_add(&domain->regions, &mr->by_key, mr->region.rkey);
 	else
 		ibx_hash_remove(&domain->regions, &mr->by_key);
 	ibx_unlock(domain->regions_lock);
@@ -105,13 +117,11 @@ static int mr_close(struct fid *fid)
 	int ret;
 
 	set_reachable(mr, false);
-	ret = mr->verbs ? ibx_result("ibv_dereg_mr", ibv_dereg_mr(mr->verbs)) : 0;
+	ret = size_of(mr) ? ibx_region_close(&mr->region) : 0;
 	if (ret) {
 		set_reachable(mr, true);
 		return ret;
 	}
-	if (mr->local)
-		ibx_result("ibv_dereg_mr", ibv_dereg_mr(mr->local));
 	if (mr->counter) {
 		ibx_lock(mr->domain->lock);
 		ibx_targets_remove_counter(mr->counter);
@@ -160,20 +170,19 @@ static int register_memory(struct ibx_mr *mr, const void *buffer, size_t size)
 	uint64_t start = apart ? (uintptr_t)buffer % getpagesize() : 0;
 	int ret;
 
-	mr->iova = apart ? start : (uintptr_t)buffer;
-	ret = ibx_register(domain->pd, buffer, size, mr->iova, verbs_access(domain, mr->access),
-			   &mr->verbs);
-	if (!ret && apart && mr->access & LOCAL_ACCESS) {
-		ret = ibx_register(domain->pd, buffer, size, (uintptr_t)buffer,
-				   verbs_access(domain, mr->access & LOCAL_ACCESS), &mr->local);
-		if (ret)
-			ibv_dereg_mr(mr->verbs);
-	}
+	mr->region = (struct ibx_region){
+		.bytes = { (uintptr_t)buffer, (uintptr_t)buffer + size },
+		.iova = apart ? start : (uintptr_t)buffer,
+		.local_access = mr->access & (FI_RECV | FI_READ) ? IBV_ACCESS_LOCAL_WRITE : 0,
+		.remote_access = remote_access(domain, mr->access),
+		.is_local = !apart || mr->access & LOCAL_ACCESS,
+		.is_lent = domain->type == FI_EP_RDM && mr->access & FI_SEND,
+	};
+	ret = ibx_region_open(&mr->region, &domain->registrar);
 	if (ret)
 		return ret;
-	mr->fid.key = start << KEY_BITS | mr->verbs->rkey;
-	mr->lkey = (mr->local ? mr->local : mr->verbs)->lkey;
-	if (apart && !mr->local)
+	mr->fid.key = start << KEY_BITS | mr->region.rkey;
+	if (!mr->region.is_local)
 		mr->fid.mem_desc = NULL;
 	return 0;
 }
@@ -198,7 +207,7 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t size, uint64_t acc
 		return -FI_ENOMEM;
 	/* Devices refuse an empty region. It borrows keys that lead to nothing of the caller's. */
 	mr->fid = (struct fid_mr){ { FI_CLASS_MR, context, &fid_ops }, mr, domain->sink->rkey };
-	mr->lkey = domain->sink->lkey;
+	mr->region.lkey = domain->sink->lkey;
 	mr->domain = domain;
 	mr->access = access;
 	ret = size ? register_memory(mr, buffer, size) : 0;

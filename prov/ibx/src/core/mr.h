@@ -10,16 +10,14 @@
  */
 #pragma once
 
+#include "cache/region.h"
 #include "core/domain.h"
 #include "verbs/rma_map.h"
 
 struct ibx_mr {
 	struct fid_mr fid;
-	uint32_t lkey;
-	/* Both NULL for an empty region. The second is there if the first cannot serve locally. */
-	struct ibv_mr *verbs, *local;
-	/* The address of its first byte on the wire. */
-	uint64_t iova;
+	/* If it is empty, it has only its keys. */
+	struct ibx_region region;
 	struct ibx_counter *counter;
 	struct ibx_domain *domain;
 	uint64_t access;
@@ -41,14 +39,18 @@ void ibx_mr_count_write(struct ibx_domain *domain, const uint32_t *keys, size_t 
 /* Turns an application's key and remote address into the device's. */
 int ibx_mr_decode(const struct ibx_domain *domain, uint64_t key, uint64_t *address);
 
-/* What a peer's device needs to reach bytes of the region. */
-static inline struct ibx_segment ibx_mr_segment(const struct ibx_mr *mr, const struct iovec *bytes)
+IBX_INLINE const struct ibx_region *ibx_mr_region(const void *desc)
 {
-	return (struct ibx_segment){ mr->iova + ((char *)bytes->iov_base - (char *)mr->verbs->addr),
-				     bytes->iov_len, mr->verbs->rkey };
+	return &((const struct ibx_mr *)desc)->region;
 }
 
 IBX_INLINE uint32_t ibx_mr_lkey(const void *desc)
 {
-	return ((const struct ibx_mr *)desc)->lkey;
+	return ibx_mr_region(desc)->lkey;
+}
+
+/* Whether there is a descriptor, and its key may be used. Follows ibx_regions_update(). */
+IBX_INLINE bool ibx_mr_is_usable(const void *desc)
+{
+	return likely(desc) && !ibx_region_is_stale(ibx_mr_region(desc));
 }

@@ -37,7 +37,7 @@ IBX_INLINE bool ibx_single_post(struct ibx_endpoint *ep, struct ibx_send_queue *
 {
 	const struct ibx_form *form = &ep->forms[ibx_single_form(single)];
 
-	if (unlikely(single.key > UINT32_MAX))
+	if (unlikely(single.key > UINT32_MAX) || ibx_regions_are_behind())
 		return false;
 	if (single.opcode != IBV_WR_SEND) {
 		sender->request.wr.rdma.remote_addr = single.address;
@@ -48,7 +48,7 @@ IBX_INLINE bool ibx_single_post(struct ibx_endpoint *ep, struct ibx_send_queue *
 	if (single.opcode != IBV_WR_RDMA_READ && ibx_within(single.len, form->max_inline) &&
 	    likely(single.buf)) {
 		sender->request.send_flags = form->inline_send_flags;
-	} else if (likely(single.desc) && ibx_within(single.len, form->max_size)) {
+	} else if (ibx_mr_is_usable(single.desc) && ibx_within(single.len, form->max_size)) {
 		sender->request.send_flags = form->send_flags;
 		sender->sge[0].lkey = ibx_mr_lkey(single.desc);
 	} else {

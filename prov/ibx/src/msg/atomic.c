@@ -66,6 +66,7 @@ static int start(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request,
 				msg->op, msg->datatype);
 	if (msg->rma_iov_count != 1 || !target || !target->count)
 		return ibx_fail(FI_EINVAL, EP_DATA, "the target must be one integer");
+	ibx_regions_update();
 	address = target->addr;
 	if (ibx_mr_decode(ep->base.domain, target->key, &address))
 		return -FI_EINVAL;
@@ -93,12 +94,45 @@ static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *m
 	if (ret)
 		return ibx_msg_refuse(ep, ret);
 	request.sg_list = &sink;
-	return ibx_msg_post(ep, &request, 1, msg->context, flags | FI_ATOMIC | FI_WRITE);
+	return ibx_msg_post(ep,
+			    (struct ibx_msg_operation){ &request, 1, sizeof(uint64_t), msg->context,
+							flags | FI_ATOMIC | FI_WRITE, NULL });
+}
+
+static int land_in_place(struct ibx_msg_endpoint *ep, void *result, void *desc,
+			 struct ibx_msg_operation *operation)
+{
+	struct ibx_segments local;
+	int ret;
+
+	ibx_segments_clear(&local);
+	ibx_segments_add(&local, (uintptr_t)result, sizeof(uint64_t), ibx_mr_lkey(desc));
+	ret = ibx_msg_borrow(ep, &local, ibx_mr_is_usable(desc), true, &operation->loan);
+	ibx_segments_gather(&local, operation->requests, 1, local.size);
+	return ret;
+}
+
+/* See verbs/replay.h. The fence leaves the one landing place to one atomic at a time. */
+static int land_aside(struct ibx_msg_endpoint *ep, void *result,
+		      struct ibx_msg_operation *operation)
+{
+	struct ibx_segments none = { 0 };
+	int ret;
+
+	if ((ret = ibx_msg_landing(ep, &ep->landing.result, operation->requests->sg_list)) ||
+	    (ret = ibx_loan_open(&operation->loan, &ep->loans, NULL, &none, 0)))
+		return ret;
+	operation->loan->result = result;
+	operation->flags |= FI_FENCE;
+	return 0;
 }
 
 static ssize_t fetch(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request, void *context,
 		     const struct fi_ioc *result, void **desc, size_t count, uint64_t flags)
 {
+	struct ibx_msg_operation operation = {
+		request, 1, sizeof(uint64_t), context, flags | FI_ATOMIC | FI_READ, NULL
+	};
 	int ret = check_one("result", result, count);
 	struct ibv_sge sge;
 
@@ -106,9 +140,10 @@ static ssize_t fetch(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request, v
 		ret = ibx_fail(FI_EINVAL, EP_DATA, "the result has no descriptor");
 	if (ret)
 		return ibx_msg_refuse(ep, ret);
-	sge = (struct ibv_sge){ (uintptr_t)result->addr, sizeof(uint64_t), ibx_mr_lkey(*desc) };
 	request->sg_list = &sge;
-	ret = ibx_msg_post(ep, request, 1, context, flags | FI_ATOMIC | FI_READ);
+	ret = ep->sender.replays_badly ? land_aside(ep, result->addr, &operation) :
+					 land_in_place(ep, result->addr, *desc, &operation);
+	ret = ret ? ibx_msg_refuse(ep, ret) : ibx_msg_post(ep, operation);
 	request->sg_list = NULL;
 	return ret;
 }

@@ -34,16 +34,6 @@ static struct ibx_msg_endpoint *sender_of(struct ibx_send_queue *sq)
 	return ibx_container(sq, struct ibx_msg_endpoint, sq);
 }
 
-IBX_INLINE void transmitted(struct ibx_send_queue *sq, const struct ibx_work *work)
-{
-	ibx_endpoint_transmitted(&sender_of(sq)->base, work->context, work->flags);
-}
-
-static void transmitted_late(struct ibx_send_queue *sq, const struct ibx_work *work)
-{
-	transmitted(sq, work);
-}
-
 static void fail(struct ibx_msg_endpoint *ep, void *context, uint64_t flags,
 		 enum ibv_wc_status status)
 {
@@ -54,15 +44,64 @@ static void fail(struct ibx_msg_endpoint *ep, void *context, uint64_t flags,
 		ep->lost_inject = ep->sq.peer_closed ? FI_ECONNRESET : FI_ETIMEDOUT;
 }
 
+/* Returns false if the device has reported an atomic without writing its result. */
+static bool take_result(struct ibx_msg_endpoint *ep, const struct ibx_loan *loan)
+{
+	uint64_t result = ep->landing.result;
+
+	if (!loan->result)
+		return true;
+	ep->landing.result = ep->landing.no_result;
+	if (result != ep->landing.no_result)
+		memcpy(loan->result, &result, sizeof(result));
+	return result != ep->landing.no_result;
+}
+
+static IBX_NOINLINE void transmitted_on_loan(struct ibx_msg_endpoint *ep, struct ibx_work work)
+{
+	bool whole = take_result(ep, work.context);
+
+	ibx_loan_end(&work.context, &work.flags);
+	if (whole)
+		ibx_endpoint_transmitted(&ep->base, work.context, work.flags);
+	else
+		fail(ep, work.context, work.flags, IBV_WC_BAD_RESP_ERR);
+}
+
+IBX_INLINE void transmitted(struct ibx_send_queue *sq, const struct ibx_work *work)
+{
+	if (likely(work->flags & FI_COMPLETION) || likely(!(work->flags & IBX_WORK_LOAN)))
+		ibx_endpoint_transmitted(&sender_of(sq)->base, work->context, work->flags);
+	else
+		transmitted_on_loan(sender_of(sq), *work);
+}
+
+static void transmitted_late(struct ibx_send_queue *sq, const struct ibx_work *work)
+{
+	transmitted(sq, work);
+}
+
 static void transmit_failed(struct ibx_send_queue *sq, const struct ibx_work *work,
 			    enum ibv_wc_status status)
 {
-	fail(sender_of(sq), work->context, work->flags, status);
+	struct ibx_work own = *work;
+
+	ibx_loan_end(&own.context, &own.flags);
+	fail(sender_of(sq), own.context, own.flags, status);
+}
+
+static struct ibx_recv_slot pop_unusual(struct ibx_msg_endpoint *ep)
+{
+	struct ibx_recv_slot slot = *ibx_rq_pop(&ep->rq);
+
+	ep->unusual_receives -= slot.flags & IBX_WORK_LOAN ? 1 : 0;
+	ibx_loan_end(&slot.context, &slot.flags);
+	return slot;
 }
 
 static void receive_failed(struct ibx_msg_endpoint *ep, enum ibv_wc_status status)
 {
-	fail(ep, ibx_rq_pop(&ep->rq)->context, FI_MSG | FI_RECV, status);
+	fail(ep, pop_unusual(ep).context, FI_MSG | FI_RECV, status);
 }
 
 void ibx_msg_cancel_all(struct ibx_msg_endpoint *ep)
@@ -84,7 +123,9 @@ static IBX_NOINLINE void received_data(struct ibx_msg_endpoint *ep, struct ibv_c
 		.data = be32toh(ibv_wc_read_imm_data(completion)),
 	};
 
-	if (!written)
+	if (written)
+		entry.len = ibx_lengths_take(ep, entry.len);
+	else
 		ibx_tally(&ep->base.statistics.received.eager, entry.len);
 	/* The data of a write reaches the application in no other way. */
 	if (written || slot->flags & FI_COMPLETION)
@@ -113,13 +154,23 @@ IBX_INLINE void report(struct ibx_msg_endpoint *ep, struct ibv_cq_ex *completion
 		ibx_endpoint_count(&ep->base, FI_RECV, false);
 }
 
+static IBX_NOINLINE void received_unusually(struct ibx_msg_endpoint *ep,
+					    struct ibv_cq_ex *completion)
+{
+	struct ibx_recv_slot slot = pop_unusual(ep);
+
+	if (!ep->closing)
+		report(ep, completion, &slot);
+}
+
 IBX_INLINE void received(struct ibx_recv_queue *rq, struct ibv_cq_ex *completion)
 {
 	struct ibx_msg_endpoint *ep = ibx_container(rq, struct ibx_msg_endpoint, rq);
-	const struct ibx_recv_slot *slot = ibx_rq_pop(rq);
 
-	if (likely(!ep->closing))
-		report(ep, completion, slot);
+	if (unlikely(ep->unusual_receives))
+		received_unusually(ep, completion);
+	else
+		report(ep, completion, ibx_rq_pop(rq));
 }
 
 /* The buffer is not the endpoint's, so it is reported even while that closes. */

@@ -156,7 +156,7 @@ static int cm_getpeer(struct fid_ep *fid, void *name, size_t *size)
 }
 
 static int start_locked(struct ibx_msg_endpoint *ep, const union ibx_address *peer,
-			const struct ibx_msg_hello *hello, size_t size)
+			struct ibx_msg_hello *hello, size_t size)
 {
 	int ret;
 
@@ -167,6 +167,7 @@ static int start_locked(struct ibx_msg_endpoint *ep, const union ibx_address *pe
 	ret = ibx_msg_enable(ep);
 	if (ret)
 		return ret;
+	hello->flush_key = htole32(ibx_lengths_flush_key(ep));
 	ret = peer ? ibx_connection_dial(&ep->connection, peer, hello, size) :
 		     ibx_connection_accept(&ep->connection, hello, size);
 	if (ret)
@@ -184,7 +185,7 @@ static int start(struct ibx_msg_endpoint *ep, const union ibx_address *peer, con
 		 size_t size)
 {
 	struct ibx_msg_hello hello;
-	int ret = ibx_msg_hello_write(&hello, ep->base.domain->flush_word->rkey, data, size);
+	int ret = ibx_msg_hello_write(&hello, data, size);
 
 	if (ret < 0)
 		return ret;

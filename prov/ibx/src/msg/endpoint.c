@@ -3,6 +3,7 @@
 #include "msg/endpoint.h"
 
 #include <sched.h>
+#include <sys/random.h>
 
 #include "clock.h"
 #include "core/extensions.h"
@@ -21,6 +22,29 @@ static uint32_t send_capacity(const struct ibx_msg_endpoint *ep)
 static uint32_t send_depth(const struct ibx_msg_endpoint *ep)
 {
 	return send_capacity(ep) + IBX_SQ_SPARE;
+}
+
+static int open_landing(struct ibx_msg_endpoint *ep)
+{
+	uintptr_t start = (uintptr_t)&ep->landing;
+
+	if (getentropy(&ep->landing.no_result, sizeof(ep->landing.no_result)))
+		return ibx_errno("getentropy");
+	ep->landing.result = ep->landing.no_result;
+	ep->landing.pin = ibx_pin_once(&ep->base.domain->registrar,
+				       (struct ibx_range){ start, start + sizeof(ep->landing) },
+				       IBV_ACCESS_LOCAL_WRITE);
+	return ep->landing.pin ? 0 : -FI_ENOMEM;
+}
+
+int ibx_msg_landing(struct ibx_msg_endpoint *ep, uint64_t *word, struct ibv_sge *sge)
+{
+	int ret = ep->landing.pin ? 0 : open_landing(ep);
+
+	if (!ret)
+		*sge = (struct ibv_sge){ (uintptr_t)word, sizeof(*word),
+					 ep->landing.pin->mr->lkey };
+	return ret;
 }
 
 static void drain(struct ibx_msg_endpoint *ep)
@@ -116,6 +140,7 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 {
 	struct ibx_domain *domain = ep->base.domain;
 	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
+	uint32_t note_size = ibx_min(sizeof(struct ibx_length_note), domain->device->max_inline);
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &ep->events,
 		.srq = srx ? srx->srq : NULL,
@@ -125,7 +150,7 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 			 .max_recv_wr = srx ? 0 : ep->base.rx.size,
 			 .max_send_sge = ep->base.tx.iov_limit,
 			 .max_recv_sge = srx ? 0 : ep->base.rx.iov_limit,
-			 .max_inline_data = ep->base.inject_size },
+			 .max_inline_data = ibx_max(ep->base.inject_size, note_size) },
 	};
 	uint32_t flush_key = ep->sq.flush_key;
 	struct ibv_qp *qp;
@@ -133,7 +158,8 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 
 	/* The poller has set aside an entry for every slot, so credits never run low. */
 	ibx_sender_init(&ep->sender, ibx_msg_poller_device(ep->tx_poller), INT32_MAX,
-			ibx_endpoint_owed(&ep->base), ibx_domain_sink(domain), domain->device);
+			ibx_endpoint_owed(&ep->base) | IBX_WORK_LOAN, ibx_domain_sink(domain),
+			domain->device);
 	ret = ibx_connection_create_qp(&ep->connection, domain->device, domain->queues.pd, &attr);
 	if (ret)
 		return ret;
@@ -169,7 +195,7 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "the endpoint's one connection has ended");
 	if (ep->base.enabled)
 		return 0;
-	if ((ret = check_bindings(ep)) ||
+	if ((ret = check_bindings(ep)) || (ret = ibx_lengths_open(ep)) ||
 	    (ret = ibx_endpoint_attach(&ep->base, &fabric->connections, 0)))
 		return ret;
 	ret = ibx_msg_poller_join(ep, FI_TRANSMIT, send_depth(ep), &ep->tx_poller);
@@ -235,6 +261,10 @@ static int endpoint_close(struct fid *fid)
 	ibx_unlock(&fabric->lock);
 	if (ep->base.enabled)
 		disable(ep);
+	ibx_loans_close(&ep->loans);
+	ibx_lengths_close(&ep->lengths);
+	if (ep->landing.pin)
+		ibx_pin_release(ep->landing.pin);
 	ibx_shared_leave(&ep->base);
 	ibx_unlock(ep->base.lock);
 	ibx_endpoint_release(&ep->base);
@@ -259,6 +289,7 @@ int ibx_msg_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep 
 	ret = ibx_endpoint_init(&ep->base, (struct ibx_domain *)domain, info, &fid_ops, context);
 	if (ret)
 		goto free_ep;
+	ibx_list_init(&ep->loans);
 	ep->base.fid.ops = &ep_ops;
 	ep->base.fid.cm = &ibx_msg_cm_ops;
 	ibx_msg_set_transfer_ops(&ep->base);

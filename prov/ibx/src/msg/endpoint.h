@@ -10,6 +10,8 @@
 
 #include "core/shared.h"
 #include "hash.h"
+#include "msg/length.h"
+#include "msg/loan.h"
 #include "verbs/connection.h"
 #include "verbs/recv_queue.h"
 #include "verbs/send_queue.h"
@@ -34,6 +36,17 @@ struct ibx_msg_endpoint {
 	struct ibx_sender sender;
 	/* With a shared receive context it stays empty, and only counts the messages. */
 	struct ibx_recv_queue rq;
+	/* Its receives that have loans, and one more once it is closing. */
+	uint32_t unusual_receives;
+	struct ibx_list loans;
+	struct ibx_lengths lengths;
+	/* Where the endpoint's own reads land. It is registered when it is first needed. */
+	struct {
+		struct ibx_pin *pin;
+		/* The result of an atomic, which until then is the random `no_result`. */
+		uint64_t result, no_result;
+		uint64_t note_count;
+	} landing;
 	struct ibx_hash_node by_qp;
 	struct ibx_qp_events events;
 	struct ibx_msg_poller *tx_poller, *rx_poller;
@@ -62,6 +75,9 @@ struct ibx_msg_endpoint {
 
 /* endpoint.c. Call with the domain's lock. */
 int ibx_msg_enable(struct ibx_msg_endpoint *ep);
+
+/* Gives the SGE for a word of ep->landing. */
+int ibx_msg_landing(struct ibx_msg_endpoint *ep, uint64_t *word, struct ibv_sge *sge);
 
 /* Ends the connection, and every operation. Not from within a completion handler. */
 void ibx_msg_terminate(struct ibx_msg_endpoint *ep);
@@ -108,13 +124,32 @@ void ibx_msg_cancel_all(struct ibx_msg_endpoint *ep);
 void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep);
 void ibx_msg_set_atomic_ops(struct ibx_endpoint *ep);
 
-/* Checks a receive call, and fills in its SGEs. Returns their number, or an error. */
+/*
+ * Checks a receive call, and fills in its SGEs. Returns their number, or an error. Sets *loan to
+ * NULL, or to one that it has added to loans.
+ */
 int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *msg, uint64_t flags,
-			   struct ibv_sge *sge);
+			   struct ibv_sge *sge, struct ibx_list *loans, struct ibx_loan **loan);
 
-/* Posts the requests of one operation, with the flags that its call brought. */
-ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
-		     void *context, uint64_t flags);
+/* Gives a transmit's segments keys that are good, by a loan if their own are not. */
+int ibx_msg_borrow(struct ibx_msg_endpoint *ep, struct ibx_segments *local, bool registered,
+		   bool reads, struct ibx_loan **loan);
+
+/* Returns 0 if the send queue can take this many requests in that direction. */
+int ibx_msg_make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direction);
+
+/* One operation's requests, of `size` bytes together, with the flags that its call brought. */
+struct ibx_msg_operation {
+	struct ibv_send_wr *requests;
+	uint32_t count;
+	size_t size;
+	void *context;
+	uint64_t flags;
+	/* May be NULL. It is closed if the operation is refused. */
+	struct ibx_loan *loan;
+};
+
+ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibx_msg_operation operation);
 
 /* Returns error, for a transmit call that is refused. */
 ssize_t ibx_msg_refuse(struct ibx_msg_endpoint *ep, int error);

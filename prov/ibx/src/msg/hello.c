@@ -6,13 +6,12 @@
 #include "core/endpoint.h"
 #include "log.h"
 
-int ibx_msg_hello_write(struct ibx_msg_hello *hello, uint32_t flush_key, const void *data,
-			size_t size)
+int ibx_msg_hello_write(struct ibx_msg_hello *hello, const void *data, size_t size)
 {
 	if (size > IBX_MSG_DATA_LIMIT || (size && !data))
 		return ibx_fail(FI_EINVAL, EP_CTRL, "connection data: asked %zu bytes, offered %d",
 				size, IBX_MSG_DATA_LIMIT);
-	*hello = (struct ibx_msg_hello){ IBX_MSG_MAGIC, size, htole32(flush_key), { 0 } };
+	*hello = (struct ibx_msg_hello){ IBX_MSG_MAGIC, size, 0, { 0 } };
 	if (size)
 		memcpy(hello->data, data, size);
 	return offsetof(struct ibx_msg_hello, data) + size;

@@ -27,9 +27,8 @@ struct ibx_msg_hello {
 
 static_assert(sizeof(struct ibx_msg_hello) == IBX_HELLO_LIMIT, "a hello fills a request");
 
-/* Returns the number of bytes to send, or -FI_EINVAL if there is too much data. */
-int ibx_msg_hello_write(struct ibx_msg_hello *hello, uint32_t flush_key, const void *data,
-			size_t size);
+/* Leaves the flush key 0. Returns the size to send, or -FI_EINVAL if there is too much data. */
+int ibx_msg_hello_write(struct ibx_msg_hello *hello, const void *data, size_t size);
 
 /* Copies the application's data into the event. Returns false if the peer is no MSG endpoint. */
 bool ibx_msg_hello_read(const struct ibx_cm_event *from, struct ibx_event *event,

@@ -174,7 +174,7 @@ static int passive_reject(struct fid_pep *fid, struct fid *handle, const void *d
 	struct ibx_fabric *fabric = ((struct passive *)fid)->fabric;
 	struct ibx_msg_hello hello;
 	struct request *request;
-	int ret = ibx_msg_hello_write(&hello, 0, data, size);
+	int ret = ibx_msg_hello_write(&hello, data, size);
 
 	if (ret < 0)
 		return ret;

@@ -22,6 +22,7 @@ struct ibx_msg_endpoint *ibx_msg_shared_take(struct ibv_cq_ex *completion,
 	struct ibx_msg_endpoint *ep = ibx_container(node, struct ibx_msg_endpoint, by_qp);
 
 	*receive = slot->receive;
+	ibx_loan_end(&receive->context, &receive->flags);
 	receive->flags |= ep->base.rx.forced;
 	slot->owner->posted--;
 	recycle(slot);
@@ -34,19 +35,23 @@ static ssize_t shared_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint
 	struct ibx_msg_shared *srx = (struct ibx_msg_shared *)fid;
 	struct ibx_shared_slot *slot = srx->unused;
 	struct ibv_sge sge[IBX_SGE_LIMIT];
-	struct ibv_recv_wr *refused,
-		request = { (uintptr_t)slot | MARKS, NULL, sge,
-			    ibx_msg_gather_receive(&srx->base, msg, flags, sge) };
+	struct ibx_loan *loan;
+	struct ibv_recv_wr *refused, request = { (uintptr_t)slot | MARKS, NULL, sge,
+						 ibx_msg_gather_receive(&srx->base, msg, flags, sge,
+									&srx->loans, &loan) };
 	int ret;
 
 	if (request.num_sge < 0)
 		return request.num_sge;
-	if (!slot)
-		return -FI_EAGAIN;
-	ret = ibx_result("ibv_post_srq_recv", ibv_post_srq_recv(srx->srq, &request, &refused));
-	if (ret)
+	ret = slot ? ibx_result("ibv_post_srq_recv",
+				ibv_post_srq_recv(srx->srq, &request, &refused)) :
+		     -FI_EAGAIN;
+	if (ret) {
+		ibx_loan_close(loan);
 		return ret;
+	}
 	slot->receive = (struct ibx_recv_slot){ msg->context, flags };
+	ibx_loan_stand_in(loan, &slot->receive.context, &slot->receive.flags, 0);
 	srx->unused = slot->next_unused;
 	srx->posted++;
 	return 0;
@@ -61,6 +66,7 @@ static int shared_close(struct fid *fid)
 		return ret;
 	if (srx->srq)
 		ibx_result("ibv_destroy_srq", ibv_destroy_srq(srx->srq));
+	ibx_loans_close(&srx->loans);
 	ibx_hash_close(&srx->by_qp);
 	ibx_endpoint_release(&srx->base);
 	free(srx->slots);
@@ -101,6 +107,7 @@ int ibx_msg_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, stru
 		free(srx);
 		return ret;
 	}
+	ibx_list_init(&srx->loans);
 	srx->base.msg_ops.recvmsg = shared_recvmsg;
 	ret = open_queue(srx);
 	if (ret)

@@ -18,6 +18,7 @@ struct ibx_msg_shared {
 	struct ibv_srq *srq;
 	struct ibx_shared_slot *slots, *unused;
 	size_t posted;
+	struct ibx_list loans;
 	/* The sharers that have a queue pair, by its number. */
 	struct ibx_hash by_qp;
 	bool drains_unheard;

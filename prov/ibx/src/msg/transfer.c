@@ -37,7 +37,7 @@ static bool is_still_accepting(struct ibx_msg_endpoint *ep)
 }
 
 /* Makes room by polling, since an application that only injects has no reason to read. */
-static int make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direction)
+int ibx_msg_make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direction)
 {
 	if (is_still_accepting(ep))
 		return -FI_EAGAIN;
@@ -53,30 +53,47 @@ static int make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direc
 	}
 }
 
-static size_t size_of(const struct ibv_send_wr *requests, uint32_t count)
+/* The send queue holds back a long read on rxe, too. */
+static bool may_be_fenced(const struct ibx_msg_endpoint *ep, uint64_t flags)
 {
-	size_t size = 0;
-
-	for (uint32_t i = 0; i < count; i++)
-		for (int j = 0; j < requests[i].num_sge; j++)
-			size += requests[i].sg_list[j].length;
-	return size;
+	return flags & FI_FENCE || (flags & FI_READ && ep->sender.replays_badly);
 }
 
-ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibv_send_wr *requests, uint32_t count,
-		     void *context, uint64_t flags)
+ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibx_msg_operation operation)
 {
-	struct ibx_work work = { context, ibx_endpoint_tx_flags(&ep->base, flags),
+	uint64_t flags = operation.flags;
+	struct ibx_work work = { operation.context, ibx_endpoint_tx_flags(&ep->base, flags),
 				 IBX_WORK_OPERATION };
-	int ret = make_room(ep, count, flags & (FI_SEND | FI_READ | FI_WRITE));
+	uint32_t level = work.flags & ep->sender.owed ? FI_DELIVERY_COMPLETE : 0;
+	int ret = ibx_msg_make_room(ep, operation.count, flags & (FI_SEND | FI_READ | FI_WRITE));
 
-	if (!ret && flags & FI_FENCE)
+	if (!ret && may_be_fenced(ep, flags))
 		ret = ibx_msg_expect_fences(ep);
-	if (ret)
+	if (ret) {
+		ibx_loan_close(operation.loan);
 		return ibx_msg_refuse(ep, ret);
-	ibx_tally(ibx_endpoint_traffic(&ep->base, flags), size_of(requests, count));
-	ibx_sq_submit(&ep->sq, requests, count, work);
+	}
+	ibx_loan_stand_in(operation.loan, &work.context, &work.flags,
+			  FI_MORE | FI_FENCE | FI_INJECT | level);
+	ibx_tally(ibx_endpoint_traffic(&ep->base, flags), operation.size);
+	ibx_sq_submit(&ep->sq, operation.requests, operation.count, work);
 	return 0;
+}
+
+int ibx_msg_borrow(struct ibx_msg_endpoint *ep, struct ibx_segments *local, bool registered,
+		   bool reads, struct ibx_loan **loan)
+{
+	struct ibx_domain *domain = ep->base.domain;
+	unsigned int access = reads ? ibx_domain_read_access(domain) : 0;
+	int ret;
+
+	*loan = NULL;
+	if (!local->size || (registered && !(access & IBV_ACCESS_REMOTE_WRITE)))
+		return 0;
+	ret = ibx_loan_open(loan, &ep->loans, &domain->registrar, local, access);
+	if (ret == -FI_EAGAIN && ep->base.enabled)
+		ibx_msg_poller_progress(ep->tx_poller);
+	return ret;
 }
 
 ssize_t ibx_msg_refuse(struct ibx_msg_endpoint *ep, int error)
@@ -99,21 +116,32 @@ static int check_data(const struct ibx_msg_endpoint *ep, uint64_t data)
 	return 0;
 }
 
-static int need_descriptor(void)
+static int check_descriptors(const struct fi_msg *msg)
 {
-	return ibx_fail(FI_EINVAL, EP_DATA,
-			"a buffer has no descriptor, which FI_MR_LOCAL requires");
+	for (size_t i = 0; i < msg->iov_count; i++)
+		if (msg->msg_iov[i].iov_len && !(msg->desc && msg->desc[i]))
+			return ibx_fail(FI_EINVAL, EP_DATA,
+					"a buffer has no descriptor, which FI_MR_LOCAL requires");
+	return 0;
 }
 
-/* Checks the local side of a transmit, and gives the send flags for its requests. */
-static int check_transmit(const struct ibx_msg_endpoint *ep, const struct fi_msg *msg,
-			  uint64_t flags, bool reads, struct ibx_segments *local,
-			  unsigned int *send_flags)
+/* The local side of a transmit. */
+struct source {
+	struct ibx_segments segments;
+	unsigned int send_flags;
+	struct ibx_loan *loan;
+};
+
+static int open_source(struct ibx_msg_endpoint *ep, const struct fi_msg *msg, uint64_t flags,
+		       bool reads, struct source *source)
 {
+	struct ibx_segments *local = &source->segments;
 	const struct ibx_endpoint *base = &ep->base;
 	bool registered;
 	int ret;
 
+	source->loan = NULL;
+	source->send_flags = 0;
 	if ((ret = ibx_check_flags(flags, reads ? IBX_MSG_TX_FLAGS & ~FI_INJECT :
 						  IBX_MSG_TX_FLAGS | FI_REMOTE_CQ_DATA)) ||
 	    (ret = ibx_local_segments(local, msg->msg_iov, msg->desc, msg->iov_count,
@@ -121,59 +149,103 @@ static int check_transmit(const struct ibx_msg_endpoint *ep, const struct fi_msg
 	    (ret = ibx_check_transmit_size(base, local->size, flags)) ||
 	    (flags & FI_REMOTE_CQ_DATA && (ret = check_data(ep, msg->data))))
 		return ret;
-	*send_flags = 0;
-	if (!reads && local->size <= base->inject_size)
-		*send_flags = IBV_SEND_INLINE | (flags & FI_INJECT ? 0 : IBX_SEND_LENT);
-	return registered || *send_flags ? 0 : need_descriptor();
+	if (!reads && local->size <= base->inject_size) {
+		source->send_flags = IBV_SEND_INLINE | (flags & FI_INJECT ? 0 : IBX_SEND_LENT);
+		return 0;
+	}
+	if (!registered && (ret = check_descriptors(msg)))
+		return ret;
+	return ibx_msg_borrow(ep, local, registered, reads, &source->loan);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 	struct ibv_sge sge[IBX_SGE_LIMIT];
-	struct ibx_segments local;
 	struct ibv_send_wr request;
-	int ret = check_transmit(ep, msg, flags, false, &local, &request.send_flags);
+	struct source source;
+	int ret = open_source(ep, msg, flags, false, &source);
+	size_t size;
 
 	if (ret)
 		return ibx_msg_refuse(ep, ret);
 	request.opcode = flags & FI_REMOTE_CQ_DATA ? IBV_WR_SEND_WITH_IMM : IBV_WR_SEND;
+	request.send_flags = source.send_flags;
 	request.imm_data = htobe32(msg->data);
 	request.sg_list = sge;
-	ibx_segments_gather(&local, &request, IBX_SGE_LIMIT, local.size);
-	return ibx_msg_post(ep, &request, 1, msg->context, flags | FI_MSG | FI_SEND);
+	size = ibx_segments_gather(&source.segments, &request, IBX_SGE_LIMIT, source.segments.size);
+	return ibx_msg_post(ep,
+			    (struct ibx_msg_operation){ &request, 1, size, msg->context,
+							flags | FI_MSG | FI_SEND, source.loan });
+}
+
+/* Returns the number of requests. */
+static uint32_t map_transfer(const struct ibx_msg_endpoint *ep, struct source *source,
+			     struct ibx_segments *remote, bool reads, struct ibv_send_wr *requests,
+			     struct ibv_sge *sge)
+{
+	uint32_t max_sge = reads ? ep->base.domain->device->max_read_sge : IBX_SGE_LIMIT, count = 0;
+
+	do {
+		struct ibv_send_wr *request = &requests[count++];
+
+		request->opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
+		request->send_flags = source->send_flags;
+		request->sg_list = sge;
+		ibx_rma_map_next(&source->segments, remote, request, max_sge,
+				 source->segments.size);
+		sge += request->num_sge;
+	} while (source->segments.size);
+	return count;
+}
+
+/* The operation's requests have room before them for one more. */
+static ssize_t post_with_data(struct ibx_msg_endpoint *ep, struct ibx_msg_operation operation,
+			      uint32_t data)
+{
+	struct ibv_send_wr *last = &operation.requests[operation.count - 1];
+	struct ibx_note_request note;
+	int ret = operation.count == 1 ?
+			  0 :
+			  ibx_lengths_make_note(ep, operation.requests - 1, &note, operation.size);
+
+	if (ret < 0) {
+		ibx_loan_close(operation.loan);
+		return ibx_msg_refuse(ep, ret);
+	}
+	operation.requests -= ret;
+	operation.count += ret;
+	last->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
+	last->imm_data = htobe32(data);
+	ret = ibx_msg_post(ep, operation);
+	ep->lengths.data_writes += !ret;
+	return ret;
 }
 
 static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags,
 			bool reads)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	uint32_t max_sge = reads ? ep->base.domain->device->max_read_sge : IBX_SGE_LIMIT, count = 0;
 	struct fi_msg buffers = { msg->msg_iov, msg->desc, msg->iov_count, .data = msg->data };
-	struct ibv_send_wr requests[IBX_RMA_REQUEST_LIMIT], *request;
-	struct ibv_sge sges[IBX_RMA_REQUEST_LIMIT], *sge = sges;
-	struct ibx_segments local, remote;
-	unsigned int send_flags;
+	struct ibv_send_wr requests[1 + IBX_RMA_REQUEST_LIMIT];
+	struct ibx_msg_operation operation = { requests + 1, .context = msg->context,
+					       flags | FI_RMA | (reads ? FI_READ : FI_WRITE) };
+	struct ibv_sge sges[IBX_RMA_REQUEST_LIMIT];
+	struct ibx_segments remote;
+	struct source source;
 	int ret;
 
-	if ((ret = check_transmit(ep, &buffers, flags, reads, &local, &send_flags)) ||
+	if ((ret = open_source(ep, &buffers, flags, reads, &source)) ||
 	    (ret = ibx_remote_segments(&remote, ep->base.domain, msg->rma_iov, msg->rma_iov_count,
-				       local.size)))
+				       source.segments.size))) {
+		ibx_loan_close(source.loan);
 		return ibx_msg_refuse(ep, ret);
-	do {
-		request = &requests[count++];
-		request->opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
-		request->send_flags = send_flags;
-		request->sg_list = sge;
-		ibx_rma_map_next(&local, &remote, request, max_sge, local.size);
-		sge += request->num_sge;
-	} while (local.size);
-	if (flags & FI_REMOTE_CQ_DATA) {
-		request->opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
-		request->imm_data = htobe32(msg->data);
 	}
-	return ibx_msg_post(ep, requests, count, msg->context,
-			    flags | FI_RMA | (reads ? FI_READ : FI_WRITE));
+	operation.loan = source.loan;
+	operation.size = source.segments.size;
+	operation.count = map_transfer(ep, &source, &remote, reads, operation.requests, sges);
+	return flags & FI_REMOTE_CQ_DATA ? post_with_data(ep, operation, msg->data) :
+					   ibx_msg_post(ep, operation);
 }
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
@@ -193,7 +265,7 @@ IBX_INLINE bool can_receive(const struct ibx_msg_endpoint *ep)
 	return likely(is_allowed(ep, FI_RECV)) && likely(ibx_rq_used(&ep->rq) < ep->rq.capacity);
 }
 
-IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, int count, void *context, uint64_t flags)
+IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, int count, void *context, uint32_t flags)
 {
 	int ret = ibx_rq_post(&ep->rq, count, context, flags);
 
@@ -204,7 +276,7 @@ IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, int count, void *context
 }
 
 int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *msg, uint64_t flags,
-			   struct ibv_sge *sge)
+			   struct ibv_sge *sge, struct ibx_list *loans, struct ibx_loan **loan)
 {
 	struct ibv_send_wr list = { .sg_list = sge };
 	/* Programs written for verbs post NULL, with any length, for a message of no bytes. */
@@ -217,8 +289,11 @@ int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *m
 	    (ret = ibx_local_segments(&local, msg->msg_iov, msg->desc, null ? 0 : msg->iov_count,
 				      ep->rx.iov_limit, &registered)))
 		return ret;
-	if (!registered)
-		return need_descriptor();
+	*loan = NULL;
+	if (!registered && ((ret = check_descriptors(msg)) ||
+			    (ret = ibx_loan_open(loan, loans, &ep->domain->registrar, &local,
+						 IBV_ACCESS_LOCAL_WRITE))))
+		return ret;
 	/* No message is longer, and an SGE's length has only 32 bits. */
 	ibx_segments_gather(&local, &list, IBX_SGE_LIMIT, ep->max_msg_size);
 	/* siw refuses a receive that has no SGE. */
@@ -232,13 +307,23 @@ int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *m
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
-	int count = ibx_msg_gather_receive(&ep->base, msg, flags, ep->rq.sge);
+	struct ibx_recv_slot slot = { msg->context, flags | ep->base.rx.forced };
+	struct ibx_loan *loan;
+	int ret = ibx_msg_gather_receive(&ep->base, msg, flags, ep->rq.sge, &ep->loans, &loan);
 
-	if (count < 0)
-		return count;
-	if (!can_receive(ep))
-		return is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
-	return receive(ep, count, msg->context, flags | ep->base.rx.forced);
+	if (ret < 0)
+		return ret;
+	ibx_loan_stand_in(loan, &slot.context, &slot.flags, 0);
+	ep->unusual_receives += !!loan;
+	if (can_receive(ep))
+		ret = receive(ep, ret, slot.context, slot.flags);
+	else
+		ret = is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
+	if (ret && loan) {
+		ep->unusual_receives--;
+		ibx_loan_close(loan);
+	}
+	return ret;
 }
 
 /* The fast forms */
@@ -248,7 +333,8 @@ static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 
-	if (unlikely(!desc || !ibx_within(len, ep->base.max_request) || !can_receive(ep)))
+	if (unlikely(!desc || ibx_region_may_be_stale(ibx_mr_region(desc)) ||
+		     !ibx_within(len, ep->base.max_request) || !can_receive(ep)))
 		return ibx_general_msg.recv(fid, buf, len, desc, from, context);
 	ep->rq.sge[0] = (struct ibv_sge){ (uintptr_t)buf, len, ibx_mr_lkey(desc) };
 	return receive(ep, 1, context, ep->base.rx.defaults);

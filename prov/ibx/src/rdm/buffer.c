@@ -20,23 +20,7 @@ static size_t slab_size(uint32_t count)
 	return sizeof(struct ibx_slab) + count * sizeof(struct ibx_buffer);
 }
 
-/* iWARP shows a peer the key that its answer to a read lands with. That must reach no pointer. */
-static int register_slab(struct ibx_slab *slab, struct ibv_pd *pd, unsigned int access)
-{
-	bool apart = access & IBV_ACCESS_REMOTE_WRITE;
-	int ret = 0;
-
-	for (uint32_t i = 0; !ret && i < (apart ? slab->count : 1); i++) {
-		void *start = apart ? (void *)&slab->buffers[i].header : slab;
-
-		ret = ibx_register(pd, start, apart ? IBX_PACKET_SIZE : slab_size(slab->count),
-				   (uintptr_t)start, access, &slab->buffers[i].mr);
-	}
-	return ret;
-}
-
-int ibx_slab_create(struct ibx_slab **created, struct ibx_endpoint *owner, uint32_t count,
-		    unsigned int access)
+int ibx_slab_create(struct ibx_slab **created, struct ibx_endpoint *owner, uint32_t count)
 {
 	/* Pages of its own: none is shared with the application, and all go back with it. */
 	struct ibx_slab *slab = mmap(NULL, slab_size(count), PROT_READ | PROT_WRITE,
@@ -49,16 +33,17 @@ int ibx_slab_create(struct ibx_slab **created, struct ibx_endpoint *owner, uint3
 	slab->owner = owner;
 	owner->statistics.pinned_bytes += slab_size(count);
 	ibx_memlock_count(slab_size(count));
-	ret = register_slab(slab, owner->domain->pd, access | IBX_ACCESS_UNORDERED);
+	ret = ibx_register(owner->domain->pd, slab, slab_size(count), (uintptr_t)slab,
+			   IBV_ACCESS_LOCAL_WRITE | IBX_ACCESS_UNORDERED, &slab->mr);
 	if (ret) {
 		ibx_slab_destroy(slab);
 		return ret;
 	}
-	for (uint32_t i = 0, lkey = 0; i < count; i++) {
+	for (uint32_t i = 0; i < count; i++) {
 		struct ibx_buffer *buffer = &slab->buffers[i];
 
-		lkey = buffer->mr ? buffer->mr->lkey : lkey;
-		buffer->sge = (struct ibv_sge){ (uintptr_t)&buffer->header, IBX_PACKET_SIZE, lkey };
+		buffer->sge = (struct ibv_sge){ (uintptr_t)&buffer->header, IBX_PACKET_SIZE,
+						slab->mr->lkey };
 		buffer->request = (struct ibv_recv_wr){ (uintptr_t)buffer | IBX_WR_RECEIVE,
 							i + 1 < count ? &buffer[1].request : NULL,
 							&buffer->sge, 1 };
@@ -71,8 +56,8 @@ void ibx_slab_destroy(struct ibx_slab *slab)
 {
 	if (!slab)
 		return;
-	for (uint32_t i = 0; i < slab->count && slab->buffers[i].mr; i++)
-		ibx_result("ibv_dereg_mr", ibv_dereg_mr(slab->buffers[i].mr));
+	if (slab->mr)
+		ibx_result("ibv_dereg_mr", ibv_dereg_mr(slab->mr));
 	slab->owner->statistics.pinned_bytes -= slab_size(slab->count);
 	ibx_memlock_count(-slab_size(slab->count));
 	munmap(slab, slab_size(slab->count));
@@ -89,8 +74,7 @@ static void take_in(struct ibx_pool *pool, struct ibx_slab *slab)
 static int add_slab(struct ibx_pool *pool, uint32_t count)
 {
 	struct ibx_slab *slab;
-	int ret = ibx_slab_create(&slab, pool->owner, count,
-				  ibx_domain_read_access(pool->owner->domain));
+	int ret = ibx_slab_create(&slab, pool->owner, count);
 
 	if (ret)
 		return ret;

@@ -12,8 +12,6 @@ struct ibx_buffer {
 	/* First, so that a receive's wr_id and its place in a chain are the buffer's address. */
 	struct ibv_recv_wr request;
 	struct ibv_sge sge;
-	/* What covers it, unless that of an earlier buffer does. */
-	struct ibv_mr *mr;
 	/* While it is being sent or read into: the operation, and where a read's bytes belong. */
 	struct ibx_op *op;
 	void *destination;
@@ -44,13 +42,13 @@ struct ibx_slab {
 	SLIST_ENTRY(ibx_slab) link;
 	/* Whose statistics have it as pinned. */
 	struct ibx_endpoint *owner;
+	struct ibv_mr *mr;
 	uint32_t count;
 	struct ibx_buffer buffers[];
 };
 
 /* The buffers come chained by request.next, ready to be posted as receives. */
-int ibx_slab_create(struct ibx_slab **slab, struct ibx_endpoint *owner, uint32_t count,
-		    unsigned int access);
+int ibx_slab_create(struct ibx_slab **slab, struct ibx_endpoint *owner, uint32_t count);
 void ibx_slab_destroy(struct ibx_slab *slab);
 
 /* Enough for an inject to every remote segment, with its CQ data. */

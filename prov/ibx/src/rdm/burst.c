@@ -66,7 +66,8 @@ IBX_INLINE void map_packet(struct ibx_rdm *ep, struct burst *burst, struct ibv_s
 
 static struct burst begin(struct ibx_link *link, const struct fi_msg_tagged *msg, uint64_t flags)
 {
-	bool lent = msg->desc && !(flags & FI_INJECT) && link->ep->base.domain->device->max_sge > 1;
+	bool lent = msg->desc && ibx_mr_is_usable(*msg->desc) && !(flags & FI_INJECT) &&
+		    link->ep->base.domain->device->max_sge > 1;
 	size_t size = msg->msg_iov->iov_len;
 
 	return (struct burst){
@@ -136,6 +137,7 @@ bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_
 	    (count > 1 && ibx_sq_reserve(&link->sq, count)))
 		return false;
 
+	ibx_regions_update();
 	link->credits -= count;
 	burst = begin(link, msg, flags);
 	ibx_tally(ibx_traffic_of(&ep->base.statistics.sent, burst.header.type), burst.size);
@@ -157,12 +159,15 @@ bool ibx_burst_send_plain(struct ibx_rdm *ep, const struct ibx_plain_send *send)
 
 	if (!link || !form->too_long || send->len < form->too_long ||
 	    send->len > IBX_RDM_EAGER_SIZE || !send->buf || !ibx_sq_is_open(&link->sq) ||
-	    !link->credits || ep->pool.unused_count <= ep->pool.reserve)
+	    !link->credits || ep->pool.unused_count <= ep->pool.reserve || ibx_regions_are_behind())
 		return false;
 	link->credits--;
 	ibx_tally(&ep->base.statistics.sent.eager, send->len);
 	burst = (struct burst){ ibx_plain_header(link, *send), send->buf, send->len,
-				form->flags & FI_INJECT ? NULL : send->desc, link->quiet_buffers };
+				form->flags & FI_INJECT || !ibx_mr_is_usable(send->desc) ?
+					NULL :
+					send->desc,
+				link->quiet_buffers };
 	burst.header.id = link->their_stamp;
 	map_packet(ep, &burst, &request, sge, true);
 	post(link, &request, 1, burst.buffers,

@@ -105,10 +105,10 @@ static uint32_t direction_of_op(const struct ibx_op *op)
 
 static uint32_t direction_of_work(const struct ibx_work *work)
 {
-	if (work->kind == IBX_WORK_BUFFER)
-		return direction_of_op(((const struct ibx_buffer *)work->context)->op);
-	if (work->kind == IBX_WORK_OP)
-		return direction_of_op(work->context);
+	const struct ibx_op *op = ibx_work_op(work);
+
+	if (op)
+		return direction_of_op(op);
 	return work->kind == IBX_WORK_NONE ? 0 : FI_TRANSMIT;
 }
 

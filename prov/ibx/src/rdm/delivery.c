@@ -110,17 +110,16 @@ static void begin(struct ibx_receive *receive, const struct ibx_arrival *arrival
 		const struct ibx_vector *vector = receive->desc;
 
 		*local = vector->segments;
-		*registered = vector->registered;
+		*registered = vector->registered && !ibx_regions_are_behind() &&
+			      vector->stale_regions == ibx_stale_regions;
 		ibx_segments_truncate(local, size);
 	} else {
-		const struct ibx_mr *mr = receive->desc;
-
+		*registered =
+			receive->desc && !ibx_region_may_be_stale(ibx_mr_region(receive->desc));
 		ibx_segments_clear(local);
-		ibx_segments_add(local, (uintptr_t)receive->buf, size, mr ? mr->lkey : 0);
-		*registered = mr;
+		ibx_segments_add(local, (uintptr_t)receive->buf, size,
+				 *registered ? ibx_mr_lkey(receive->desc) : 0);
 	}
-	/* On iWARP a read needs more access than a region for receiving has. */
-	*registered &= !ep->base.domain->device->iwarp;
 	if (receive->flags & FI_MULTI_RECV) {
 		delivery->whole = receive;
 		receive->references++;

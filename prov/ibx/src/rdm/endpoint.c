@@ -71,7 +71,7 @@ static int open_inbox(struct ibx_rdm *ep, size_t share)
 	if (!has_shared_queue(domain->device))
 		return 0;
 	/* With little locked memory the endpoint is slower, and still works. */
-	while ((ret = ibx_slab_create(&ep->inbox, &ep->base, count, IBV_ACCESS_LOCAL_WRITE)))
+	while ((ret = ibx_slab_create(&ep->inbox, &ep->base, count)))
 		if ((count /= 2) < FEWEST_SHARED_BUFFERS)
 			return ret;
 	ep->srq = ibv_create_srq(ep->queues.pd, &attr);

@@ -18,7 +18,7 @@
 #include "rdm/match.h"
 #include "verbs/connection.h"
 
-enum { IBX_LINK_CACHE = 1024 };
+enum { IBX_LINK_CACHE = 1024, IBX_UNUSED_WINDOWS = 64 };
 
 /* What the bindings and the default flags decide for a small message. */
 struct ibx_small_form {
@@ -58,6 +58,9 @@ struct ibx_rdm {
 	struct ibx_pool pool;
 	struct ibx_op *unused_ops;
 	uint32_t next_offer;
+	/* See rdm/keys.h. */
+	uint32_t unused_window_count;
+	struct ibv_mw *unused_windows[IBX_UNUSED_WINDOWS];
 	/* By id, and by context the requests that wait in their peers. */
 	struct ibx_hash offers, requests;
 

@@ -133,8 +133,7 @@ static int create_queues(struct ibx_link *link)
 	if (!ep->srq && ep->sender.credits - inbox_size(ep) < ep->sender.low_credits / 2)
 		return ibx_fail(FI_ENOSPC, EP_CTRL,
 				"the completion queue has no room for another peer");
-	if ((!ep->srq && (ret = ibx_slab_create(&link->inbox, &ep->base, inbox_size(ep),
-						IBV_ACCESS_LOCAL_WRITE))) ||
+	if ((!ep->srq && (ret = ibx_slab_create(&link->inbox, &ep->base, inbox_size(ep)))) ||
 	    (ret = create_queue_pair(link, &attr)) ||
 	    (ret = ibx_sq_open(&link->sq, &ep->sender, link->connection.id->qp, capacity,
 			       run_task)))

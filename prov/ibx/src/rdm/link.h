@@ -24,6 +24,8 @@ enum {
 	IBX_WORK_OP = IBX_WORK_OPERATION + 1,
 	IBX_WORK_BUFFER,
 	IBX_WORK_BURST,
+	/* The pin of a piece, of which this is the last request. See rdm/pins.h. */
+	IBX_WORK_PIECE,
 };
 
 /* In the flags of work that takes a credit. A message's own FI_SEND says the same. */
@@ -78,6 +80,8 @@ struct ibx_link {
 	/* Requests that have started and not ended, those that are atomics, and results queued. */
 	size_t active;
 	unsigned int atomics_out, atomics_in;
+	/* Work of the kind IBX_WORK_PIECE. */
+	unsigned int pieces_out;
 	/* The pushed message that is coming in: into a receive, or unexpected. */
 	struct ibx_op *arriving;
 	struct ibx_message *arriving_early;

@@ -3,10 +3,8 @@
 
 #include <stdlib.h>
 
-#include "rdm/link.h"
-
-/* Above this, a buffer is registered the first time that it is seen. */
-enum { COPY_SIZE = 65536 };
+#include "rdm/keys.h"
+#include "rdm/pins.h"
 
 bool ibx_op_finish_transmit(struct ibx_op *op)
 {
@@ -36,21 +34,14 @@ struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, 
 	op->error = op->status = 0;
 	op->context = context;
 	op->flags = flags;
-	op->registered = op->transferring = op->active = false;
+	op->registered = op->transferring = op->has_bindable_regions = op->active = false;
 	op->header = (struct ibx_header){ 0 };
 	op->bytes = NULL;
 	op->size = 0;
-	op->mr_count = 0;
+	op->pin_count = op->window_count = 0;
 	ibx_segments_clear(&op->local);
 	ibx_segments_clear(&op->remote);
 	return op;
-}
-
-/* A peer that may not know of a failure must not be left with a key. */
-static void unpin(struct ibx_op *op)
-{
-	while (op->mr_count)
-		ibx_cache_release(op->pins[--op->mr_count], !op->error);
 }
 
 void ibx_op_discard(struct ibx_op *op)
@@ -70,7 +61,10 @@ void ibx_op_release(struct ibx_op *op, int error, int status)
 	if (--op->references)
 		return;
 	/* Before it is reported: the application may then free the memory. */
-	unpin(op);
+	if (op->pin_count | op->window_count) {
+		ibx_keys_release(op);
+		ibx_op_unpin(op);
+	}
 	if (op->active) {
 		op->active = false;
 		op->link->active--;
@@ -88,6 +82,7 @@ void ibx_ops_free(struct ibx_rdm *ep)
 		ep->unused_ops = op->context;
 		free(op);
 	}
+	ibx_keys_close(ep);
 	ibx_cache_flush(ep->base.domain->pd);
 }
 
@@ -101,33 +96,6 @@ void ibx_op_end_wait(struct ibx_op *op, int error)
 {
 	ibx_list_remove(&op->waiting);
 	ibx_op_release(op, error, 0);
-}
-
-bool ibx_op_register(struct ibx_op *op, unsigned int access)
-{
-	struct ibv_pd *pd = op->ep->base.domain->pd;
-
-	/* One packet's worth is copied in little more time than a hit takes. */
-	if (op->local.size <= IBX_RDM_EAGER_SIZE)
-		return false;
-	for (; op->mr_count < op->local.count; op->mr_count++) {
-		const struct ibx_segment *segment = &op->local.at[op->mr_count];
-		bool hit;
-
-		op->pins[op->mr_count] =
-			ibx_cache_acquire(pd, segment->address, segment->size, access,
-					  op->local.size <= COPY_SIZE, &hit);
-		if (!op->pins[op->mr_count]) {
-			unpin(op);
-			return false;
-		}
-		op->ep->base.statistics.cache_hits += hit;
-		op->ep->base.statistics.cache_misses += !hit;
-	}
-	for (uint32_t i = 0; i < op->mr_count; i++)
-		op->local.at[i].key = ibx_pin_mr(op->pins[i])->lkey;
-	op->registered = true;
-	return true;
 }
 
 void ibx_segments_read(struct ibx_segments *segments, void *to, size_t size)

@@ -27,6 +27,17 @@ struct ibx_delivery {
 	struct ibx_receive *whole;
 };
 
+/* See rdm/pins.h. The next piece's size, or 0 if there are none; and what is left of this one. */
+struct ibx_pieces {
+	size_t size, left;
+};
+
+/* See rdm/keys.h. */
+struct ibx_window {
+	struct ibv_mw *window;
+	struct ibv_mr *over;
+};
+
 struct ibx_op {
 	struct ibx_list queued, waiting;
 	ibx_step *step;
@@ -43,8 +54,10 @@ struct ibx_op {
 	uint32_t flags;
 	/* The local segments have their keys. */
 	bool registered;
-	/* It has chosen how its reads or writes reach local memory. */
+	/* It has chosen how its reads or writes, or its peer's, reach local memory. */
 	bool transferring;
+	/* What its windows would be bound to is known. */
+	bool has_bindable_regions;
 	/* It is a request, and counts in link->active. */
 	bool active;
 	/* The link's count of packets after its last one. */
@@ -63,8 +76,10 @@ struct ibx_op {
 	/* While it waits in the queue of a peer: that peer, and its place in ep->requests. */
 	struct ibx_peer *peer;
 	struct ibx_hash_node by_context;
-	uint32_t mr_count;
+	uint32_t pin_count, window_count;
+	struct ibx_pieces pieces;
 	struct ibx_pin *pins[IBX_SGE_LIMIT];
+	struct ibx_window windows[IBX_SGE_LIMIT];
 	struct ibx_segments local, remote;
 };
 
@@ -82,12 +97,6 @@ void ibx_op_discard(struct ibx_op *op);
 /* Takes a reference, until ibx_op_end_wait(). */
 void ibx_op_wait(struct ibx_op *op, struct ibx_list *list);
 void ibx_op_end_wait(struct ibx_op *op, int error);
-
-/*
- * Has the local segments registered until the operation ends. Returns false if they cannot all be,
- * or if it is cheaper to copy them.
- */
-bool ibx_op_register(struct ibx_op *op, unsigned int access);
 
 /*
  * Whether a request's buffers are free when its call returns. That includes a message that the

@@ -2,13 +2,14 @@
 /* Packets and work requests: sending them, and their completions. */
 #include "log.h"
 #include "rdm/burst.h"
+#include "rdm/pins.h"
 #include "rdm/transmit.h"
 #include "verbs/status.h"
 
 /* An operation that needs nothing but this request leaves its completion to the send queue. */
 static bool can_hand_over(const struct ibx_op *op, const struct ibx_buffer *buffer, bool last)
 {
-	return last && !buffer && op->references == 1 && !op->mr_count && !op->error &&
+	return last && !buffer && op->references == 1 && !op->pin_count && !op->error &&
 	       op->finish == ibx_op_finish_transmit;
 }
 
@@ -17,10 +18,23 @@ static uint32_t nature_of(const struct ibx_op *op, const struct ibv_send_wr *req
 {
 	if (request->opcode == IBV_WR_RDMA_READ)
 		return FI_READ;
-	if (request->opcode == IBV_WR_RDMA_WRITE || op->header.type == IBX_PACKET_ACK ||
-	    op->header.type == IBX_PACKET_LEAVE)
-		return 0;
-	return IBX_WORK_COUNTED;
+	if (request->opcode != IBV_WR_SEND)
+		return request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM ? IBX_WORK_COUNTED : 0;
+	return op->header.type == IBX_PACKET_ACK || op->header.type == IBX_PACKET_LEAVE ?
+		       0 :
+		       IBX_WORK_COUNTED;
+}
+
+void ibx_link_post_piece(struct ibx_link *link, struct ibx_pin *pin, struct ibv_send_wr *request,
+			 bool last)
+{
+	struct ibx_op *op = pin->owner;
+	uint32_t carried = last ? op->flags & (FI_MORE | FI_DELIVERY_COMPLETE) : 0;
+
+	op->references++;
+	ibx_sq_submit(&link->sq, request, 1,
+		      (struct ibx_work){ pin, FI_COMPLETION | carried | nature_of(op, request),
+					 IBX_WORK_PIECE });
 }
 
 void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr *request,
@@ -207,24 +221,33 @@ static void end_work(struct ibx_link *link, const struct ibx_work *work, int err
 		if (buffer->destination && !error)
 			memcpy(buffer->destination, buffer->payload, buffer->size);
 		ibx_pool_give(&link->ep->pool, buffer);
+	} else if (work->kind == IBX_WORK_PIECE) {
+		op = ibx_piece_end(work->context);
 	}
 	ibx_op_release(op, error, status);
 }
 
-uint32_t ibx_work_flags(const struct ibx_work *work)
+const struct ibx_op *ibx_work_op(const struct ibx_work *work)
 {
-	const struct ibx_buffer *buffer = work->context;
-
 	switch (work->kind) {
 	case IBX_WORK_OP:
-		return ((const struct ibx_op *)work->context)->flags;
+		return work->context;
 	case IBX_WORK_BUFFER:
-		return buffer->op->flags;
-	case IBX_WORK_BURST:
-		return buffer->work.flags;
+		return ((const struct ibx_buffer *)work->context)->op;
+	case IBX_WORK_PIECE:
+		return ((const struct ibx_pin *)work->context)->owner;
 	default:
-		return work->flags;
+		return NULL;
 	}
+}
+
+uint32_t ibx_work_flags(const struct ibx_work *work)
+{
+	const struct ibx_op *op = ibx_work_op(work);
+
+	if (work->kind == IBX_WORK_BURST)
+		return ((const struct ibx_buffer *)work->context)->work.flags;
+	return op ? op->flags : work->flags;
 }
 
 static struct ibx_work unwrap(struct ibx_link *link, const struct ibx_work *work)

@@ -109,7 +109,7 @@ static int check_flags(uint64_t flags, uint32_t kind, size_t iov_count)
 static int take_buffers(struct ibx_rdm *ep, struct ibx_receive *receive,
 			const struct fi_msg_tagged *msg)
 {
-	struct ibx_vector vector;
+	struct ibx_vector vector = { .stale_regions = ibx_stale_regions };
 	int ret = ibx_local_segments(&vector.segments, msg->msg_iov, msg->desc, msg->iov_count,
 				     ep->base.rx.iov_limit, &vector.registered);
 

@@ -40,7 +40,9 @@ struct ibx_receive {
 
 struct ibx_vector {
 	struct ibx_segments segments;
+	/* Its keys are good for as long as ibx_stale_regions has this value. */
 	bool registered;
+	unsigned int stale_regions;
 };
 
 /* A message that no receive has matched. */

@@ -3,41 +3,15 @@
 
 #include <stdlib.h>
 
-#include "core/mr.h"
+#include "rdm/keys.h"
+#include "rdm/pins.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
 
 #define OFFER_SIZE(count) \
 	(offsetof(struct ibx_wire_offer, segments) + (count) * sizeof(struct ibx_wire_segment))
 
-/* The sender. While it offers, op->remote holds the keys of its own buffers. */
-
-void ibx_offer_take_keys(struct ibx_op *op, const struct iovec *iov, void **desc, size_t count)
-{
-	for (size_t i = 0; op->registered && i < count; i++) {
-		const struct ibx_mr *mr = iov[i].iov_len ? desc[i] : NULL;
-		struct ibx_segment segment;
-
-		if (!mr)
-			continue;
-		if (!(mr->access & FI_REMOTE_READ) || !mr->verbs) {
-			ibx_segments_clear(&op->remote);
-			return;
-		}
-		segment = ibx_mr_segment(mr, &iov[i]);
-		ibx_segments_add(&op->remote, segment.address, segment.size, segment.key);
-	}
-}
-
-/* The keys allow nothing but reading, and no byte that has not been offered lately. */
-static void make_keys(struct ibx_op *op)
-{
-	if (op->remote.count || !ibx_op_register(op, IBV_ACCESS_REMOTE_READ))
-		return;
-	for (uint32_t i = 0; i < op->local.count; i++)
-		ibx_segments_add(&op->remote, op->local.at[i].address, op->local.at[i].size,
-				 ibx_pin_mr(op->pins[i])->rkey);
-}
+/* The sender */
 
 static bool is_taken_for_sent(const struct ibx_op *op)
 {
@@ -49,11 +23,12 @@ static int step_offer(struct ibx_link *link, struct ibx_op *op)
 	struct ibx_wire_offer offer = { .size = op->local.size };
 	struct ibx_rdm *ep = link->ep;
 	struct ibx_segments payload;
-	int ret = ibx_link_reserve(link, 1, 1, 1);
+	int ret;
 
-	if (ret)
+	/* Nothing is pinned for an offer that has to wait for credit. */
+	if ((link->credits && (ret = ibx_keys_make(link, op))) ||
+	    (ret = ibx_link_reserve(link, 1, 1, 1)))
 		return ret;
-	make_keys(op);
 	for (uint32_t i = 0; i < op->remote.count; i++)
 		offer.segments[i] =
 			(struct ibx_wire_segment){ op->remote.at[i].address, op->remote.at[i].size,
@@ -83,7 +58,6 @@ static int keep_copy(struct ibx_op *op)
 	op->size = size;
 	ibx_segments_read(&op->local, op->bytes, size);
 	ibx_segments_clear(&op->local);
-	ibx_segments_clear(&op->remote);
 	ibx_segments_add(&op->local, (uintptr_t)op->bytes, size, 0);
 	op->registered = false;
 	op->flags |= FI_INJECT;
@@ -166,6 +140,11 @@ void ibx_rendezvous_hear_done(struct ibx_link *link, const struct ibx_header *he
 
 	if (!op)
 		return;
+	if (op->header.type == IBX_PACKET_PULLED && op->local.size) {
+		ibx_link_disbelieve(link, "thanks for bytes that we have not sent");
+		return;
+	}
+	ibx_keys_withdraw(link, op);
 	link->injected_offers -= is_taken_for_sent(op);
 	ibx_hash_remove(&link->ep->offers, &op->by_id);
 	ibx_op_end_wait(op, 0);
@@ -223,6 +202,31 @@ static int step_pull(struct ibx_link *link, struct ibx_op *op)
 	return ret;
 }
 
+static int step_read(struct ibx_link *link, struct ibx_op *op)
+{
+	int ret = ibx_step_read(link, op);
+
+	if (op->error != FI_ENOMEM)
+		return ret;
+	/* The sender waits for an answer, and a pull can only start at the first byte. */
+	if (op->local.size != op->header.tag) {
+		ibx_link_break(link, FI_ENOMEM);
+		return 0;
+	}
+	op->error = 0;
+	op->step = step_pull;
+	return step_pull(link, op);
+}
+
+/* See verbs/replay.h, and ibx_domain_read_access(). */
+static bool is_worth_reading(const struct ibx_op *op)
+{
+	const struct ibx_device *device = op->ep->base.domain->device;
+
+	return op->remote.count && !device->replays_badly &&
+	       (!device->iwarp || op->local.size > IBX_COPY_SIZE);
+}
+
 void ibx_offer_accept(struct ibx_link *link, struct ibx_op *op, uint32_t id, const void *payload,
 		      size_t size)
 {
@@ -230,7 +234,7 @@ void ibx_offer_accept(struct ibx_link *link, struct ibx_op *op, uint32_t id, con
 	op->link = link;
 	op->finish = finish_fetch;
 	op->header = (struct ibx_header){ IBX_PACKET_PULL, .id = id, .tag = op->local.size };
-	op->step = op->remote.count ? ibx_step_read : step_pull;
+	op->step = is_worth_reading(op) ? step_read : step_pull;
 	if (op->local.size)
 		ibx_link_reply(link, op);
 	else

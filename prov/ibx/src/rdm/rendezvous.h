@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * Messages that wait for their match. The sender offers its buffers, the receiver reads them and
- * says that it is done. A sender that cannot register offers none, and the receiver pulls packets.
+ * says that it is done. Where there are no keys, or reading is no good, the receiver pulls packets.
  */
 #pragma once
 
@@ -9,9 +9,6 @@
 
 /* Makes an offer of a message that has not started. On failure it is as it was. */
 int ibx_offer_prepare(struct ibx_op *op);
-
-/* Offers the application's own keys, if each of its descriptors allows remote reads. */
-void ibx_offer_take_keys(struct ibx_op *op, const struct iovec *iov, void **desc, size_t count);
 
 /*
  * For an endpoint that closes: sends the bytes of the messages that were injected and are still on

@@ -1,27 +1,45 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * Reads and writes, as RDMA. Local memory that has no descriptor goes inline or through the pool
- * if it is small, is registered if it is large or often used, and otherwise goes through the
- * pool piece by piece.
+ * if it is small, and is registered if it is large or often used. What cannot be registered goes
+ * through the pool too, except for a read on iWARP: see ibx_domain_read_access().
  */
 #include "core/arguments.h"
 #include "core/calls.h"
 #include "core/single.h"
 #include "rdm/notice.h"
+#include "rdm/pins.h"
 #include "rdm/transmit.h"
+#include "verbs/replay.h"
 
 /* One request's share of a transfer: within every device's limit for a message. */
-enum { LARGEST_REQUEST = 1 << 30 };
+enum { LARGEST_REQUEST = 1 << 30, SMALLEST_PIECE = 4096 };
 
-static void choose_path(struct ibx_op *op, bool reads)
+static unsigned int access_for(const struct ibx_op *op, enum ibv_wr_opcode opcode)
 {
-	struct ibx_domain *domain = op->ep->base.domain;
+	return opcode == IBV_WR_RDMA_READ ? ibx_domain_read_access(op->ep->base.domain) : 0;
+}
+
+static void choose_path(struct ibx_op *op, unsigned int access)
+{
+	bool shows_key = access & IBV_ACCESS_REMOTE_WRITE;
 
 	op->transferring = true;
-	if (op->flags & FI_INJECT)
+	op->pieces.size = 0;
+	if (op->flags & FI_INJECT || shows_key)
 		op->registered = false;
-	else if (!op->registered)
-		ibx_op_register(op, reads ? ibx_domain_read_access(domain) : 0);
+	if (op->registered || op->flags & FI_INJECT || !op->local.size)
+		return;
+	if (shows_key || (!ibx_op_pin_cheaply(op, access) && op->local.size > IBX_COPY_SIZE))
+		ibx_pieces_begin(op);
+}
+
+static size_t largest_request(struct ibx_link *link, enum ibv_wr_opcode opcode)
+{
+	size_t size = ibx_min(link->ep->base.max_request, LARGEST_REQUEST);
+
+	return opcode == IBV_WR_RDMA_READ ? ibx_min(size, ibx_replay_largest_read(&link->sq)) :
+					    size;
 }
 
 /* Fills in the next request, for which the bytes pass through memory of ours. */
@@ -70,6 +88,7 @@ static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcod
 	struct ibx_rdm *ep = link->ep;
 	size_t size =
 		op->local.size ? ibx_min(op->local.size, op->remote.at[op->remote.first].size) : 0;
+	size_t largest = largest_request(link, opcode);
 	bool small = opcode == IBV_WR_RDMA_READ ? !size : size <= ep->base.max_inline;
 	bool immediate = fits_immediate(op), buffered = !small && !op->registered;
 	/* A device takes no more for a read than for anything else. */
@@ -87,10 +106,9 @@ static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcod
 	if (buffered)
 		buffer = ibx_pool_take(&ep->pool);
 	if (small || buffered)
-		map_copy(op, &request, buffer, ibx_min(size, IBX_RDM_EAGER_SIZE));
+		map_copy(op, &request, buffer, ibx_min(ibx_min(size, largest), IBX_RDM_EAGER_SIZE));
 	else
-		ibx_rma_map_next(&op->local, &op->remote, &request, max_sge,
-				 ibx_min(ep->base.max_request, LARGEST_REQUEST));
+		ibx_rma_map_next(&op->local, &op->remote, &request, max_sge, largest);
 	if (immediate) {
 		request.opcode = IBV_WR_RDMA_WRITE_WITH_IMM;
 		request.imm_data = htobe32(op->header.data);
@@ -101,16 +119,50 @@ static int post_next(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcod
 	return 0;
 }
 
+static int post_from_piece(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcode opcode)
+{
+	unsigned int access = access_for(op, opcode);
+	bool may_copy = !(access & IBV_ACCESS_REMOTE_WRITE);
+	struct ibv_sge sge;
+	struct ibv_send_wr request = { .opcode = opcode, .sg_list = &sge };
+	struct ibx_pin *spent;
+	bool last;
+	int ret;
+
+	if (!(ret = ibx_link_reserve(link, 1, 0, 0)))
+		ret = ibx_pieces_advance(link, op, access,
+					 may_copy ? IBX_COPY_SIZE : SMALLEST_PIECE);
+	if (ret == -FI_ENOMEM && may_copy) {
+		op->pieces.size = 0;
+		return 0;
+	}
+	if (ret)
+		return ret;
+	ibx_rma_map_next(&op->local, &op->remote, &request, 1,
+			 ibx_min(largest_request(link, opcode), op->pieces.left));
+	last = !op->local.size && !is_followed_by_packet(op);
+	spent = ibx_piece_use(op, sge.length);
+	if (spent)
+		ibx_link_post_piece(link, spent, &request, last);
+	else
+		ibx_link_post(link, op, &request, NULL, last);
+	return 0;
+}
+
 static int move_all(struct ibx_link *link, struct ibx_op *op, enum ibv_wr_opcode opcode)
 {
 	int ret;
 
 	if (!op->transferring)
-		choose_path(op, opcode == IBV_WR_RDMA_READ);
+		choose_path(op, access_for(op, opcode));
 	do
-		ret = post_next(link, op, opcode);
+		ret = op->pieces.size ? post_from_piece(link, op, opcode) :
+					post_next(link, op, opcode);
 	while (!ret && op->local.size);
-	return ret;
+	if (ret != -FI_ENOMEM)
+		return ret;
+	op->error = FI_ENOMEM;
+	return 0;
 }
 
 int ibx_step_read(struct ibx_link *link, struct ibx_op *op)
@@ -125,7 +177,7 @@ static int step_transfer(struct ibx_link *link, struct ibx_op *op)
 	if (unlikely(link->notifies) && !op->transferring)
 		ibx_notice_prepare(op);
 	ret = move_all(link, op, op->flags & FI_READ ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE);
-	if (ret || !is_followed_by_packet(op))
+	if (ret || op->error || !is_followed_by_packet(op))
 		return ret;
 	op->step = op->header.type == IBX_PACKET_ACCESSED ? ibx_step_notice : ibx_step_stream;
 	return op->step(link, op);

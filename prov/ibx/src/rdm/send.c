@@ -4,7 +4,9 @@
  * anything larger is offered for the receiver to read when it has a buffer.
  */
 #include "core/arguments.h"
+#include "core/mr.h"
 #include "rdm/burst.h"
+#include "rdm/keys.h"
 #include "rdm/rendezvous.h"
 #include "rdm/transmit.h"
 
@@ -14,7 +16,8 @@ static int choose_protocol(struct ibx_op *op, const struct fi_msg_tagged *msg)
 	bool matched = op->flags & FI_MATCH_COMPLETE && op->flags & op->ep->sender.owed;
 
 	if (matched || op->local.size > IBX_PUSH_SIZE) {
-		ibx_offer_take_keys(op, msg->msg_iov, msg->desc, msg->iov_count);
+		if (op->registered)
+			ibx_keys_use_regions(op, msg->msg_iov, msg->desc, msg->iov_count);
 		return ibx_offer_prepare(op);
 	}
 	op->header.type =
@@ -85,7 +88,7 @@ IBX_INLINE bool send_small(struct fid_ep *fid, struct ibx_plain_send small)
 
 	if (unlikely(!link) || unlikely(small.len >= form->too_long) ||
 	    unlikely(!small.buf && small.len) || !ibx_sq_is_open(&link->sq) ||
-	    unlikely(!link->credits))
+	    unlikely(!link->credits) || ibx_regions_are_behind())
 		return false;
 	link->credits--;
 	ibx_tally(&ep->base.statistics.sent.eager, small.len);

@@ -2,6 +2,7 @@
 /* The queues of requests and replies: what may start when. */
 #include "rdm/transmit.h"
 
+#include "cache/region.h"
 #include "clock.h"
 #include "core/arguments.h"
 #include "rdm/hold.h"
@@ -173,6 +174,7 @@ void ibx_link_pump(struct ibx_link *link)
 
 	if (link->state != IBX_LINK_READY || link->sq.stopped || link->left)
 		return;
+	ibx_regions_update();
 	link->stalled = false;
 	while ((op = first_queued(&link->replies)) && !op->step(link, op))
 		dequeue(op, 0);

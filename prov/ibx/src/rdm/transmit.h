@@ -35,6 +35,10 @@ int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets,
 void ibx_link_post(struct ibx_link *link, struct ibx_op *op, struct ibv_send_wr *request,
 		   struct ibx_buffer *buffer, bool last);
 
+/* The same for the request that uses up a piece of rdm/pins.h. */
+void ibx_link_post_piece(struct ibx_link *link, struct ibx_pin *pin, struct ibv_send_wr *request,
+			 bool last);
+
 /* Sends op->header with the next size bytes of payload. Returns 0 or -FI_EAGAIN. */
 int ibx_link_send(struct ibx_link *link, struct ibx_op *op, struct ibx_segments *payload,
 		  size_t size, bool last);
@@ -42,7 +46,10 @@ int ibx_link_send(struct ibx_link *link, struct ibx_op *op, struct ibx_segments 
 /* Steps: one packet with the operation's own bytes, and all of its local segments in packets. */
 ibx_step ibx_step_packet, ibx_step_stream;
 
-/* The step that reads the remote segments into the local ones. In rma.c. */
+/*
+ * The step that reads the remote segments into the local ones. In rma.c. On iWARP it gives up, with
+ * the error FI_ENOMEM, if it cannot register them.
+ */
 ibx_step ibx_step_read;
 
 /* Queues a reply, passing on the caller's reference. */
@@ -76,7 +83,8 @@ void ibx_rdm_feed_starved(struct ibx_rdm *ep);
 void ibx_peer_fail_requests(struct ibx_peer *peer, int error);
 void ibx_link_fail_replies(struct ibx_link *link);
 
-/* The flags of the application's call that a request serves, if any. */
+/* The operation that a request is part of, and the flags of the call that it serves, if any. */
+const struct ibx_op *ibx_work_op(const struct ibx_work *work);
 uint32_t ibx_work_flags(const struct ibx_work *work);
 
 ibx_work_done ibx_link_work_done;

@@ -113,6 +113,23 @@ free_pd:
 	return ret;
 }
 
+static void examine_memory(struct ibx_device *device, const struct ibv_odp_caps *paging)
+{
+	unsigned int flags = device->attr.device_cap_flags;
+	uint32_t needed = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV | IBV_ODP_SUPPORT_WRITE |
+			  IBV_ODP_SUPPORT_READ |
+			  (device->has_atomics ? IBV_ODP_SUPPORT_ATOMIC : 0) |
+			  (device->attr.max_srq ? IBV_ODP_SUPPORT_SRQ_RECV : 0);
+
+	device->has_windows = flags & IBV_DEVICE_MEM_WINDOW && !device->iwarp;
+	device->lends_windows = flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B && !device->replays_badly;
+	device->pages_on_demand = paging->general_caps & IBV_ODP_SUPPORT &&
+				  !(needed & ~paging->per_transport_caps.rc_odp_caps) &&
+				  paging->per_transport_caps.ud_odp_caps & IBV_ODP_SUPPORT_SEND;
+	device->pages_everything =
+		device->pages_on_demand && paging->general_caps & IBV_ODP_SUPPORT_IMPLICIT;
+}
+
 static int examine(struct ibx_device *device, struct ibv_context *context)
 {
 	struct ibv_device_attr_ex attr;
@@ -128,6 +145,7 @@ static int examine(struct ibx_device *device, struct ibv_context *context)
 	device->has_atomics = device->attr.atomic_cap != IBV_ATOMIC_NONE;
 	device->max_sge = ibx_min(device->attr.max_sge, IBX_SGE_LIMIT);
 	device->max_read_sge = ibx_min(ibx_max(device->attr.max_sge_rd, 1), device->max_sge);
+	examine_memory(device, &attr.odp_caps);
 	ret = probe(device);
 	device->has_single_threaded_cq =
 		can_create_cq(device, 0, IBV_CREATE_CQ_ATTR_SINGLE_THREADED);

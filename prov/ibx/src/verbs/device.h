@@ -35,6 +35,10 @@ struct ibx_device {
 	/* Has the bugs that verbs/replay.h describes. */
 	bool replays_badly;
 	bool has_atomics;
+	/* Memory windows: of type 1, and of type 2 with binds that are safe amid traffic. */
+	bool has_windows, lends_windows;
+	/* On-demand paging for all that ibx posts: of a range, and of the whole address space. */
+	bool pages_on_demand, pages_everything;
 	/* ibv_cq_ex exists, and ibv_next_poll() leaves the queue sound. */
 	bool has_cq_ex;
 	/* Such a queue can do without its lock. */

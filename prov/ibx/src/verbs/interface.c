@@ -65,7 +65,7 @@ static enum ibx_obstacle find_port(struct rdma_cm_id *id, struct ibx_candidate *
 		return IBX_NO_DEVICE;
 	snprintf(candidate->device_name, sizeof(candidate->device_name), "%s",
 		 ibv_get_device_name(id->verbs->device));
-	candidate->port_number = id->port_num;
+	candidate->port_number = interface->port_number = id->port_num;
 	if (!ibx_port_is_chosen(candidate->device_name, id->port_num))
 		return IBX_DEVICE_EXCLUDED;
 	if (!interface_is_chosen(interface->name))

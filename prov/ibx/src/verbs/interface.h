@@ -9,6 +9,7 @@
 
 struct ibx_interface {
 	const struct ibx_device *device;
+	uint8_t port_number;
 	struct ibv_port_attr port;
 	char name[IF_NAMESIZE];
 	union ibx_address address;

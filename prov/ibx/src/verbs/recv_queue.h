@@ -13,7 +13,7 @@
 
 struct ibx_recv_slot {
 	void *context;
-	uint64_t flags;
+	uint32_t flags;
 };
 
 struct ibx_recv_queue {
@@ -52,7 +52,7 @@ IBX_INLINE uint32_t ibx_rq_used(const struct ibx_recv_queue *rq)
 }
 
 /* Posts the first count of rq->sge. The caller has checked that there is room. */
-IBX_INLINE int ibx_rq_post(struct ibx_recv_queue *rq, int count, void *context, uint64_t flags)
+IBX_INLINE int ibx_rq_post(struct ibx_recv_queue *rq, int count, void *context, uint32_t flags)
 {
 	int ret;
 

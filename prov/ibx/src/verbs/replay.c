@@ -1,6 +1,59 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "verbs/replay.h"
 
+uint32_t ibx_replay_largest_read(struct ibx_send_queue *sq)
+{
+	struct ibv_qp_init_attr unused;
+	struct ibv_qp_attr attr;
+
+	if (!sq->sender->replays_badly)
+		return UINT32_MAX;
+	if (!sq->mtu)
+		sq->mtu = ibv_query_qp(sq->qp, &attr, IBV_QP_PATH_MTU, &unused) ?
+				  IBX_SMALLEST_MTU :
+				  ibx_max(128 << attr.path_mtu, IBX_SMALLEST_MTU);
+	return sq->mtu;
+}
+
+bool ibx_replay_is_long_read(struct ibx_send_queue *sq, const struct ibv_send_wr *request)
+{
+	uint64_t size = 0;
+
+	if (request->opcode != IBV_WR_RDMA_READ)
+		return false;
+	for (int i = 0; i < request->num_sge; i++)
+		size += request->sg_list[i].length;
+	return size > IBX_SMALLEST_MTU && size > ibx_replay_largest_read(sq);
+}
+
+int ibx_replay_post_pieces(struct ibx_send_queue *sq, struct ibv_send_wr *request)
+{
+	struct ibv_send_wr pieces[IBX_PIECES_AT_ONCE], *refused;
+	struct ibv_sge sges[IBX_PIECES_AT_ONCE];
+	int count = 0;
+
+	do {
+		struct ibv_sge *rest = request->sg_list;
+
+		sges[count] =
+			(struct ibv_sge){ rest->addr, ibx_min(rest->length, sq->mtu), rest->lkey };
+		pieces[count] = (struct ibv_send_wr){ .wr_id = (uintptr_t)&sq->piece,
+						      .next = &pieces[count + 1],
+						      .sg_list = &sges[count],
+						      .num_sge = 1,
+						      .opcode = IBV_WR_RDMA_READ,
+						      .wr = request->wr };
+		request->wr.rdma.remote_addr += sges[count].length;
+		rest->addr += sges[count].length;
+		rest->length -= sges[count].length;
+		request->sg_list += !rest->length;
+		request->num_sge -= !rest->length;
+	} while (++count < IBX_PIECES_AT_ONCE && ibx_replay_is_long_read(sq, request));
+	pieces[count - 1].next = NULL;
+	pieces[count - 1].send_flags = IBV_SEND_SIGNALED;
+	return ibv_post_send(sq->qp, pieces, &refused);
+}
+
 static bool follows_read(const struct ibx_send_queue *sq)
 {
 	if (sq->flush_owed || sq->last_read > sq->tail)

@@ -9,6 +9,7 @@
 #include <rdma/fi_rma.h>
 #include <stdbool.h>
 
+#include "cache/maps.h"
 #include "verbs/device.h"
 
 enum {
@@ -22,6 +23,11 @@ struct ibx_segment {
 	uint64_t size;
 	uint32_t key;
 };
+
+static inline struct ibx_range ibx_segment_bytes(const struct ibx_segment *segment)
+{
+	return (struct ibx_range){ segment->address, segment->address + segment->size };
+}
 
 /* The segments that are still to be transferred. None of them is empty. */
 struct ibx_segments {

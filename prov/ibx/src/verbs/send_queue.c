@@ -81,6 +81,7 @@ int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sender *sender, struct ibv
 		.quiet_limit = ibx_min(capacity / 2, LONGEST_QUIET_RUN),
 		.capacity = capacity,
 		.marker.queue = sq,
+		.piece.queue = sq,
 		.task.run = task,
 	};
 
@@ -262,8 +263,15 @@ static void release(struct ibx_send_queue *sq)
 	struct ibv_send_wr *refused = NULL;
 	int ret;
 
-	if (!first || (first->fenced && first->index != sq->tail))
+	if (!first || (first->fenced && first->index != sq->tail) || sq->pieces_posted)
 		return;
+	if (sq->sender->replays_badly && ibx_replay_is_long_read(sq, &first->request)) {
+		sq->piece.end = sq->tail;
+		sq->pieces_posted = true;
+		if ((ret = ibx_replay_post_pieces(sq, &first->request)))
+			ibx_sq_refused(sq, first->index, ret);
+		return;
+	}
 	while (next_staged(last) && !next_staged(last)->fenced)
 		last = next_staged(last);
 	sq->first_staged = next_staged(last);
@@ -274,6 +282,15 @@ static void release(struct ibx_send_queue *sq)
 	recycle(sq->sender, first, last);
 	if (ret || refused)
 		ibx_sq_refused(sq, (refused ? (struct ibx_staged *)refused : first)->index, ret);
+}
+
+static bool has_long_read(struct ibx_send_queue *sq, const struct ibv_send_wr *requests,
+			  uint32_t count)
+{
+	while (count--)
+		if (ibx_replay_is_long_read(sq, &requests[count]))
+			return true;
+	return false;
 }
 
 void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint32_t count,
@@ -288,14 +305,17 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 		owed && work.flags & FI_DELIVERY_COMPLETE && requests->opcode < IBV_WR_RDMA_READ;
 	bool signal = !deliver && (owed || due);
 	uint32_t fence = sender->replays_badly ? ibx_replay_make_safe(sq, requests) : 0;
-	uint32_t hold = (work.flags | fence) & (ibx_sq_used(sq) ? FI_MORE | FI_FENCE : FI_MORE);
+	uint32_t singly =
+		sender->replays_badly && has_long_read(sq, requests, count) ? FI_FENCE : 0;
+	uint32_t hold =
+		singly | ((work.flags | fence) & (ibx_sq_used(sq) ? FI_MORE | FI_FENCE : FI_MORE));
 
 	if (!deliver)
 		work.flags &= ~FI_DELIVERY_COMPLETE;
 	if ((signal && sq->flush_owed) || (hold & FI_FENCE && ibx_sq_has_quiet_tail(sq)))
 		push_signal(sq);
-	for (uint32_t i = 0; i + 1 < count; i++, hold &= ~FI_FENCE)
-		push(sq, &requests[i], (struct ibx_work){ .kind = IBX_WORK_PART }, false, hold);
+	for (uint32_t i = 0; i + 1 < count; i++, hold &= singly | ~FI_FENCE)
+		push(sq, &requests[i], (struct ibx_work){ .kind = IBX_WORK_PART }, singly, hold);
 	push(sq, &requests[count - 1], work, signal, hold);
 
 	if (deliver && !sq->stopped) {
@@ -359,6 +379,7 @@ void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done)
 		if (work->flags & sq->sender->owed)
 			done(sq, work);
 	}
+	sq->pieces_posted &= last != &sq->piece;
 	sq->tangled = sq->first_staged || sq->unconfirmed > last->end;
 	if (sq->first_staged)
 		ibx_poller_defer(sq->sender->poller, &sq->task);
@@ -440,6 +461,11 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 	bool placed = !sq->sender->iwarp && (sq->peer_closed || status == IBV_WC_RETRY_EXC_ERR);
 
 	ibx_sq_halt(sq);
+	/* The read that it is a piece of has not been posted, and fails with the rest. */
+	if (last == &sq->piece) {
+		sq->part_status = sq->part_status ? sq->part_status : status;
+		return;
+	}
 	while (marker ? sq->tail < sq->unposted : slot_at(sq, sq->tail) != last) {
 		const struct ibx_work *work = &slot_at(sq, sq->tail)->work;
 

@@ -110,8 +110,15 @@ struct ibx_send_queue {
 	uint32_t flush_key;
 	/* The head after the last such work. */
 	uint64_t unconfirmed;
-	/* The head after the slow path's last read. */
+	/*
+	 * For verbs/replay.h: the head after the slow path's last read, and the path's MTU once it
+	 * is known. A long read waits as if fenced, and then has the idle queue to itself for its
+	 * pieces.
+	 */
 	uint64_t last_read;
+	uint32_t mtu;
+	bool pieces_posted;
+	struct ibx_send_slot piece;
 
 	/* The peer has ended the connection, and so has placed all that its device acknowledged. */
 	atomic_bool peer_closed;

@@ -23,7 +23,8 @@ static void use_own_cache(int unused)
 		_exit(0);
 	near = far = (struct side){ 0 };
 	connect_for_cache();
-	FOR_EACH(call, buffer_calls) {
+	FOR_CACHED_CALLS(call)
+	{
 		expect_cached(*call, bytes, BUFFER_SIZE);
 		must(madvise(bytes, BUFFER_SIZE, MADV_DONTNEED));
 		check(registrations_for(*call, bytes, BUFFER_SIZE));
@@ -40,18 +41,18 @@ TEST(cache_fork, parent_and_child_each_keep_their_bytes_and_have_a_cache)
 
 	bytes = map_apart(BUFFER_SIZE);
 	connect_for_cache();
-	FOR_EACH(call, buffer_calls)
-		expect_cached(*call, bytes, BUFFER_SIZE);
+	FOR_CACHED_CALLS(call)
+	expect_cached(*call, bytes, BUFFER_SIZE);
 	fill(bytes, BUFFER_SIZE, 1);
 	must(pipe(go));
 	child = start_child(use_own_cache, 0);
-	FOR_EACH(call, buffer_calls)
-		check_eq(registrations_for(*call, bytes, BUFFER_SIZE), 0);
+	FOR_CACHED_CALLS(call)
+	check_eq(registrations_for(*call, bytes, BUFFER_SIZE), 0);
 	check_eq(write(go[1], "", 1), 1);
 	must(reap(child));
-	check_eq(registrations_for(READ, bytes, BUFFER_SIZE), 0);
+	check_eq(registrations_for(WRITEMSG, bytes, BUFFER_SIZE), 0);
 	must(madvise(bytes, BUFFER_SIZE, MADV_DONTNEED));
-	check_eq(registrations_for(READ, bytes, BUFFER_SIZE), 1);
+	check_eq(registrations_for(WRITEMSG, bytes, BUFFER_SIZE), 1);
 }
 
 static void read_bytes(int unused)
@@ -66,7 +67,7 @@ TEST(cache_fork, a_child_has_every_buffer_that_is_not_in_use_under_ibv_fork_init
 	must(setenv("RDMAV_FORK_SAFE", "1", true));
 	bytes = map_apart(BUFFER_SIZE);
 	connect_for_cache();
-	registrations_for(READ, bytes, BUFFER_SIZE);
+	registrations_for(WRITEMSG, bytes, BUFFER_SIZE);
 	fill(bytes, BUFFER_SIZE, 1);
 	must(reap(start_child(read_bytes, 0)));
 }
@@ -78,7 +79,7 @@ TEST(cache_fork, memory_can_be_freed_after_the_close_while_a_raw_child_lives)
 
 	bytes = map_apart(BUFFER_SIZE);
 	connect_for_cache();
-	expect_cached(READ, bytes, BUFFER_SIZE);
+	expect_cached(WRITEMSG, bytes, BUFFER_SIZE);
 	child = syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
 	if (!child) {
 		syscall(SYS_nanosleep, &(struct timespec){ PATIENCE_MS / 1000 }, NULL);

@@ -1,104 +1,129 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* What the key in an offer allows. A stranger learns it, and `bob` tries it. */
+/* What the key of a transfer allows, and for how long. A stranger learns it from an offer. */
+#include <infiniband/verbs.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "../rdm/device.h"
 #include "../rdm/stranger.h"
+#include "kernel.h"
 #include "transfer.h"
 
 enum { OFFER = 6, DONE = 9, MARGIN = 100, SIZE = BUFFER_SIZE - 2 * MARGIN };
 
-static fi_addr_t stranger;
+/* How the sender's buffer is registered. */
+enum way { CACHED, UNCACHED, DESCRIBED, WAYS };
 
-static uint8_t *meet_stranger(const char *lifetime)
+static uint32_t id, key;
+static uint8_t *bytes;
+
+/* Returns false if the offer has no key, as on rxe. */
+static bool offer_to_stranger(enum way way)
 {
+	struct region *region;
+	struct packet packet;
+	fi_addr_t stranger;
 	union name name;
 
-	must(setenv("FI_IBX_CACHE_LIFETIME", lifetime, true));
+	situation("way %d", way);
 	must(setenv("SOFTVERBS_QUIET", "yes", true));
+	kernel.guards = way == UNCACHED ? SILENT_GUARDS : NO_GUARDS;
 	connect_group(2);
 	stranger_connect(alice);
 	name = stranger_name();
-	check_eq(fi_av_insert(alice->av, &name, 1, &stranger, 0, NULL), 1);
-	return map_apart(BUFFER_SIZE) + MARGIN;
-}
-
-static struct packet offer(const uint8_t *bytes, size_t size, struct region *offered)
-{
-	struct packet packet;
-
-	must(fi_send(alice->ep, bytes, size, NULL, stranger, NULL));
+	stranger = insert_address(alice, name);
+	region = add_region(alice, BUFFER_SIZE, ALL_ACCESS);
+	bytes = region->bytes + MARGIN;
+	must(fi_send(alice->ep, bytes, SIZE, way == DESCRIBED ? region->desc : NULL, stranger,
+		     NULL));
 	packet = stranger_receive(OFFER);
-	check_eq(packet.size, 32);
-	*offered = (struct region){ .address = (uintptr_t)bytes };
-	memcpy(&offered->key, packet.payload + 24, 4);
-	return packet;
+	check_eq(packet.size, device_is_rxe() ? 8 : 32);
+	id = packet.id;
+	memcpy(&key, packet.payload + 24, sizeof(key));
+	if (device_is_rxe())
+		stranger_close();
+	return !device_is_rxe();
 }
 
-static struct region send_to_stranger(const uint8_t *bytes, size_t size)
+static bool stranger_reads(int offset)
 {
-	static uint16_t received;
-	struct region offered;
-	struct packet packet = offer(bytes, size, &offered);
+	return stranger_reaches(IBV_WR_RDMA_READ, (uintptr_t)bytes + offset, key);
+}
 
-	stranger_send(&(struct packet){ DONE, .ack = 2 * ++received, .id = packet.id });
+/* An access that is refused ends the connection, so each has one of its own. */
+static void try_each_way(void (*refuse)(void))
+{
+	for (enum way way = 0; way < WAYS; way++) {
+		if (!offer_to_stranger(way))
+			continue;
+		check(stranger_reads(0) && stranger_reads(SIZE - 1));
+		refuse();
+		stranger_close();
+	}
+}
+
+static void read_after_completion(void)
+{
+	stranger_send(&(struct packet){ DONE, .ack = 2, .id = id });
 	expect_entry(alice->tx, 0, 0);
-	return offered;
+	check(!stranger_reads(0));
 }
 
-static bool allows(struct region key, enum call call, int offset)
+static void read_before_start(void)
 {
-	key.address += offset;
-	post(bob, call, 1, .remote_region = &key, .flags = FI_DELIVERY_COMPLETE);
-	return !next_entry(bob->tx).err;
+	check(!stranger_reads(-1));
 }
 
-RDM_TEST(cache_key, lets_a_peer_read_the_offered_bytes_and_no_more)
+static void read_past_end(void)
 {
-	uint8_t *bytes = meet_stranger("1h");
-	struct region key;
-
-	/* An entry for a read has more bytes and, on iWARP, lets a peer write. */
-	post(alice, READ, BUFFER_SIZE, .local_region = &(struct region){ bytes - MARGIN });
-	expect_entry(alice->tx, 0, 0);
-	key = send_to_stranger(bytes, SIZE);
-	check(allows(key, READMSG, 0) && allows(key, READMSG, SIZE - 1));
-	check(!allows(key, READMSG, -1) && !allows(key, READMSG, SIZE));
-	check(!allows(key, WRITEMSG, 0));
-	stranger_close();
+	check(!stranger_reads(SIZE));
 }
 
-RDM_TEST(cache_key, expires_although_a_part_of_its_bytes_is_offered_again_and_again)
+static void write_to_it(void)
 {
-	uint8_t *bytes = meet_stranger("200ms");
-	struct region key = send_to_stranger(bytes, SIZE);
-
-	UNTIL(send_to_stranger(bytes, SIZE - 1).key != key.key)
-		sleep_ms(5);
-	UNTIL(!allows(key, READMSG, SIZE - 1))
-		;
-	stranger_close();
+	check(!stranger_reaches(IBV_WR_RDMA_WRITE, (uintptr_t)bytes, key));
 }
 
-RDM_TEST(cache_key, outlives_its_expiry_only_while_it_is_on_offer)
+RDM_TEST(key, is_dead_when_its_send_is_reported)
 {
-	uint8_t *bytes = meet_stranger("1ms");
-	struct region key;
-
-	offer(bytes, SIZE, &key);
-	linger();
-	check(allows(key, READMSG, 0));
-	stranger_close();
-	check(next_entry(alice->tx).err);
-	check(!allows(key, READMSG, 0));
+	try_each_way(read_after_completion);
 }
 
-RDM_TEST(cache_key, is_not_kept_after_a_failure)
+RDM_TEST(key, lets_a_peer_read_the_offered_bytes_and_no_more)
 {
-	struct region key;
+	try_each_way(read_before_start);
+	try_each_way(read_past_end);
+	try_each_way(write_to_it);
+}
 
-	offer(meet_stranger("1h"), SIZE, &key);
-	stranger_close();
-	check(next_entry(alice->tx).err);
-	check(!allows(key, READMSG, 0));
+RDM_TEST(key, is_dead_after_a_failure)
+{
+	for (enum way way = 0; way < WAYS; way++) {
+		if (!offer_to_stranger(way))
+			continue;
+		stranger_close();
+		check(next_entry(alice->tx).err);
+		stranger_connect(alice);
+		check(!stranger_reads(0));
+		stranger_close();
+	}
+}
+
+/* iWARP shows the peer the key with which the answer to a read lands. */
+TEST_EACH_TYPE(key, of_a_read_is_no_key_that_lasts)
+{
+	static const size_t sizes[] = { 8, EAGER_SIZE + 1, BUFFER_SIZE };
+
+	connect_pair((struct options){ 0 });
+	settle(&near);
+	FOR_EACH(size, sizes) {
+		int regions = device_use.regions, made = device_use.regions_made;
+
+		fill(far.memory->bytes, *size, *size);
+		post(&near, READ, *size);
+		expect_done(near.tx, 0);
+		expect_filled(near.memory->bytes, *size, *size);
+		check_eq(device_use.regions_made - made, device_is_iwarp());
+		check_eq(device_use.regions, regions);
+	}
 }

@@ -13,7 +13,7 @@
 #include "../rdm/device.h"
 #include "transfer.h"
 
-TEST(cache_limit, a_buffer_and_its_parts_are_registered_once_for_each_kind_of_access)
+TEST(cache_limit, a_buffer_and_its_parts_are_registered_once_for_every_call)
 {
 	uint8_t *bytes = map_apart(BUFFER_SIZE);
 	int regions;
@@ -25,8 +25,8 @@ TEST(cache_limit, a_buffer_and_its_parts_are_registered_once_for_each_kind_of_ac
 	/* The whole has taken the place of the part. */
 	UNTIL(device_use.regions == regions + 1)
 		;
-	check_eq(registrations_for(READ, bytes, BUFFER_SIZE), device_is_iwarp());
-	FOR_EACH(call, buffer_calls) {
+	FOR_CACHED_CALLS(call)
+	{
 		expect_cached(*call, bytes, BUFFER_SIZE);
 		check_eq(registrations_for(*call, bytes + 7, BUFFER_SIZE - 99), 0);
 	}
@@ -43,7 +43,8 @@ TEST(cache_limit, overlapping_buffers_are_found_again_in_any_order)
 	for (int round = 0; round < 4 * BUFFERS; round++) {
 		uint32_t i = draw(&seed, BUFFERS), cut = seen[i] ? draw(&seed, STEP) : 0;
 
-		check_eq(registrations_for(READ, bytes + i * STEP + cut, SIZE - 2 * cut), !seen[i]);
+		check_eq(registrations_for(WRITEMSG, bytes + i * STEP + cut, SIZE - 2 * cut),
+			 !seen[i]);
 		seen[i] = true;
 	}
 }
@@ -74,12 +75,12 @@ static void expect_three_at_most(void)
 	regions = device_use.regions;
 	FOR_EACH(bytes, buffers) {
 		*bytes = map_apart(BUFFER_SIZE);
-		check_eq(registrations_for(READ, *bytes, BUFFER_SIZE), 1);
-		check_eq(registrations_for(READ, buffers[0], BUFFER_SIZE), 0);
+		check_eq(registrations_for(WRITEMSG, *bytes, BUFFER_SIZE), 1);
+		check_eq(registrations_for(WRITEMSG, buffers[0], BUFFER_SIZE), 0);
 	}
 	check_eq(device_use.regions, regions + 3);
-	check_eq(registrations_for(READ, buffers[2], BUFFER_SIZE), 0);
-	check_eq(registrations_for(READ, buffers[1], BUFFER_SIZE), 1);
+	check_eq(registrations_for(WRITEMSG, buffers[2], BUFFER_SIZE), 0);
+	check_eq(registrations_for(WRITEMSG, buffers[1], BUFFER_SIZE), 1);
 }
 
 TEST(cache_limit, the_least_recently_used_goes_at_the_limit_on_entries)
@@ -103,7 +104,7 @@ TEST(cache_limit, a_size_of_zero_keeps_nothing_and_starts_no_thread)
 	connect_for_cache();
 	threads = count_entries("/proc/self/task");
 	for (int round = 0; round < 2; round++)
-		check_eq(registrations_for(READ, bytes, BUFFER_SIZE), 1);
+		check_eq(registrations_for(WRITEMSG, bytes, BUFFER_SIZE), 1);
 	check_eq(count_entries("/proc/self/task"), threads);
 }
 
@@ -114,7 +115,7 @@ TEST(cache_limit, what_is_unmapped_is_unpinned_without_a_call)
 
 	connect_for_cache();
 	regions = device_use.regions;
-	expect_cached(READ, bytes, BUFFER_SIZE);
+	expect_cached(WRITEMSG, bytes, BUFFER_SIZE);
 	must(munmap(bytes, BUFFER_SIZE));
 	UNTIL(device_use.regions == regions)
 		;
@@ -129,7 +130,7 @@ TEST(cache_limit, what_is_not_used_is_unpinned_without_a_call)
 	connect_for_cache();
 	regions = device_use.regions;
 	for (int round = 0; round < 2; round++) {
-		check_eq(registrations_for(READ, bytes, BUFFER_SIZE), 1);
+		check_eq(registrations_for(WRITEMSG, bytes, BUFFER_SIZE), 1);
 		UNTIL(device_use.regions == regions)
 			;
 	}
@@ -145,8 +146,8 @@ TEST(cache_limit, closing_leaves_no_registration_descriptor_or_thread)
 	descriptors = count_entries("/proc/self/fd");
 	threads = count_entries("/proc/self/task");
 	connect_for_cache();
-	FOR_EACH(call, buffer_calls)
-		expect_cached(*call, bytes, BUFFER_SIZE);
+	FOR_CACHED_CALLS(call)
+	expect_cached(*call, bytes, BUFFER_SIZE);
 	close_pair();
 	check_eq(device_use.regions, 0);
 	UNTIL(count_entries("/proc/self/fd") <= descriptors &&
@@ -197,14 +198,14 @@ TEST(cache_limit, an_idle_entry_makes_room_when_locked_memory_runs_out)
 	connect_with_little_locked_memory();
 	leave_room_for_one(first);
 	regions = device_use.regions;
-	expect_cached(READ, first, BUFFER_SIZE);
-	expect_cached(READ, second, BUFFER_SIZE);
+	expect_cached(WRITEMSG, first, BUFFER_SIZE);
+	expect_cached(WRITEMSG, second, BUFFER_SIZE);
 	check_eq(device_use.regions, regions + 1);
-	check_eq(registrations_for(READ, first, BUFFER_SIZE), 1);
+	check_eq(registrations_for(WRITEMSG, first, BUFFER_SIZE), 1);
 	/* For the application, and in another domain. */
 	check(pin_more(&far, second, BUFFER_SIZE));
 	check(!pin_more(&far, second, BUFFER_SIZE));
-	check(arrives(&near, READ, first, BUFFER_SIZE));
+	check(arrives(&near, WRITEMSG, first, BUFFER_SIZE));
 }
 
 TEST(cache_limit, an_idle_entry_makes_room_for_the_buffers_that_copies_pass_through)
@@ -213,9 +214,9 @@ TEST(cache_limit, an_idle_entry_makes_room_for_the_buffers_that_copies_pass_thro
 
 	connect_with_little_locked_memory();
 	leave_room_for_one(copied);
-	expect_cached(READ, bytes, BUFFER_SIZE);
-	/* This read wants more buffers than an endpoint starts with, and gets them. */
-	check(registrations_for(READ, copied, PAGE_LIMIT));
+	expect_cached(WRITEMSG, bytes, BUFFER_SIZE);
+	/* This write wants more buffers than an endpoint starts with, and gets them. */
+	check(registrations_for(WRITEMSG, copied, PAGE_LIMIT));
 }
 
 TEST(cache_limit, it_takes_half_of_the_locked_memory_at_most)
@@ -233,7 +234,7 @@ TEST(cache_limit, it_takes_half_of_the_locked_memory_at_most)
 	settle(&near);
 	regions = device_use.regions;
 	for (int i = 0; i < MOST + 2; i++)
-		registrations_for(READ, map_apart(BUFFER_SIZE), BUFFER_SIZE);
+		registrations_for(WRITEMSG, map_apart(BUFFER_SIZE), BUFFER_SIZE);
 	check_eq(device_use.regions, regions + MOST);
 }
 
@@ -242,10 +243,10 @@ TEST(cache_limit, a_mapping_stays_whole_for_mremap)
 	uint8_t *bytes = map_apart(3 * BUFFER_SIZE), *moved;
 
 	connect_for_cache();
-	expect_cached(READ, bytes + BUFFER_SIZE, BUFFER_SIZE);
+	expect_cached(WRITEMSG, bytes + BUFFER_SIZE, BUFFER_SIZE);
 	moved = mremap(bytes, 3 * BUFFER_SIZE, 4 * BUFFER_SIZE, MREMAP_MAYMOVE);
 	check(moved != MAP_FAILED);
-	expect_cached(READ, moved + BUFFER_SIZE, BUFFER_SIZE);
+	expect_cached(WRITEMSG, moved + BUFFER_SIZE, BUFFER_SIZE);
 }
 
 /* As libfabric's own monitor does. */
@@ -267,9 +268,9 @@ TEST(cache_limit, another_userfaultfd_keeps_its_mappings_and_gets_ours_when_we_c
 	memset(theirs, 1, BUFFER_SIZE);
 	must(watch(fd, theirs));
 	connect_for_cache();
-	expect_cached(READ, ours, BUFFER_SIZE);
+	expect_cached(WRITEMSG, ours, BUFFER_SIZE);
 	for (int round = 0; round < 2; round++)
-		check_eq(registrations_for(READ, theirs, BUFFER_SIZE), 1);
+		check_eq(registrations_for(WRITEMSG, theirs, BUFFER_SIZE), 1);
 	close_pair();
 	must(watch(fd, ours));
 	check(watch(third, theirs) && errno == EBUSY);

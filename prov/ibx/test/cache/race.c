@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Threads that free and reuse memory while others transfer, open and close. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 
@@ -10,19 +11,7 @@
 
 enum { RACE_MS = 700, RACERS = 3, CHURNERS = 8 };
 
-static atomic_bool held, released, over;
-
-static void hold(void)
-{
-	held = true;
-	UNTIL(released)
-		;
-}
-
-static void hold_briefly(void)
-{
-	sleep_ms(QUIET_MS);
-}
+static atomic_bool over;
 
 static void *unmap(void *bytes)
 {
@@ -40,10 +29,10 @@ TEST(cache_race, an_address_may_be_reused_before_its_munmap_returns)
 		int made;
 
 		expect_cached(WRITEMSG, bytes, BUFFER_SIZE);
-		held = released = false;
-		kernel.before_events = hold;
+		kernel.event_is_held = false;
+		kernel.holds_events = true;
 		must(pthread_create(&thread, NULL, unmap, bytes));
-		UNTIL(held)
+		UNTIL(kernel.event_is_held)
 			;
 		map_again(bytes, BUFFER_SIZE);
 		kernel.lying = lying;
@@ -51,7 +40,7 @@ TEST(cache_race, an_address_may_be_reused_before_its_munmap_returns)
 		check_eq(arrives(&near, WRITEMSG, bytes, BUFFER_SIZE), !lying || !device_pins());
 		check_eq(device_use.regions_made - made, !lying);
 		kernel.lying = false;
-		released = true;
+		kernel.holds_events = false;
 		must(pthread_join(thread, NULL));
 		expect_cached(WRITEMSG, bytes, BUFFER_SIZE);
 	}
@@ -62,10 +51,44 @@ TEST(cache_race, an_event_counts_from_the_moment_that_it_is_read)
 	uint8_t *bytes = map_apart(BUFFER_SIZE);
 
 	connect_for_cache();
-	expect_cached(READ, bytes, BUFFER_SIZE);
-	kernel.after_events = hold_briefly;
+	expect_cached(WRITEMSG, bytes, BUFFER_SIZE);
+	kernel.pause_ms = QUIET_MS;
 	must(madvise(bytes, BUFFER_SIZE, MADV_DONTNEED));
-	check_eq(registrations_for(READ, bytes, BUFFER_SIZE), 1);
+	check_eq(registrations_for(WRITEMSG, bytes, BUFFER_SIZE), 1);
+}
+
+static void *discard_at_leisure(void *bytes)
+{
+	must(sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){ 0 }));
+	must(madvise(bytes, BUFFER_SIZE, MADV_DONTNEED));
+	return NULL;
+}
+
+/* The event comes first. On one processor, the discard itself waits until we sleep. */
+TEST(cache_race, pages_that_are_pinned_amid_their_discard_are_not_kept)
+{
+	uint8_t *bytes = map_apart(BUFFER_SIZE);
+	cpu_set_t one;
+
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	must(sched_setaffinity(0, sizeof(one), &one));
+	connect_for_cache();
+	for (int round = 0; round < 10; round++) {
+		pthread_t thread;
+		int events;
+
+		registrations_for(WRITEMSG, bytes, BUFFER_SIZE);
+		events = kernel.events_read;
+		must(pthread_create(&thread, NULL, discard_at_leisure, bytes));
+		for (int64_t end = now_ms() + 200; kernel.events_read == events && now_ms() < end;)
+			;
+		post(&near, WRITE, BUFFER_SIZE, .local_region = &(struct region){ bytes });
+		must(pthread_join(thread, NULL));
+		expect_done(near.tx, 0);
+		settle(&near);
+		check(arrives(&near, WRITEMSG, bytes, BUFFER_SIZE));
+	}
 }
 
 /* The kernel gives each thread the address that another has just unmapped. */
@@ -103,6 +126,7 @@ TEST(cache_race, threads_in_their_own_domains_trade_addresses_while_entries_are_
 	pthread_t threads[RACERS];
 
 	must(setenv("FI_IBX_CACHE_ENTRIES", "2", true));
+	kernel.guards = NO_GUARDS;
 	endpoint_type = FI_EP_RDM;
 	FOR_EACH(pair, sides) {
 		FOR_EACH(side, *pair)
@@ -142,8 +166,8 @@ TEST(cache_race, domains_open_and_close_while_threads_free_memory)
 	FOR_EACH(thread, threads)
 		must(pthread_create(thread, NULL, churn, bytes + BUFFER_SIZE));
 	for (int round = 0; round < 3 || now_ms() < end; round++) {
-		FOR_EACH(call, buffer_calls)
-			registrations_for(*call, bytes, BUFFER_SIZE);
+		FOR_CACHED_CALLS(call)
+		registrations_for(*call, bytes, BUFFER_SIZE);
 		connect_for_cache();
 	}
 	end_threads(threads, CHURNERS);

@@ -6,11 +6,18 @@
 #include <sys/mman.h>
 
 #include "../rdm/device.h"
+#include "kernel.h"
 
 const enum call buffer_calls[] = { SEND, RECV, WRITEMSG, READ };
 
+bool uses_cache(enum call call)
+{
+	return device_is_iwarp() ? call == WRITEMSG : call != RECV || !device_is_rxe();
+}
+
 void connect_for_cache(void)
 {
+	kernel.guards = NO_GUARDS;
 	endpoint_type = FI_EP_RDM;
 	must(setenv("FI_IBX_CACHE_LIFETIME", "1h", false));
 	connect_pair((struct options){ 0 });
@@ -19,7 +26,13 @@ void connect_for_cache(void)
 
 bool arrives(struct side *side, enum call call, uint8_t *bytes, size_t size)
 {
+	return arrives_by(side, call, &(struct region){ bytes }, size);
+}
+
+bool arrives_by(struct side *side, enum call call, const struct region *buffer, size_t size)
+{
 	static atomic_uint transfers;
+	uint8_t *bytes = buffer->bytes;
 	struct side *other = side->other;
 	bool inward = call == RECV || call == READ;
 	uint8_t *source = inward ? other->memory->bytes : bytes;
@@ -30,7 +43,7 @@ bool arrives(struct side *side, enum call call, uint8_t *bytes, size_t size)
 	memset(source, value, size);
 	if (call == SEND)
 		post(other, RECV, size);
-	post(side, call, size, .local_region = &(struct region){ bytes },
+	post(side, call, size, .local_region = buffer,
 	     .flags = call == WRITEMSG ? FI_DELIVERY_COMPLETE : 0);
 	if (call == RECV)
 		post(other, SEND, size);

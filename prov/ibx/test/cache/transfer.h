@@ -10,11 +10,23 @@ enum { BUFFER_SIZE = 2 * 65536, PAGE_LIMIT = 65536 };
 /* SEND, RECV, WRITEMSG and READ. */
 extern const enum call buffer_calls[4];
 
-/* Connects `near` and `far` by RDM. Unless the test has set a lifetime, nothing expires. */
+/* Whether this device has such a call look for its buffer in the cache. */
+bool uses_cache(enum call call);
+#define FOR_CACHED_CALLS(call) \
+	FOR_EACH(call, buffer_calls) \
+		if (uses_cache(*(call)))
+
+/*
+ * Connects `near` and `far` by RDM, on a kernel that has no guards. Unless the test has set a
+ * lifetime, nothing expires.
+ */
 void connect_for_cache(void);
 
 /* Transfers bytes that no earlier call has, and returns whether those arrived. */
 bool arrives(struct side *side, enum call call, uint8_t *bytes, size_t size);
+
+/* The same for a buffer that may have a descriptor. */
+bool arrives_by(struct side *side, enum call call, const struct region *buffer, size_t size);
 
 /* Checks that they arrive from or at `near`, and returns the number of registrations made. */
 int registrations_for(enum call call, uint8_t *bytes, size_t size);

@@ -78,6 +78,29 @@ bool device_is_iwarp(void)
 	return test_device()->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
+static struct ibv_device_attr_ex device_attributes(void)
+{
+	struct ibv_device_attr_ex attr;
+
+	insist(ibv_query_device_ex(test_device(), NULL, &attr));
+	return attr;
+}
+
+bool device_is_rxe(void)
+{
+	return device_attributes().orig_attr.vendor_id == 0xffffff;
+}
+
+bool device_pages_on_demand(void)
+{
+	return device_attributes().odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT;
+}
+
+bool device_shares_receives(void)
+{
+	return device_attributes().orig_attr.max_srq;
+}
+
 bool device_is_softverbs(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
@@ -326,6 +349,16 @@ void open_endpoint(struct side *side, struct fi_info *info)
 	create_endpoint(side, info);
 	bind_endpoint(side);
 	insist(fi_enable(side->ep));
+}
+
+struct fi_ibx_statistics statistics_of(struct fid_ep *ep)
+{
+	struct fi_ibx_statistics_ops *ops;
+	struct fi_ibx_statistics statistics;
+
+	must(fi_open_ops(&ep->fid, FI_IBX_STATISTICS_OPS, 0, (void **)&ops, NULL));
+	must(ops->read(ep, &statistics, sizeof(statistics)));
+	return statistics;
 }
 
 union name name_of(struct fid *fid)

@@ -6,6 +6,7 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_errno.h>
+#include <rdma/fi_ext_ibx.h>
 #include <rdma/fi_rma.h>
 
 #include "check.h"
@@ -111,6 +112,11 @@ struct fi_info *discover(struct fi_info *hints, const char *address);
 /* Whether the device is iWARP, which lacks CQ data, atomics and waiting for a receive. */
 bool device_is_iwarp(void);
 
+/* Whether it is Soft-RoCE, whose receivers pull large messages; and what else it can do. */
+bool device_is_rxe(void);
+bool device_pages_on_demand(void);
+bool device_shares_receives(void);
+
 /* This opens nothing, so a process may ask before it starts children. */
 bool device_is_softverbs(void);
 
@@ -150,6 +156,7 @@ void create_endpoint(struct side *side, struct fi_info *info);
 void bind_endpoint(struct side *side);
 void open_endpoint(struct side *side, struct fi_info *info);
 
+struct fi_ibx_statistics statistics_of(struct fid_ep *ep);
 union name name_of(struct fid *fid);
 fi_addr_t insert_address(struct side *side, union name name);
 

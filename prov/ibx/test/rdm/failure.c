@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../cache/kernel.h"
 #include "device.h"
 #include "request.h"
 
@@ -90,6 +91,7 @@ RDM_TEST(rdm_absent, a_lack_of_our_own_queue_pairs_fails_one_send_and_not_the_ne
 
 RDM_TEST(rdm_absent, idle_registrations_make_room_for_a_queue_pair)
 {
+	kernel.guards = NO_GUARDS;
 	open_group(3);
 	exchange(alice, bob, 0);
 	post(alice, WRITE, LARGE, .local_region = &(struct region){ alice->memory->bytes },

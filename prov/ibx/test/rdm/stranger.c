@@ -62,7 +62,7 @@ static void create_queues(void)
 
 	check((stranger.pd = ibv_alloc_pd(context)));
 	check((stranger.mr = ibv_reg_mr(stranger.pd, &stranger.memory, sizeof(stranger.memory),
-					IBV_ACCESS_LOCAL_WRITE)));
+					IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE)));
 	check((attr.send_cq = stranger.sent = ibv_create_cq(context, 4, NULL, NULL, 0)));
 	check((attr.recv_cq = stranger.received =
 		       ibv_create_cq(context, STRANGER_BUFFERS, NULL, NULL, 0)));
@@ -109,18 +109,30 @@ void stranger_close(void)
 	rdma_destroy_event_channel(stranger.channel);
 }
 
-static enum ibv_wc_status send_out(struct ibv_sge *pieces, int count)
+static enum ibv_wc_status perform(struct ibv_send_wr request)
 {
-	struct ibv_send_wr *refused, request = { .sg_list = pieces,
-						 .num_sge = count,
-						 .opcode = IBV_WR_SEND,
-						 .send_flags = IBV_SEND_SIGNALED };
+	struct ibv_send_wr *refused;
 	struct ibv_wc completion;
 
+	request.send_flags = IBV_SEND_SIGNALED;
 	must(ibv_post_send(stranger.id->qp, &request, &refused));
 	UNTIL(ibv_poll_cq(stranger.sent, 1, &completion) == 1)
 		collect();
 	return completion.status;
+}
+
+static enum ibv_wc_status send_out(struct ibv_sge *pieces, int count)
+{
+	return perform(
+		(struct ibv_send_wr){ .sg_list = pieces, .num_sge = count, .opcode = IBV_WR_SEND });
+}
+
+bool stranger_reaches(int opcode, uint64_t address, uint32_t key)
+{
+	struct ibv_sge byte = { (uintptr_t)&stranger.memory.out, 1, stranger.mr->lkey };
+
+	return !perform((struct ibv_send_wr){
+		.sg_list = &byte, .num_sge = 1, .opcode = opcode, .wr.rdma = { address, key } });
 }
 
 void stranger_send(const struct packet *packet)

@@ -27,6 +27,9 @@ void stranger_send(const struct packet *packet);
 /* Starts a packet whose last bytes have a bad key, which ends the connection part of the way. */
 void stranger_send_half(uint8_t type);
 
+/* Whether a read or write of one byte succeeds. The opcode is that of verbs. */
+bool stranger_reaches(int opcode, uint64_t address, uint32_t key);
+
 /* The next packet of this type. Only acknowledgements may come before it. */
 struct packet stranger_receive(uint8_t type);
 

@@ -38,14 +38,14 @@ static void transfer(enum call call, size_t size, uint64_t data)
 	expect_zero(target + size, MARGIN);
 }
 
-static void transfer_in_every_way(void)
+static void transfer_in_every_way(enum call last)
 {
 	static const size_t sizes[] = {
 		0, 1, 256, 257, EAGER_SIZE, EAGER_SIZE + 1, PUSH_SIZE, PUSH_SIZE + 1
 	};
 
 	FOR_EACH(size, sizes) {
-		FOR_CALLS(call, WRITE, READMSG)
+		FOR_CALLS(call, WRITE, last)
 			transfer(call, *size, UINT32_MAX);
 		FOR_CALLS(call, WRITEDATA, INJECT_WRITEDATA)
 			transfer(call, *size, UINT64_C(1) << 32);
@@ -77,15 +77,21 @@ static void transfer_vectors(void)
 RDM_TEST(rdm_unregistered, every_rma_call_moves_every_size)
 {
 	open_group(2);
-	transfer_in_every_way();
+	transfer_in_every_way(READMSG);
 	transfer_vectors();
 }
 
+/* On iWARP the peer would learn a key to the buffers that copies pass through. */
 RDM_TEST(rdm_unregistered, rma_goes_by_copies_when_registration_fails)
 {
 	connect_group(2);
 	device_use.refusing = true;
-	transfer_in_every_way();
+	transfer_in_every_way(device_is_iwarp() ? READ - 1 : READMSG);
+	if (device_is_iwarp()) {
+		post(alice, READ, 1, .id = 1);
+		expect_entry(alice->tx, 1, FI_ENOMEM);
+		device_use.refusing = false;
+	}
 	transfer_vectors();
 	check(device_use.refused);
 }
@@ -160,6 +166,6 @@ RDM_TEST(rdm_unregistered, descriptors_spare_a_large_message_any_registration)
 	receive = make_receive(bob, (struct request){ LARGE, .access = FI_RECV });
 	device_use.regions_made = 0;
 	expect_match(start(receive), start(send));
-	/* iWARP's reads need more access than a receive's region has. */
-	check(device_use.regions_made <= device_is_iwarp());
+	/* iWARP has no windows to lend, and shows the peer the key by which a read lands. */
+	check_eq(device_use.regions_made > 0, device_is_iwarp());
 }

@@ -176,6 +176,59 @@ RDM_TEST(loss, spares_messages_of_every_protocol)
 	mend_cable();
 }
 
+static void pass_large_both_ways(const char *how)
+{
+	enum { COUNT_EACH = 6 };
+	struct request *sends[2 * COUNT_EACH], *receives[COUNT(sends)];
+
+	open_group_across(2);
+	exchange(alice, bob, 0);
+	impair_cable(how);
+	for (size_t i = 0; i < COUNT(sends); i++) {
+		receives[i] = start_receive(&nodes[!(i % 2)], LARGE, i);
+		sends[i] = start_send(&nodes[i % 2], LARGE, i);
+	}
+	for (size_t i = 0; i < COUNT(sends); i++)
+		expect_match(receives[i], sends[i]);
+	mend_cable();
+}
+
+RDM_TEST(loss, or_reordering_spares_large_messages_that_cross)
+{
+	pass_large_both_ways("loss 1%");
+	pass_large_both_ways("delay 2ms reorder 10%");
+}
+
+static void read_both_ways(const char *how)
+{
+	enum { SIZE = MEMORY_SIZE / 2 - 8 };
+	struct side *sides[] = { &near, &far };
+
+	connect_across((struct options){ 0 });
+	expect_traffic(&near);
+	impair_cable(how);
+	for (int round = 1; round <= 6; round++) {
+		FOR_EACH(side, sides)
+			fill((*side)->memory->bytes, SIZE, round);
+		FOR_EACH(side, sides) {
+			post(*side, INJECT_WRITE, 8, 0, SIZE);
+			post(*side, READ, SIZE, MEMORY_SIZE / 2, 0, .id = 1);
+			post(*side, INJECT_WRITE, 8, 0, SIZE);
+		}
+		FOR_EACH(side, sides) {
+			expect_done((*side)->tx, 1);
+			expect_filled((*side)->memory->bytes + MEMORY_SIZE / 2, SIZE, round);
+		}
+	}
+	mend_cable();
+}
+
+TEST_EACH_TYPE(loss, or_reordering_spares_long_reads_that_cross)
+{
+	read_both_ways("loss 1%");
+	read_both_ways("delay 2ms reorder 10%");
+}
+
 static union name unused_address(union name name)
 {
 	check_eq(inet_pton(AF_INET, "192.0.2.77", &name.in.sin_addr), 1);

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "msg/length.h"
+
+#include <endian.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "log.h"
+#include "msg/endpoint.h"
+
+int ibx_lengths_open(struct ibx_msg_endpoint *ep)
+{
+	struct ibx_lengths *lengths = &ep->lengths;
+	size_t page = getpagesize(), size;
+
+	if (lengths->mr || !(ep->base.caps & FI_REMOTE_WRITE) || ep->base.domain->device->iwarp)
+		return 0;
+	/*
+	 * One for each receive that may be waiting to be polled, and one for the write that has
+	 * none yet. A power of two, so that serials can wrap around.
+	 */
+	lengths->note_count = ibx_round_up_pow2(ep->base.receiver->rx.size + 1);
+	size = sizeof(struct ibx_mailbox) + lengths->note_count * sizeof(struct ibx_length_note);
+	free(lengths->mailbox);
+	lengths->mailbox = aligned_alloc(page, (size + page - 1) / page * page);
+	if (!lengths->mailbox)
+		return -FI_ENOMEM;
+	memset(lengths->mailbox, 0, size);
+	lengths->mailbox->note_count = htole64(lengths->note_count);
+	return ibx_register(ep->base.domain->pd, lengths->mailbox, size, 0,
+			    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
+				    IBV_ACCESS_REMOTE_WRITE,
+			    &lengths->mr);
+}
+
+void ibx_lengths_close(struct ibx_lengths *lengths)
+{
+	if (lengths->mr)
+		ibx_result("ibv_dereg_mr", ibv_dereg_mr(lengths->mr));
+	free(lengths->mailbox);
+}
+
+uint32_t ibx_lengths_flush_key(const struct ibx_msg_endpoint *ep)
+{
+	return (ep->lengths.mr ? ep->lengths.mr : ep->base.domain->flush_word)->rkey;
+}
+
+static int ask_for_count(struct ibx_msg_endpoint *ep)
+{
+	struct ibv_sge sge;
+	struct ibv_send_wr request;
+	int ret;
+
+	if ((ret = ibx_msg_landing(ep, &ep->landing.note_count, &sge)) ||
+	    (ret = ibx_msg_make_room(ep, 1, FI_WRITE)))
+		return ret;
+	ibx_sq_make_flush(&ep->sq, &request);
+	request.sg_list = &sge;
+	request.send_flags = IBV_SEND_SIGNALED;
+	ibx_sq_submit(&ep->sq, &request, 1, (struct ibx_work){ 0 });
+	ep->lengths.asked_at = ep->sq.head;
+	return 0;
+}
+
+static int learn_count(struct ibx_msg_endpoint *ep)
+{
+	int ret = ep->lengths.asked_at ? 0 : ask_for_count(ep);
+
+	if (ret || ep->sq.tail >= ep->lengths.asked_at)
+		return ret;
+	ibx_msg_poller_progress(ep->tx_poller);
+	return ep->sq.tail >= ep->lengths.asked_at ? 0 : -FI_EAGAIN;
+}
+
+int ibx_lengths_make_note(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request,
+			  struct ibx_note_request *storage, size_t size)
+{
+	uint32_t serial = ep->base.statistics.sent.eager.count + ep->lengths.data_writes + 1;
+	uint64_t count;
+	int ret;
+
+	if (ep->base.domain->device->max_inline < sizeof(storage->note))
+		return ibx_fail(FI_EOPNOTSUPP, EP_DATA,
+				"on this device a write with CQ data has one remote segment");
+	ret = learn_count(ep);
+	count = le64toh(ep->landing.note_count);
+	if (ret || !count)
+		return ret;
+	storage->note = (struct ibx_length_note){ htole32(serial), htole32(size) };
+	storage->sge = (struct ibv_sge){ (uintptr_t)&storage->note, sizeof(storage->note), 0 };
+	*request = (struct ibv_send_wr){
+		.sg_list = &storage->sge,
+		.num_sge = 1,
+		.opcode = IBV_WR_RDMA_WRITE,
+		.send_flags = IBV_SEND_INLINE,
+		.wr.rdma = { sizeof(struct ibx_mailbox) + serial % count * sizeof(storage->note),
+			     ep->sq.flush_key },
+	};
+	return 1;
+}
+
+size_t ibx_lengths_take(struct ibx_msg_endpoint *ep, size_t size)
+{
+	struct ibx_lengths *lengths = &ep->lengths;
+	struct ibx_length_note *note;
+
+	if (!lengths->mr)
+		return size;
+	note = &lengths->mailbox->notes[ep->rq.tail % lengths->note_count];
+	if (le32toh(note->serial) == ep->rq.tail && note->size)
+		size = le32toh(note->size);
+	*note = (struct ibx_length_note){ 0 };
+	return size;
+}
