@@ -11,6 +11,7 @@
 
 #include "log.h"
 #include "settings.h"
+#include "verbs/label.h"
 #include "verbs/status.h"
 
 const char *ibx_obstacle_text(enum ibx_obstacle obstacle)
@@ -46,12 +47,17 @@ bool ibx_port_is_chosen(const char *device, unsigned int port)
 	return !names->chosen;
 }
 
-static bool interface_is_chosen(const char *name)
+/* A name that fits only an address's label goes before those that fit its whole interface. */
+static bool interface_is_chosen(const struct ibx_interface *interface)
 {
 	const struct ibx_names *names = &ibx_settings.interfaces;
 
 	for (int i = names->count; i--;)
-		if (ibx_name_matches(names->at[i], name))
+		if (ibx_name_matches(names->at[i], interface->label) &&
+		    !ibx_name_matches(names->at[i], interface->name))
+			return i < names->chosen;
+	for (int i = names->count; i--;)
+		if (ibx_name_matches(names->at[i], interface->name))
 			return i < names->chosen;
 	return !names->chosen;
 }
@@ -68,7 +74,7 @@ static enum ibx_obstacle find_port(struct rdma_cm_id *id, struct ibx_candidate *
 	candidate->port_number = interface->port_number = id->port_num;
 	if (!ibx_port_is_chosen(candidate->device_name, id->port_num))
 		return IBX_DEVICE_EXCLUDED;
-	if (!interface_is_chosen(interface->name))
+	if (!interface_is_chosen(interface))
 		return IBX_INTERFACE_EXCLUDED;
 	if (ibv_query_port(id->verbs, id->port_num, &interface->port) ||
 	    interface->port.state != IBV_PORT_ACTIVE)
@@ -92,10 +98,13 @@ static bool examine(struct rdma_event_channel *channel, struct ibx_candidate *ca
 
 static bool read_address(const struct ifaddrs *from, struct ibx_interface *interface)
 {
-	snprintf(interface->name, sizeof(interface->name), "%s", from->ifa_name);
-	return from->ifa_flags & IFF_UP &&
-	       !ibx_address_set(&interface->address, from->ifa_addr, SIZE_MAX) &&
-	       !ibx_address_set(&interface->netmask, from->ifa_netmask, SIZE_MAX);
+	if (!(from->ifa_flags & IFF_UP) ||
+	    ibx_address_set(&interface->address, from->ifa_addr, SIZE_MAX) ||
+	    ibx_address_set(&interface->netmask, from->ifa_netmask, SIZE_MAX))
+		return false;
+	snprintf(interface->label, sizeof(interface->label), "%s", from->ifa_name);
+	ibx_label_owner(interface->label, &interface->address, interface->name);
+	return true;
 }
 
 /* Applications take the first entry, so addresses that other hosts can reach come first. */

@@ -11,7 +11,8 @@ struct ibx_interface {
 	const struct ibx_device *device;
 	uint8_t port_number;
 	struct ibv_port_attr port;
-	char name[IF_NAMESIZE];
+	/* The second differs for an address with a label of its own, such as eth0:1. */
+	char name[IF_NAMESIZE], label[IF_NAMESIZE];
 	union ibx_address address;
 	union ibx_address netmask;
 };
@@ -27,7 +28,7 @@ enum ibx_obstacle {
 
 /* A local address, and what keeps ibx from using it. */
 struct ibx_candidate {
-	/* With an obstacle, only the name, the address and the netmask are valid. */
+	/* With an obstacle, only the names, the address and the netmask are valid. */
 	struct ibx_interface interface;
 	enum ibx_obstacle obstacle;
 	char device_name[IBV_SYSFS_NAME_MAX];
