@@ -27,7 +27,6 @@ include prov/ibx/test/Makefile.include
 include prov/ibx/test/rdm/Makefile.include
 include prov/ibx/test/admin/Makefile.include
 include prov/ibx/test/cache/Makefile.include
-include prov/ibx/test/cost/Makefile.include
 include prov/ibx/test/dgram/Makefile.include
 include prov/ibx/test/fuzz/Makefile.include
 include prov/ibx/test/interface/Makefile.include

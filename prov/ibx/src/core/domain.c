@@ -135,7 +135,7 @@ static int domain_endpoint2(struct fid_domain *domain, struct fi_info *info, str
 }
 
 static struct fi_ops fid_ops =
-	IBX_EXTENDED_FID_OPS(domain_close, domain_bind, IBX_ENOSYS, ibx_open_timestamps);
+	IBX_EXTENDED_FID_OPS(domain_close, domain_bind, ibx_mr_control_keys, ibx_open_timestamps);
 
 int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_domain **opened,
 		    void *context)
@@ -174,6 +174,9 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 	domain->type = info->ep_attr->type;
 	domain->tclass = info->domain_attr->tclass;
 	domain->offsets = ibx_uses_offsets(info);
+	domain->key_size = ibx_min(
+		ibx_max(info->domain_attr->mr_key_size, sizeof(uint32_t) << domain->offsets),
+		sizeof(uint64_t));
 	ibx_list_init(&domain->targets);
 	ibx_list_init(&domain->region_counters);
 	pthread_mutex_init(&domain->mutex, NULL);

@@ -26,6 +26,7 @@ struct ibx_domain {
 	uint32_t tclass;
 	/* Remote addresses count from the start of their region. See core/mr.h. */
 	bool offsets;
+	uint8_t key_size;
 	/* How its endpoints' queues are made. */
 	struct ibx_thread_domain queues;
 	struct ibx_poller_options poller_options;

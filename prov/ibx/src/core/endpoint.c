@@ -172,6 +172,18 @@ int ibx_endpoint_source(const struct ibx_domain *domain, const void *address, si
 	return 0;
 }
 
+int ibx_endpoint_listening_address(const struct ibx_domain *domain, const void *address,
+				   size_t size, union ibx_address *listening)
+{
+	union ibx_address asked;
+
+	if (ibx_address_set(&asked, address, size) || !ibx_address_is_wildcard(&asked) ||
+	    !ibx_address_port(&asked))
+		return ibx_endpoint_source(domain, address, size, listening);
+	*listening = ibx_address_wildcard(&domain->interface.address, ibx_address_port(&asked));
+	return 0;
+}
+
 int ibx_endpoint_control(struct ibx_endpoint *ep, int command, void *arg)
 {
 	struct ibx_direction *direction;

@@ -108,6 +108,13 @@ int ibx_endpoint_adjust(struct ibx_endpoint *ep, struct fi_tx_attr *tx, struct f
 int ibx_endpoint_source(const struct ibx_domain *domain, const void *address, size_t size,
 			union ibx_address *source);
 
+/*
+ * The same for an endpoint that peers dial. Given a port and no host it listens at the wildcard,
+ * and ibx_endpoint_source() of that is its name.
+ */
+int ibx_endpoint_listening_address(const struct ibx_domain *domain, const void *address,
+				   size_t size, union ibx_address *listening);
+
 /* Binds a completion queue, a counter, an event queue or a shared context. */
 int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
 

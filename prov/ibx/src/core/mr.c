@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "core/mr.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -155,10 +156,56 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return ret;
 }
 
-/* A region is usable from the moment it is registered. */
+/* A raw key is the key, little-endian, in mr_key_size bytes. */
+static int get_raw(const struct ibx_mr *mr, const struct fi_mr_raw_attr *attr)
+{
+	uint64_t key = htole64(mr->fid.key);
+	size_t room;
+
+	if (attr->flags)
+		return ibx_fail(FI_EBADFLAGS, MR, "fi_mr_raw_attr takes no flags");
+	if (!attr->key_size || !attr->base_addr || (*attr->key_size && !attr->raw_key))
+		return ibx_fail(FI_EINVAL, MR, "fi_mr_raw_attr needs places for its results");
+	room = *attr->key_size;
+	*attr->key_size = mr->domain->key_size;
+	if (room < *attr->key_size)
+		return -FI_ETOOSMALL;
+	memcpy(attr->raw_key, &key, *attr->key_size);
+	*attr->base_addr = mr->domain->offsets ? 0 : mr->region.bytes.start;
+	return 0;
+}
+
+static int map_raw(const struct fi_mr_map_raw *map)
+{
+	uint64_t key = 0;
+
+	if (map->flags)
+		return ibx_fail(FI_EBADFLAGS, MR, "fi_mr_map_raw takes no flags");
+	if (!map->raw_key || !map->key || map->key_size < KEY_BITS / 8 ||
+	    map->key_size > sizeof(key))
+		return ibx_fail(FI_EINVAL, MR,
+				"a raw key has 4 to 8 bytes, and needs a place to go");
+	memcpy(&key, map->raw_key, map->key_size);
+	*map->key = le64toh(key);
+	return 0;
+}
+
+int ibx_mr_control_keys(struct fid *domain, int command, void *arg)
+{
+	return command == FI_MAP_RAW_MR ? map_raw(arg) : command == FI_UNMAP_KEY ? 0 : -FI_ENOSYS;
+}
+
 static int mr_control(struct fid *fid, int command, void *arg)
 {
-	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
+	switch (command) {
+	/* A region is usable from the moment it is registered. */
+	case FI_ENABLE:
+		return 0;
+	case FI_GET_RAW_MR:
+		return get_raw((struct ibx_mr *)fid, arg);
+	default:
+		return -FI_ENOSYS;
+	}
 }
 
 static struct fi_ops fid_ops = IBX_FID_OPS(mr_close, mr_bind, mr_control);
@@ -207,6 +254,7 @@ static int mr_reg(struct fid *fid, const void *buffer, size_t size, uint64_t acc
 		return -FI_ENOMEM;
 	/* Devices refuse an empty region. It borrows keys that lead to nothing of the caller's. */
 	mr->fid = (struct fid_mr){ { FI_CLASS_MR, context, &fid_ops }, mr, domain->sink->rkey };
+	mr->region.bytes = (struct ibx_range){ (uintptr_t)buffer, (uintptr_t)buffer };
 	mr->region.lkey = domain->sink->lkey;
 	mr->domain = domain;
 	mr->access = access;

@@ -26,6 +26,9 @@ struct ibx_mr {
 
 extern struct fi_ops_mr ibx_mr_ops;
 
+/* A domain's fi_control(), which maps and unmaps raw keys. */
+int ibx_mr_control_keys(struct fid *domain, int command, void *arg);
+
 /*
  * The memory that a peer's key, address and size stand for, or NULL unless all of it lies in a
  * region with that access. It stays registered while the caller holds the domain's regions_lock.

@@ -80,18 +80,18 @@ static int open_queues(struct ibx_dgram *ep)
 	/* The poller has an entry for every slot, so credits never run low. */
 	ibx_sender_init(&ep->sender, &ep->poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
 			ibx_domain_sink(domain), domain->device);
-	if ((ret = ibx_connection_create_qp(&ep->listener, domain->device, domain->queues.pd,
+	if ((ret = ibx_connection_create_qp(&ep->holder, domain->device, domain->queues.pd,
 					    &attr)) ||
-	    (ret = ibx_rq_open(&ep->rq, ep->listener.id->qp, ep->receive_packets)))
+	    (ret = ibx_rq_open(&ep->rq, ep->holder.id->qp, ep->receive_packets)))
 		return ret;
-	return ibx_sq_open(&ep->sq, &ep->sender, ep->listener.id->qp, ep->send_packets,
+	return ibx_sq_open(&ep->sq, &ep->sender, ep->holder.id->qp, ep->send_packets,
 			   ibx_dgram_service);
 }
 
 /* Leaves the endpoint as it was before fi_enable(), from any step of that. */
 static void close_queues(struct ibx_dgram *ep)
 {
-	ibx_connection_destroy_qp(&ep->listener);
+	ibx_connection_destroy_qp(&ep->holder);
 	ibx_sq_close(&ep->sq);
 	ibx_rq_close(&ep->rq);
 	ibx_sender_release(&ep->sender);
@@ -146,6 +146,7 @@ static void disable(struct ibx_dgram *ep)
 	ibx_endpoint_detach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV);
 	ibx_dgram_flush(ep);
 	ibx_connection_close(&ep->listener);
+	ibx_connection_close(&ep->holder);
 	ibx_dgram_peers_forget(ep, 0);
 	ibx_dgram_free_routes(ep);
 	close_queues(ep);
@@ -163,6 +164,7 @@ static int endpoint_close(struct fid *fid)
 	ibx_dgram_close_receives(ep);
 	ibx_hash_close(&ep->sends_by_context);
 	ibx_connection_close(&ep->listener);
+	ibx_connection_close(&ep->holder);
 	ibx_channel_close(&ep->channel);
 	ibx_hash_close(&ep->peers_by_index);
 	ibx_hash_close(&ep->peers_by_address);
@@ -217,7 +219,7 @@ static int cm_setname(struct fid *fid, void *name, size_t size)
 	if (ep->base.enabled)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL,
 				"the endpoint's address is already in use");
-	ret = ibx_endpoint_source(ep->base.domain, name, size, &address);
+	ret = ibx_endpoint_listening_address(ep->base.domain, name, size, &address);
 	if (ret)
 		return ret;
 	/* The header's size, and so max_msg_size, go by the family. */
@@ -225,9 +227,13 @@ static int cm_setname(struct fid *fid, void *name, size_t size)
 		return ibx_fail(FI_EINVAL, EP_CTRL, "%s is not of the family of the domain's %s",
 				ibx_address_text(&address), ibx_address_text(home));
 	ret = ibx_connection_rebind(&ep->listener, &ep->channel, &address);
-	if (!ret)
-		ep->name = ibx_connection_name(&ep->listener);
-	return ret;
+	if (ret)
+		return ret;
+	address = ibx_connection_name(&ep->listener);
+	ibx_endpoint_source(ep->base.domain, &address, sizeof(address), &ep->name);
+	address = ep->name;
+	ibx_address_set_port(&address, 0);
+	return ibx_connection_rebind(&ep->holder, &ep->channel, &address);
 }
 
 static int cm_getname(struct fid *fid, void *name, size_t *size)
@@ -248,9 +254,10 @@ static int open_parts(struct ibx_dgram *ep, const struct fi_info *info)
 	ep->base.fid.cm = &cm_ops;
 	ep->base.msg_ops.sendmsg = ibx_dgram_sendmsg;
 	ep->base.msg_ops.recvmsg = ibx_dgram_recvmsg;
-	ep->listener = (struct ibx_connection){ .handle = ibx_dgram_answer,
-						.datagram = true,
-						.listens = true };
+	ep->listener = (struct ibx_connection){
+		.handle = ibx_dgram_answer, .datagram = true, .listens = true, .one_family = true
+	};
+	ep->holder = (struct ibx_connection){ .handle = ibx_dgram_answer, .datagram = true };
 	ibx_list_init(&ep->arrived);
 	ibx_list_init(&ep->unexpected);
 	ibx_list_init(&ep->spent);

@@ -76,8 +76,8 @@ struct ibx_dgram {
 	struct ibx_list ready_peers, retired_routes;
 
 	struct ibx_channel channel;
-	/* Holds the queue pair. */
-	struct ibx_connection listener;
+	/* The wildcard has no device, so the queue pair has an identifier of its own. */
+	struct ibx_connection listener, holder;
 	union ibx_address name;
 	/* Random, and only ever compared or copied, so it has no byte order. */
 	uint32_t incarnation;

@@ -6,6 +6,7 @@
 
 #include "log.h"
 #include "settings.h"
+#include "verbs/wildcard.h"
 
 /* Routes */
 
@@ -14,7 +15,7 @@ void ibx_dgram_free_routes(struct ibx_dgram *ep)
 	IBX_LIST_FOREACH(at, &ep->retired_routes) {
 		struct ibx_route *route = (struct ibx_route *)at;
 
-		if (route->used_until > ep->sq.tail && ep->listener.id)
+		if (route->used_until > ep->sq.tail && ep->holder.id)
 			continue;
 		ibx_list_remove(at);
 		ibx_result("ibv_destroy_ah", ibv_destroy_ah(route->handle));
@@ -112,18 +113,45 @@ static struct ibx_dgram_hello own_hello(const struct ibx_dgram *ep)
 void ibx_dgram_answer(struct ibx_connection *listener, const struct ibx_cm_event *event)
 {
 	struct ibx_dgram *ep = ibx_dgram_of(listener->channel);
-	struct ibx_dgram_hello theirs = read_hello(event), ours = own_hello(ep);
+	struct ibx_dgram_hello theirs = read_hello(event);
+	struct ibx_dgram_answer ours = { .hello = own_hello(ep) };
+	const struct rdma_cm_id *own = ep->holder.id;
 
+	if (ibx_wildcard_listens(listener))
+		memcpy(ours.host, ibx_address_host(&ep->name), ibx_address_host_size(&ep->name));
 	if (event->type != IBX_CM_REQUEST) {
 		ep->poller.watch.broken |= event->error == FI_ENODEV;
-	} else if (theirs.magic == IBX_DGRAM_MAGIC && theirs.version >= IBX_DGRAM_VERSION) {
-		ibx_connection_answer(listener, event->id, &ours, sizeof(ours));
-	} else {
+	} else if (theirs.magic != IBX_DGRAM_MAGIC || theirs.version < IBX_DGRAM_VERSION) {
 		ibx_warn(EP_CTRL,
 			 "refusing a request that is not from a datagram endpoint of ibx's");
 		ibx_connection_refuse(event->id, NULL, 0);
+	} else if (!ibx_wildcard_admits(listener, event->id)) {
+		ibx_connection_refuse(event->id, NULL, 0);
+	} else if (event->id->verbs != own->verbs || event->id->port_num != own->port_num) {
+		ibx_connection_refuse(event->id, &ours, sizeof(ours));
+	} else {
+		ibx_connection_answer(&ep->holder, event->id, &ours, sizeof(ours));
 	}
 }
+
+/* Returns whether the answer or the reject gives the peer a name other than its address. */
+static bool learn_name(struct ibx_dgram *ep, struct ibx_dgram_peer *peer,
+		       const struct ibx_cm_event *event)
+{
+	union ibx_address name = peer->address;
+	struct ibx_dgram_answer answer;
+
+	memcpy(&answer, event->hello, sizeof(answer));
+	if (answer.hello.magic != IBX_DGRAM_MAGIC)
+		return false;
+	memcpy(ibx_address_host(&name), answer.host, ibx_address_host_size(&name));
+	peer->name = ibx_address_is_wildcard(&name) ? peer->address : name;
+	ibx_hash_remove(&ep->peers_by_address, &peer->by_address);
+	ibx_hash_add(&ep->peers_by_address, &peer->by_address, ibx_address_hash(&peer->name));
+	return ibx_address_compare(&peer->name, &peer->address);
+}
+
+static int ask_at(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, const union ibx_address *to);
 
 static void give_up(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, int error)
 {
@@ -140,8 +168,12 @@ static void hear_answer(struct ibx_connection *question, const struct ibx_cm_eve
 	struct ibx_dgram *ep = ibx_dgram_of(question->channel);
 	bool answered = event->type == IBX_CM_ESTABLISHED;
 	int error = answered ? -take_route(ep, peer, event) : event->error;
+	union ibx_address asked = ibx_connection_peer(question);
 
 	ibx_connection_close(question);
+	if (learn_name(ep, peer, event) && !answered &&
+	    ibx_address_same_host(&asked, &peer->address) && !ask_at(ep, peer, &peer->name))
+		return;
 	peer->asked_at = ibx_now();
 	/* Any other failure, a full backlog for one, leaves open that the old route is good. */
 	if (error == FI_ECONNREFUSED && (answered || event->status == IBX_CM_NO_LISTENER))
@@ -150,7 +182,7 @@ static void hear_answer(struct ibx_connection *question, const struct ibx_cm_eve
 		give_up(ep, peer, error);
 }
 
-int ibx_dgram_peer_ask(struct ibx_dgram *ep, struct ibx_dgram_peer *peer)
+static int ask_at(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, const union ibx_address *to)
 {
 	struct ibx_dgram_hello hello = own_hello(ep);
 	union ibx_address from = ep->name;
@@ -166,9 +198,14 @@ int ibx_dgram_peer_ask(struct ibx_dgram *ep, struct ibx_dgram_peer *peer)
 						  .type_of_service = ep->base.type_of_service };
 	ibx_address_set_port(&from, 0);
 	if ((ret = ibx_connection_bind(&peer->question, &ep->channel, &from)) ||
-	    (ret = ibx_connection_dial(&peer->question, &peer->address, &hello, sizeof(hello))))
+	    (ret = ibx_connection_dial(&peer->question, to, &hello, sizeof(hello))))
 		ibx_connection_close(&peer->question);
 	return ret;
+}
+
+int ibx_dgram_peer_ask(struct ibx_dgram *ep, struct ibx_dgram_peer *peer)
+{
+	return ask_at(ep, peer, &peer->address);
 }
 
 static void ask_if_due(struct ibx_hash_node *node, void *ep)
@@ -191,7 +228,7 @@ static struct ibx_dgram_peer *peer_at(struct ibx_list *member, const union ibx_a
 {
 	struct ibx_dgram_peer *peer = ibx_container(member, struct ibx_dgram_peer, by_address.list);
 
-	return ibx_address_compare(&peer->address, address) ? NULL : peer;
+	return ibx_address_compare(&peer->name, address) ? NULL : peer;
 }
 
 static struct ibx_list *bucket_of(const struct ibx_dgram *ep, const union ibx_address *address)
@@ -289,7 +326,7 @@ int ibx_dgram_peer_look_up(struct ibx_dgram *ep, fi_addr_t index, struct ibx_dgr
 	*found = peer = malloc(sizeof(*peer));
 	if (!peer)
 		return -FI_ENOMEM;
-	*peer = (struct ibx_dgram_peer){ .serial = serial, .address = address };
+	*peer = (struct ibx_dgram_peer){ .serial = serial, .address = address, .name = address };
 	ibx_list_init(&peer->sends);
 	ibx_list_init(&peer->ready);
 	ibx_hash_add(&ep->peers_by_index, &peer->by_index, index);

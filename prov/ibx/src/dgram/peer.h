@@ -38,7 +38,8 @@ struct ibx_dgram_peer {
 	int error;
 
 	uint32_t serial;
-	union ibx_address address;
+	/* What the vector has, and what its datagrams say. They differ if it listens everywhere. */
+	union ibx_address address, name;
 };
 
 int ibx_dgram_peer_look_up(struct ibx_dgram *ep, fi_addr_t index, struct ibx_dgram_peer **peer);

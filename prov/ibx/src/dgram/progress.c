@@ -123,10 +123,10 @@ static IBX_COLD void recover(struct ibx_dgram *ep)
 {
 	ibx_sq_stop(&ep->sq);
 	drain_until(ep, is_flushed);
-	if (ibx_connection_reset_qp(&ep->listener))
+	if (ibx_connection_reset_qp(&ep->holder))
 		return;
 	take_back(ep);
-	if (ibx_connection_start_qp(&ep->listener))
+	if (ibx_connection_start_qp(&ep->holder))
 		return;
 	ibx_sq_restart(&ep->sq);
 	ibx_dgram_replenish(ep);
@@ -137,6 +137,7 @@ static IBX_COLD void end_all(struct ibx_dgram *ep)
 {
 	ibx_sq_halt(&ep->sq);
 	ibx_connection_close(&ep->listener);
+	ibx_connection_close(&ep->holder);
 	take_back(ep);
 	ibx_dgram_take_arrivals(ep);
 	ibx_dgram_peers_forget(ep, FI_EIO);

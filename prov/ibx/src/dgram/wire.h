@@ -16,6 +16,13 @@ struct ibx_dgram_hello {
 	uint32_t incarnation;
 };
 
+/* An answer, or the reject of a request that came through another port than the endpoint's. */
+struct ibx_dgram_answer {
+	struct ibx_dgram_hello hello;
+	/* That of its name, or all zero if it listens nowhere else. */
+	uint8_t host[16];
+};
+
 /* The sender's host follows, and then the payload. */
 struct ibx_dgram_header {
 	uint8_t magic, version;

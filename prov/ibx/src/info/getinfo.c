@@ -11,6 +11,7 @@
 #include "info/match.h"
 #include "info/nic.h"
 #include "log.h"
+#include "settings.h"
 
 /*
  * Set by ofi_rxm and ofi_rxd when they look for a provider to layer on. The flag is private to
@@ -36,6 +37,10 @@ struct query {
 	union ibx_address routes[IBX_RESOLVE_LIMIT];
 	/* The caller named a host to listen on, so a wildcard among the sources is meant. */
 	bool named_source;
+	/* So is one that came in the hints. */
+	bool hinted_source;
+	const struct ibx_interface *interfaces;
+	int interface_count;
 	struct fi_info *found, **last;
 	int refusal_count;
 	char refusals[REFUSAL_LIMIT][IBX_REFUSAL_SIZE];
@@ -114,6 +119,7 @@ static int read_addresses(struct query *query, const char *node, const char *ser
 			return -FI_ENODATA;
 	}
 	query->named_source = local && node;
+	query->hinted_source = !query->sources.count;
 	if (hints && ((ret = take_hinted(&query->sources, "src_addr", hints->src_addr,
 					 hints->src_addrlen)) ||
 		      (ret = take_hinted(&query->destinations, "dest_addr", hints->dest_addr,
@@ -122,6 +128,32 @@ static int read_addresses(struct query *query, const char *node, const char *ser
 	for (int i = 0; i < query->destinations.count; i++)
 		query->routes[i] = route_to(query->destinations.at[i]);
 	return 0;
+}
+
+/*
+ * Whether an entry with a port and no host stands for every address. An endpoint at the wildcard is
+ * named after its device's best address, so the entries of the others stand for themselves. So does
+ * an address that the caller has singled out, which leaves the port free at the rest.
+ */
+static bool serves_everywhere(const struct query *query, const struct ibx_interface *interface)
+{
+	const struct fi_info *hints = query->hints;
+	bool one_device = hints && hints->domain_attr && hints->domain_attr->name;
+	bool one_subnet = hints && hints->fabric_attr && hints->fabric_attr->name;
+	bool narrowed = one_device || ibx_settings.devices.count || ibx_settings.interfaces.count;
+	int others = 0;
+
+	for (int i = 0; i < query->interface_count; i++) {
+		const struct ibx_interface *other = &query->interfaces[i];
+
+		if (other->address.any.sa_family != interface->address.any.sa_family)
+			continue;
+		if (other < interface && other->device == interface->device)
+			return false;
+		others += other != interface && (!one_device || other->device == interface->device);
+	}
+	return !query->destinations.count && (query->named_source || query->hinted_source ||
+					      (!one_subnet && (others || !narrowed)));
 }
 
 static bool match_source(const struct query *query, const struct ibx_interface *interface,
@@ -135,8 +167,9 @@ static bool match_source(const struct query *query, const struct ibx_interface *
 
 		if (!wildcard && !ibx_address_same_host(asked, source))
 			continue;
-		/* Only a passive endpoint can be at every address at once. */
-		if (wildcard && query->named_source && offer->ep.type == FI_EP_MSG)
+		/* Only a passive endpoint is at every address without having named a port. */
+		if (wildcard && ((query->named_source && offer->ep.type == FI_EP_MSG) ||
+				 (ibx_address_port(asked) && serves_everywhere(query, interface))))
 			*source = *asked;
 		ibx_address_set_port(source, ibx_address_port(asked));
 		return true;
@@ -296,8 +329,9 @@ static bool is_offered(enum fi_ep_type type)
 	return false;
 }
 
-static int consider_all(struct query *query, const struct ibx_interface *interfaces, int count)
+static int consider_all(struct query *query)
 {
+	const struct ibx_interface *interfaces = query->interfaces;
 	const struct fi_info *hints = query->hints;
 	enum fi_ep_type asked = hints && hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
 	int ret = 0;
@@ -307,7 +341,7 @@ static int consider_all(struct query *query, const struct ibx_interface *interfa
 			continue;
 		/* The interfaces that the routes pick come first. */
 		for (int routed = 1; routed >= 0; routed--)
-			for (int i = 0; i < count && !ret; i++)
+			for (int i = 0; i < query->interface_count && !ret; i++)
 				if (is_routed(query, &interfaces[i]) == routed)
 					ret = consider(query, &interfaces[i], *type);
 	}
@@ -330,7 +364,9 @@ int ibx_getinfo(uint32_t version, const char *node, const char *service, uint64_
 	count = ibx_interfaces_scan(&interfaces);
 	if (count < 0)
 		return count;
-	ret = consider_all(&query, interfaces, count);
+	query.interfaces = interfaces;
+	query.interface_count = count;
+	ret = consider_all(&query);
 	free(interfaces);
 	if (ret) {
 		fi_freeinfo(query.found);

@@ -9,6 +9,7 @@
 #include "msg/hello.h"
 #include "msg/msg.h"
 #include "unsupported.h"
+#include "verbs/wildcard.h"
 
 /* The kernel cuts this down to net.rdma_ucm.max_backlog. */
 enum { DEFAULT_BACKLOG = 65536 };
@@ -23,6 +24,8 @@ struct passive {
 	struct fi_info *info;
 	int backlog;
 	bool listening;
+	/* At the wildcard, this is one of the addresses that peers can use. */
+	union ibx_address name;
 };
 
 /* Lives until it is accepted or rejected, or its fabric is closed. It may outlive its listener. */
@@ -144,7 +147,8 @@ static bool report_request(struct passive *passive, struct request *request,
 			 ibx_address_text(&peer));
 		return false;
 	}
-	if (describe_request(passive, request))
+	if (!ibx_wildcard_admits(&passive->connection, event->id) ||
+	    describe_request(passive, request))
 		return false;
 	drop_superseded(request);
 	LIST_INSERT_HEAD(&passive->fabric->handles, &request->handle, link);
@@ -192,24 +196,31 @@ static int passive_reject(struct fid_pep *fid, struct fid *handle, const void *d
 	return ret;
 }
 
-/* A port on the wildcard address is that port on every other, so only one can hold it. */
-static bool overlaps(union ibx_address old, const union ibx_address *new)
-{
-	return ibx_address_port(&old) == ibx_address_port(new) &&
-	       ibx_address_is_wildcard(&old) != ibx_address_is_wildcard(new);
-}
-
 static int bind_address(struct passive *passive, const void *name, size_t size)
 {
 	union ibx_address address;
+	int ret;
 
 	if (passive->listening)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "the endpoint is already listening");
 	if (ibx_address_set(&address, name, size))
 		return ibx_fail(FI_EINVAL, EP_CTRL, "the name is not an IP address");
-	if (passive->connection.id && overlaps(ibx_connection_name(&passive->connection), &address))
-		ibx_connection_close(&passive->connection);
-	return ibx_connection_rebind(&passive->connection, &passive->fabric->channel, &address);
+	/* IPv6's wildcard takes requests over IPv4 too, unless another listener has the port there.
+	 */
+	passive->connection.one_family = false;
+	ret = ibx_connection_rebind(&passive->connection, &passive->fabric->channel, &address);
+	passive->connection.one_family = ibx_address_is_ipv6(&address);
+	if (ret == -FI_EADDRINUSE && passive->connection.one_family &&
+	    ibx_address_is_wildcard(&address))
+		ret = ibx_connection_rebind(&passive->connection, &passive->fabric->channel,
+					    &address);
+	if (ret)
+		return ret;
+	passive->name = ibx_connection_name(&passive->connection);
+	if (ibx_address_is_wildcard(&passive->name) &&
+	    !ibx_interfaces_pick(passive->info->domain_attr->name, &passive->name))
+		ibx_interfaces_pick(NULL, &passive->name);
+	return 0;
 }
 
 static int passive_setname(struct fid *fid, void *name, size_t size)
@@ -226,12 +237,10 @@ static int passive_setname(struct fid *fid, void *name, size_t size)
 static int passive_getname(struct fid *fid, void *name, size_t *size)
 {
 	struct passive *passive = (struct passive *)fid;
-	union ibx_address address;
 
 	if (!passive->connection.id)
 		return ibx_fail(FI_EADDRNOTAVAIL, EP_CTRL, "the endpoint has no address yet");
-	address = ibx_connection_name(&passive->connection);
-	return ibx_address_get(&address, name, size);
+	return ibx_address_get(&passive->name, name, size);
 }
 
 static int start_listening(struct passive *passive)
@@ -366,6 +375,7 @@ int ibx_msg_take_handle(struct ibx_fabric *fabric, struct fid *handle,
 {
 	struct request *request = find_handle(fabric, handle, FI_CLASS_CONNREQ);
 	struct passive *passive = find_handle(fabric, handle, FI_CLASS_PEP);
+	int ret;
 
 	*requested = request;
 	if (request) {
@@ -377,6 +387,9 @@ int ibx_msg_take_handle(struct ibx_fabric *fabric, struct fid *handle,
 		return ibx_fail(
 			FI_EINVAL, EP_CTRL,
 			"the handle is neither a waiting request nor an idle passive endpoint");
-	ibx_connection_move(connection, &passive->connection);
-	return 0;
+	/* A queue pair needs a device. */
+	ret = ibx_connection_rebind(&passive->connection, &fabric->channel, &passive->name);
+	if (!ret)
+		ibx_connection_move(connection, &passive->connection);
+	return ret;
 }

@@ -3,8 +3,10 @@
 
 #include "clock.h"
 #include "log.h"
+#include "rdm/alias.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
+#include "verbs/wildcard.h"
 
 enum {
 	/* For failures that are neither a refusal nor silence. */
@@ -60,10 +62,8 @@ static const char *objection(const struct ibx_rdm *ep, const struct ibx_hello *h
 	return NULL;
 }
 
-static struct ibx_hello make_link_hello(struct ibx_link *link)
+static struct ibx_hello for_link(struct ibx_hello hello, const struct ibx_link *link)
 {
-	struct ibx_hello hello = make_hello(link->ep, IBX_VERDICT_NONE);
-
 	hello.context = link->peer->context;
 	hello.stamp = link->by_stamp.key;
 	return hello;
@@ -110,6 +110,15 @@ static bool is_final(const struct ibx_peer *peer, const struct ibx_cm_event *eve
 	       peer->failures >= ATTEMPT_LIMIT;
 }
 
+static bool follows_detour(struct ibx_peer *peer, const struct ibx_cm_event *event)
+{
+	struct ibx_wire_detour detour;
+
+	memcpy(&detour, event->hello, sizeof(detour));
+	return detour.magic == IBX_RDM_MAGIC && detour.verdict == IBX_VERDICT_ELSEWHERE &&
+	       peer->failures < ATTEMPT_LIMIT && ibx_alias_take_detour(peer, detour.host);
+}
+
 /* Unless it gives up, the peer's requests dial again at the time that this sets. */
 static void dial_failed(struct ibx_rdm *ep, struct ibx_peer *peer, const struct ibx_cm_event *event)
 {
@@ -117,7 +126,7 @@ static void dial_failed(struct ibx_rdm *ep, struct ibx_peer *peer, const struct 
 
 	if (hello.magic == IBX_RDM_MAGIC && hello.verdict == IBX_VERDICT_CROSSED)
 		peer->dial_at = ibx_now() + CROSSED_WAIT_MS;
-	else if (is_final(peer, event))
+	else if (!follows_detour(peer, event) && is_final(peer, event))
 		give_up(ep, peer, event->error);
 	else
 		back_off(peer);
@@ -165,9 +174,9 @@ static void handle_link_event(struct ibx_connection *connection, const struct ib
  * A host has some 28,000 ports to hand out, and its ranks may have more connections than that.
  * iWARP's are TCP's, which cannot use the same two ports again at once.
  */
-static int bind_origin(struct ibx_rdm *ep, struct ibx_connection *connection)
+static int bind_origin(struct ibx_rdm *ep, struct ibx_connection *connection,
+		       union ibx_address source)
 {
-	union ibx_address source = ep->name;
 	int ret;
 
 	connection->shares_port = !ep->base.domain->device->iwarp;
@@ -193,19 +202,21 @@ static union ibx_address address_of_context(union ibx_address name, uint8_t cont
 static int dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 {
 	struct ibx_connection connection = { .handle = handle_link_event };
-	union ibx_address address = address_of_context(peer->address, peer->context);
-	struct ibx_hello hello;
+	struct ibx_hello hello = make_hello(ep, IBX_VERDICT_NONE);
+	union ibx_address from = ep->name, to = peer->address;
 	struct ibx_link *link;
 	int ret;
 
-	if ((ret = bind_origin(ep, &connection)) ||
+	ibx_alias_route(peer, &from, &to, &hello);
+	to = address_of_context(to, peer->context);
+	if ((ret = bind_origin(ep, &connection, from)) ||
 	    (ret = ibx_link_create(&link, ep, peer, &connection))) {
 		ibx_connection_close(&connection);
 		return ret;
 	}
-	hello = make_link_hello(link);
+	hello = for_link(hello, link);
 	ep->channel.crowd = ibx_av_size(ep->av);
-	ret = ibx_connection_dial(&link->connection, &address, &hello, sizeof(hello));
+	ret = ibx_connection_dial(&link->connection, &to, &hello, sizeof(hello));
 	if (ret) {
 		ibx_link_end(link, -ret);
 		return ret;
@@ -278,8 +289,23 @@ int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now)
 	return next;
 }
 
+/* Both sides see the same order, whatever they know each other by, and the higher address wins. */
+static bool wins_crossing(const struct ibx_rdm *ep, const struct ibx_connection *request,
+			  const struct ibx_hello *hello)
+{
+	union ibx_address ours = ibx_connection_name(request),
+			  theirs = ibx_connection_peer(request);
+	int order;
+
+	ibx_address_set_port(&ours, ibx_address_port(&ep->name));
+	ibx_address_set_port(&theirs, hello->port);
+	order = ibx_address_compare(&ours, &theirs);
+	return (order ? order : ep->context - hello->own_context) > 0;
+}
+
 /* Decides between a request and the link that its sender already has with us. */
 static enum ibx_verdict make_way(struct ibx_rdm *ep, struct ibx_peer *peer,
+				 const struct ibx_connection *request,
 				 const struct ibx_hello *hello)
 {
 	struct ibx_link *link = peer->link;
@@ -287,10 +313,7 @@ static enum ibx_verdict make_way(struct ibx_rdm *ep, struct ibx_peer *peer,
 	if (!link)
 		return IBX_VERDICT_NONE;
 	if (link->state == IBX_LINK_DIALLING) {
-		/* Both dialled at once. Both see the same order, and the higher address wins. */
-		int order = ibx_address_compare(&ep->name, &peer->address);
-
-		if ((order ? order : ep->context - peer->context) > 0)
+		if (wins_crossing(ep, request, hello))
 			return IBX_VERDICT_CROSSED;
 	} else if (link->peer_incarnation == hello->incarnation &&
 		   link->peer_serial > hello->serial) {
@@ -305,8 +328,11 @@ static enum ibx_verdict make_way(struct ibx_rdm *ep, struct ibx_peer *peer,
 static enum ibx_verdict admit(struct ibx_rdm *ep, struct ibx_peer *peer,
 			      struct ibx_connection *connection, const struct ibx_hello *theirs)
 {
-	bool self = theirs->incarnation == ep->incarnation;
-	enum ibx_verdict verdict = self ? IBX_VERDICT_NONE : make_way(ep, peer, theirs);
+	/* Through an alias, the two ends belong to different peers. */
+	bool self = theirs->incarnation == ep->incarnation && !peer->side &&
+		    !(peer->base->alias && peer->base->alias->side) &&
+		    !ibx_address_compare(&peer->address, &ep->name);
+	enum ibx_verdict verdict = self ? IBX_VERDICT_NONE : make_way(ep, peer, connection, theirs);
 	struct ibx_link *link;
 	struct ibx_hello ours;
 
@@ -320,10 +346,20 @@ static enum ibx_verdict admit(struct ibx_rdm *ep, struct ibx_peer *peer,
 	link->state = IBX_LINK_ACCEPTED;
 	take_terms(link, theirs);
 	*(self ? &ep->own_answer : &peer->link) = link;
-	ours = make_link_hello(link);
+	ours = for_link(make_hello(ep, IBX_VERDICT_NONE), link);
 	if (ibx_connection_accept(&link->connection, &ours, sizeof(ours)))
 		ibx_link_end(link, FI_ECONNRESET);
 	return IBX_VERDICT_NONE;
+}
+
+static void send_elsewhere(const struct ibx_rdm *ep, struct rdma_cm_id *request)
+{
+	struct ibx_wire_detour detour = {
+		IBX_RDM_MAGIC, IBX_RDM_VERSION, IBX_VERDICT_ELSEWHERE, 0, { 0 }
+	};
+
+	memcpy(detour.host, ibx_address_host(&ep->name), ibx_address_host_size(&ep->name));
+	ibx_connection_refuse(request, &detour, sizeof(detour));
 }
 
 static void handle_request(struct ibx_connection *listener, const struct ibx_cm_event *event)
@@ -349,7 +385,13 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 	if (why) {
 		ibx_warn(EP_CTRL, "refusing %s: %s", ibx_address_text(&address), why);
 		verdict = IBX_VERDICT_INCOMPATIBLE;
-	} else if ((peer = ibx_peer_get(ep, &address, hello.own_context))) {
+	} else if (!ibx_wildcard_admits(listener, event->id)) {
+		verdict = IBX_VERDICT_INCOMPATIBLE;
+	} else if (event->id->verbs != ep->base.domain->device->context &&
+		   ibx_wildcard_listens(listener)) {
+		send_elsewhere(ep, event->id);
+		return;
+	} else if ((peer = ibx_alias_get_caller(ep, &connection, &hello))) {
 		verdict = admit(ep, peer, &connection, &hello);
 		ibx_peer_put(peer);
 	}
@@ -359,21 +401,17 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 	}
 }
 
-int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *name)
+int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *listening)
 {
-	union ibx_address own = address_of_context(*name, ep->context);
-	struct ibx_connection bound = { .listens = true };
-	int ret = ibx_rdm_listens(ep) ? ibx_connection_bind(&bound, &ep->channel, &own) : 0;
+	union ibx_address own = address_of_context(*listening, ep->context);
+	int ret;
 
-	if (ret)
-		return ret;
-	ep->name = ep->context ? *name : ibx_connection_name(&bound);
-	if (!bound.id)
-		return 0;
-	ibx_connection_close(&ep->listener);
-	ibx_connection_move(&ep->listener, &bound);
 	ep->listener.handle = handle_request;
-	return 0;
+	ep->listener.listens = ep->listener.one_family = true;
+	if (ibx_rdm_listens(ep) && (ret = ibx_connection_rebind(&ep->listener, &ep->channel, &own)))
+		return ret;
+	own = ep->context ? *listening : ibx_connection_name(&ep->listener);
+	return ibx_endpoint_source(ep->base.domain, &own, sizeof(own), &ep->name);
 }
 
 int ibx_rdm_listen(struct ibx_rdm *ep)

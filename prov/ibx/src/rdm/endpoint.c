@@ -309,10 +309,8 @@ static int cm_setname(struct fid *fid, void *name, size_t size)
 	if (ep->base.enabled || ep->scalable)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL,
 				"the endpoint's address is already in use");
-	ret = ibx_endpoint_source(ep->base.domain, name, size, &address);
-	if (ret || (ep->listener.id && !ibx_address_compare(&address, &ep->name)))
-		return ret;
-	return ibx_rdm_bind(ep, &address);
+	ret = ibx_endpoint_listening_address(ep->base.domain, name, size, &address);
+	return ret ? ret : ibx_rdm_bind(ep, &address);
 }
 
 static int cm_getname(struct fid *fid, void *name, size_t *size)

@@ -181,7 +181,7 @@ static inline struct ibx_link *ibx_link_by_qp(struct ibx_hash_node *node)
 }
 
 /* connect.c */
-int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *name);
+int ibx_rdm_bind(struct ibx_rdm *ep, const union ibx_address *listening);
 int ibx_rdm_listen(struct ibx_rdm *ep);
 
 /* Has the next progress dial, for a caller that must not start a link itself. */

@@ -50,7 +50,7 @@ static struct ibx_peer *get_by_address(struct ibx_rdm *ep, const union ibx_addre
 	return peer;
 }
 
-static struct ibx_peer *get_base(struct ibx_rdm *ep, const union ibx_address *address)
+struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address)
 {
 	struct ibx_peer *peer = get_by_address(ep, address), *sender;
 
@@ -65,13 +65,13 @@ static struct ibx_peer *get_base(struct ibx_rdm *ep, const union ibx_address *ad
 	return peer;
 }
 
-static struct ibx_peer *get_context(struct ibx_peer *base, uint8_t context)
+struct ibx_peer *ibx_peer_get_context(struct ibx_peer *base, uint8_t context, uint64_t side)
 {
 	struct ibx_peer *peer;
 
 	IBX_LIST_FOREACH(at, &base->contexts) {
 		peer = peer_of(at);
-		if (peer->context == context) {
+		if (peer->context == context && peer->side == side) {
 			peer->users++;
 			return peer;
 		}
@@ -82,19 +82,9 @@ static struct ibx_peer *get_context(struct ibx_peer *base, uint8_t context)
 	peer->base = base;
 	peer->sender = base->sender;
 	peer->context = context;
+	peer->side = side;
 	base->users++;
 	ibx_list_append(&base->contexts, &peer->by_address.list);
-	return peer;
-}
-
-struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address, uint8_t context)
-{
-	struct ibx_peer *base = get_base(ep, address), *peer;
-
-	if (!base || !context)
-		return base;
-	peer = get_context(base, context);
-	ibx_peer_put(base);
 	return peer;
 }
 
@@ -106,16 +96,17 @@ static bool is_used(const struct ibx_peer *peer)
 /* Returns the peer of which it was a user, if any. */
 static struct ibx_peer *destroy(struct ibx_peer *peer)
 {
-	struct ibx_peer *held = peer->context	     ? peer->base :
+	struct ibx_peer *held = peer->base != peer   ? peer->base :
 				peer->sender == peer ? NULL :
 						       peer->sender;
 
 	ibx_list_remove(&peer->dialling_later);
 	ibx_list_remove(&peer->lost);
-	if (peer->context)
+	if (peer->base != peer)
 		ibx_list_remove(&peer->by_address.list);
 	else
 		ibx_hash_remove(&peer->ep->known_peers, &peer->by_address);
+	free(peer->alias);
 	free(peer);
 	return held;
 }
@@ -267,7 +258,7 @@ int ibx_peer_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_peer **foun
 	if (!ibx_av_get(ep->av, index, &address))
 		return ibx_fail(FI_EINVAL, EP_DATA, "address %" PRIu64 " is not in the vector",
 				index);
-	if (make_room(ep, index) || !(peer = get_base(ep, &address)))
+	if (make_room(ep, index) || !(peer = ibx_peer_get(ep, &address)))
 		return -FI_ENOMEM;
 	ep->peers[index] = *found = peer;
 	peer->users--;
@@ -288,7 +279,7 @@ int ibx_peer_look_up_context(struct ibx_rdm *ep, fi_addr_t index, struct ibx_pee
 	    context + ibx_address_port(&(*found)->address) > UINT16_MAX)
 		return ibx_fail(FI_EINVAL, EP_DATA, "%s can have no receive context %" PRIu64,
 				ibx_address_text(&(*found)->address), context);
-	*found = get_context(*found, context);
+	*found = ibx_peer_get_context(*found, context, 0);
 	if (!*found)
 		return -FI_ENOMEM;
 	(*found)->users--;

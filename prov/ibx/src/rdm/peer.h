@@ -22,6 +22,10 @@ struct ibx_peer {
 	struct ibx_peer *base, *sender;
 	uint8_t context;
 	struct ibx_list contexts;
+	/* See rdm/alias.h. Only a base has the first, and only a side peer the second. */
+	struct ibx_alias *alias;
+	uint64_t side;
+	bool takes_detour;
 	/* Receives that name it, and those of them that posted.c has listed. */
 	size_t directed;
 	struct ibx_list listed_receives;
@@ -46,9 +50,9 @@ struct ibx_peer {
 	struct ibx_hash_node by_address;
 };
 
-/* Finds or makes the peer, and counts the caller among its users. NULL if memory is short. */
-struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address,
-			      uint8_t context);
+/* These find or make a peer, and count the caller among its users. NULL if memory is short. */
+struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address);
+struct ibx_peer *ibx_peer_get_context(struct ibx_peer *base, uint8_t context, uint64_t side);
 void ibx_peer_put(struct ibx_peer *peer);
 void ibx_peer_free_if_unused(struct ibx_peer *peer);
 

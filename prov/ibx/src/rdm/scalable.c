@@ -35,7 +35,8 @@ struct ibx_scalable {
 	size_t tx_count, rx_count;
 	/* Threads may open and close their contexts at once. Taken before the domain's. */
 	pthread_mutex_t lock;
-	union ibx_address name;
+	/* They differ only if the first is the wildcard. */
+	union ibx_address listening, name;
 	struct ibx_av *av;
 	struct ibx_av_view view;
 	struct member members[2 * IBX_RDM_CONTEXT_LIMIT];
@@ -132,7 +133,7 @@ static int create_member(struct ibx_scalable *sep, size_t index)
 	ep->scalable = sep;
 	ep->context = index;
 	ibx_thread_domain_open(&ep->queues, sep->domain->pd);
-	ret = ibx_rdm_bind(ep, &sep->name);
+	ret = ibx_rdm_bind(ep, &sep->listening);
 	if (ret)
 		ibx_rdm_destroy(ep);
 	else
@@ -239,10 +240,11 @@ static int try_ports(struct ibx_scalable *sep, const union ibx_address *wanted)
 			      ibx_settings.ports.last;
 	int ret;
 
-	sep->name = *wanted;
+	sep->listening = *wanted;
 	ret = create_member(sep, 0);
 	if (ret)
 		return ret;
+	sep->listening = ibx_connection_name(&sep->members->ep->listener);
 	sep->name = sep->members->ep->name;
 	if (ibx_address_port(&sep->name) + sep->rx_count - 1 > last)
 		ret = -FI_EADDRINUSE;
@@ -256,7 +258,7 @@ static int try_ports(struct ibx_scalable *sep, const union ibx_address *wanted)
 static int take_ports(struct ibx_scalable *sep, const void *name, size_t size)
 {
 	union ibx_address wanted;
-	int attempts = 0, ret = ibx_endpoint_source(sep->domain, name, size, &wanted);
+	int attempts = 0, ret = ibx_endpoint_listening_address(sep->domain, name, size, &wanted);
 
 	if (ret)
 		return ret;
@@ -273,15 +275,17 @@ static int take_ports(struct ibx_scalable *sep, const void *name, size_t size)
 static int scalable_setname(struct fid *fid, void *name, size_t size)
 {
 	struct ibx_scalable *sep = (struct ibx_scalable *)fid;
-	union ibx_address old = sep->name;
+	union ibx_address old = sep->listening, old_name = sep->name;
 	int ret;
 
 	if (count_open(sep))
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL,
 				"the endpoint's address is already in use");
 	ret = take_ports(sep, name, size);
-	if (ret && take_ports(sep, &old, sizeof(old)))
-		sep->name = old;
+	if (ret && take_ports(sep, &old, sizeof(old))) {
+		sep->listening = old;
+		sep->name = old_name;
+	}
 	return ret;
 }
 

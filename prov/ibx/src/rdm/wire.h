@@ -31,6 +31,8 @@ enum ibx_verdict {
 	/* The refuser is short of resources. */
 	IBX_VERDICT_BUSY,
 	IBX_VERDICT_INCOMPATIBLE,
+	/* The request came through another device than the refuser's. See ibx_wire_detour. */
+	IBX_VERDICT_ELSEWHERE,
 };
 
 enum ibx_feature {
@@ -64,7 +66,18 @@ struct ibx_hello {
 	/* What the peer puts in the `id` of packets that ibx_is_stamped(). */
 	uint32_t stamp;
 	uint8_t own_context;
-	uint8_t reserved[7];
+	/* See rdm/alias.h. After a detour: the alias's hash, and whether it is the sender's alias.
+	 */
+	uint8_t alias_is_own;
+	uint8_t reserved[6];
+	uint64_t alias;
+};
+
+/* A reject with IBX_VERDICT_ELSEWHERE. It begins as a hello does. */
+struct ibx_wire_detour {
+	uint8_t magic, version, verdict, reserved;
+	/* That of the refuser's name, of the same family as the connection. */
+	uint8_t host[16];
 };
 
 enum ibx_packet_type {
@@ -174,7 +187,7 @@ struct ibx_wire_atomic {
 
 enum ibx_wire_status { IBX_STATUS_DONE, IBX_STATUS_NO_ACCESS };
 
-static_assert(sizeof(struct ibx_hello) == 48 && sizeof(struct ibx_hello) <= IBX_HELLO_LIMIT, "");
+static_assert(sizeof(struct ibx_hello) == 56 && sizeof(struct ibx_hello) <= IBX_HELLO_LIMIT, "");
 static_assert(sizeof(struct ibx_header) == 24, "");
 static_assert(sizeof(struct ibx_wire_segment) == 24, "");
 static_assert(sizeof(struct ibx_wire_atomic) == 8, "");

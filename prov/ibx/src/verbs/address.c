@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "compiler.h"
 #include "log.h"
@@ -135,4 +136,18 @@ int ibx_address_compare(const union ibx_address *a, const union ibx_address *b)
 	if (!order)
 		order = memcmp(ibx_address_host(a), ibx_address_host(b), ibx_address_host_size(a));
 	return order ? order : ibx_address_port(a) - ibx_address_port(b);
+}
+
+bool ibx_address_is_local(const union ibx_address *address)
+{
+	int fd = socket(address->any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	union ibx_address host = *address;
+	bool bound;
+
+	if (fd < 0)
+		return false;
+	ibx_address_set_port(&host, 0);
+	bound = !bind(fd, &host.any, ibx_address_size(&host));
+	close(fd);
+	return bound;
 }

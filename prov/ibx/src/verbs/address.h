@@ -47,6 +47,9 @@ bool ibx_address_is_wildcard(const union ibx_address *address);
 bool ibx_address_is_loopback(const union ibx_address *address);
 bool ibx_address_is_link_local(const union ibx_address *address);
 
+/* Whether the host is this one, or the wildcard. */
+bool ibx_address_is_local(const union ibx_address *address);
+
 static inline bool ibx_address_is_ipv6(const union ibx_address *address)
 {
 	return address->any.sa_family == AF_INET6;
@@ -78,4 +81,11 @@ static inline uint16_t ibx_address_port(const union ibx_address *address)
 static inline void ibx_address_set_port(union ibx_address *address, uint16_t port)
 {
 	address->in.sin_port = htons(port);
+}
+
+/* The wildcard of an address's family. */
+static inline union ibx_address ibx_address_wildcard(const union ibx_address *like, uint16_t port)
+{
+	return (union ibx_address){ .in6 = { like->any.sa_family, htons(port), 0, IN6ADDR_ANY_INIT,
+					     0 } };
 }

@@ -119,16 +119,21 @@ static int resolve(struct ibx_connection *connection, union ibx_address from, un
 	return 0;
 }
 
+static int turn_on(struct rdma_cm_id *id, int option)
+{
+	return rdma_set_option(id, RDMA_OPTION_ID, option, &(int){ 1 }, sizeof(int));
+}
+
 static int create_id(struct ibx_connection *connection, struct ibx_channel *channel,
 		     struct rdma_cm_id **id)
 {
-	int ret, yes = 1;
+	int ret;
 
 	if (rdma_create_id(channel->events, id, connection,
 			   connection->datagram ? RDMA_PS_UDP : RDMA_PS_TCP))
 		return ibx_errno("rdma_create_id");
-	if (!connection->shares_port ||
-	    !rdma_set_option(*id, RDMA_OPTION_ID, RDMA_OPTION_ID_REUSEADDR, &yes, sizeof(yes)))
+	if (!(connection->shares_port && turn_on(*id, RDMA_OPTION_ID_REUSEADDR)) &&
+	    !(connection->one_family && turn_on(*id, RDMA_OPTION_ID_AFONLY)))
 		return 0;
 	ret = ibx_errno("rdma_set_option");
 	rdma_destroy_id(*id);
@@ -233,6 +238,16 @@ int64_t ibx_channel_progress(struct ibx_channel *channel)
 	return ibx_waiting_progress(channel);
 }
 
+/* Of a port that a wildcard holds or wants, rdma_cm says what it says of a foreign host. */
+static int bind_port(struct rdma_cm_id *id, union ibx_address address)
+{
+	if (!rdma_bind_addr(id, &address.any))
+		return 0;
+	if (errno == EADDRNOTAVAIL && ibx_address_port(&address))
+		errno = ibx_address_is_local(&address) ? EADDRINUSE : EADDRNOTAVAIL;
+	return -1;
+}
+
 /* Like rdma_bind_addr(). Starts anywhere in the range, so that a host's ranks seldom collide. */
 static int bind_within_range(struct rdma_cm_id *id, union ibx_address address)
 {
@@ -243,7 +258,7 @@ static int bind_within_range(struct rdma_cm_id *id, union ibx_address address)
 		return -1;
 	for (uint32_t i = 0; i < count; i++) {
 		ibx_address_set_port(&address, ibx_settings.ports.first + (start + i) % count);
-		if (!rdma_bind_addr(id, &address.any))
+		if (!bind_port(id, address))
 			return 0;
 		if (errno != EADDRINUSE)
 			return -1;
@@ -262,8 +277,7 @@ int ibx_connection_bind(struct ibx_connection *connection, struct ibx_channel *c
 
 	if (code)
 		return code;
-	if (ranged ? bind_within_range(id, *address) :
-		     rdma_bind_addr(id, (struct sockaddr *)&address->any)) {
+	if (ranged ? bind_within_range(id, *address) : bind_port(id, *address)) {
 		code = errno == ENODEV || errno <= 0 ? FI_EADDRNOTAVAIL : errno;
 		rdma_destroy_id(id);
 		return ibx_fail(code, EP_CTRL, "cannot bind %s: %s", ibx_address_text(address),
@@ -298,15 +312,18 @@ int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel 
 			  const union ibx_address *address)
 {
 	struct ibx_connection bound = { .datagram = connection->datagram,
-					.listens = connection->listens };
+					.listens = connection->listens,
+					.one_family = connection->one_family };
 	int ret;
 
 	if (connection->id) {
 		union ibx_address current = ibx_connection_name(connection);
 
-		if (ibx_address_same_host(&current, address) &&
-		    ibx_address_port(&current) == ibx_address_port(address))
+		if (!ibx_address_compare(&current, address))
 			return 0;
+		if (ibx_address_port(&current) == ibx_address_port(address) &&
+		    (ibx_address_is_wildcard(&current) || ibx_address_is_wildcard(address)))
+			ibx_connection_close(connection);
 	}
 	ret = ibx_connection_bind(&bound, channel, address);
 	if (ret)

@@ -65,6 +65,9 @@ struct ibx_connection {
 	bool shares_port;
 	/* And for a port that peers will dial, which comes from the range in the settings. */
 	bool listens;
+	/* And for IPv6's wildcard, if it is neither to take requests over IPv4 nor hold that port.
+	 */
+	bool one_family;
 	/*
 	 * Set before it dials. RoCE takes it as the traffic class; InfiniBand maps it to a service
 	 * level.
@@ -96,7 +99,10 @@ int ibx_connection_bind(struct ibx_connection *connection, struct ibx_channel *c
 void ibx_connection_adopt(struct ibx_connection *connection, const struct ibx_cm_event *request);
 void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from);
 
-/* Binds anew, or for the first time. A failure leaves the old address in place. */
+/*
+ * Binds anew, or for the first time. A failure leaves the old address in place, unless one of the
+ * two is the wildcard at the other's port.
+ */
 int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel *channel,
 			  const union ibx_address *address);
 

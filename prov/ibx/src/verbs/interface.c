@@ -107,6 +107,40 @@ static bool read_address(const struct ifaddrs *from, struct ibx_interface *inter
 	return true;
 }
 
+static bool is_same_scope(const union ibx_address *a, const union ibx_address *b)
+{
+	return !ibx_address_is_link_local(a) || !a->in6.sin6_scope_id ||
+	       a->in6.sin6_scope_id == b->in6.sin6_scope_id;
+}
+
+/* The loopback interface also has all the other addresses of its subnet. */
+bool ibx_address_is_chosen(const union ibx_address *address)
+{
+	bool chosen = !ibx_settings.interfaces.chosen;
+	struct ibx_interface interface;
+	struct ifaddrs *all;
+
+	if (!ibx_settings.interfaces.count)
+		return true;
+	if (getifaddrs(&all)) {
+		ibx_errno("getifaddrs");
+		return false;
+	}
+	for (const struct ifaddrs *at = all; at; at = at->ifa_next) {
+		if (!read_address(at, &interface))
+			continue;
+		if (ibx_address_same_host(&interface.address, address) &&
+		    is_same_scope(address, &interface.address)) {
+			chosen = interface_is_chosen(&interface);
+			break;
+		}
+		if (at->ifa_flags & IFF_LOOPBACK && ibx_interface_on_subnet(&interface, address))
+			chosen = interface_is_chosen(&interface);
+	}
+	freeifaddrs(all);
+	return chosen;
+}
+
 /* Applications take the first entry, so addresses that other hosts can reach come first. */
 static int rank(const struct ibx_candidate *candidate)
 {
@@ -229,6 +263,33 @@ int ibx_interfaces_scan(struct ibx_interface **interfaces)
 	}
 	free(candidates);
 	return ret;
+}
+
+bool ibx_interfaces_pick(const char *device, union ibx_address *address)
+{
+	const struct ibx_interface *best = NULL;
+	uint16_t port = ibx_address_port(address);
+	struct ibx_interface *all;
+	int count = ibx_interfaces_scan(&all);
+	bool found;
+
+	if (count < 0)
+		return false;
+	for (const struct ibx_interface *at = all; at < all + count; at++) {
+		if (at->address.any.sa_family != address->any.sa_family ||
+		    (device && strcmp(at->device->name, device) != 0))
+			continue;
+		if (!best || (!ibx_interface_on_subnet(best, address) &&
+			      ibx_interface_on_subnet(at, address)))
+			best = at;
+	}
+	found = best;
+	if (found) {
+		*address = best->address;
+		ibx_address_set_port(address, port);
+	}
+	free(all);
+	return found;
 }
 
 static union ibx_address masked(const struct ibx_interface *interface, union ibx_address address)

@@ -43,6 +43,9 @@ bool ibx_port_is_named(const char *pattern, const char *device, unsigned int por
 /* Whether FI_IBX_DEVICES lets ibx use it. */
 bool ibx_port_is_chosen(const char *device, unsigned int port);
 
+/* Whether FI_IBX_INTERFACES lets ibx use a local address. */
+bool ibx_address_is_chosen(const union ibx_address *address);
+
 /* As ibx_interfaces_scan(), but for every address of an interface that is up, so perhaps none. */
 int ibx_interfaces_survey(struct ibx_candidate **candidates);
 
@@ -52,6 +55,12 @@ int ibx_interfaces_survey(struct ibx_candidate **candidates);
  * the reason and returns a negative code.
  */
 int ibx_interfaces_scan(struct ibx_interface **interfaces);
+
+/*
+ * Replaces the host of *address with a usable one of its family, of that device or with NULL of
+ * any: one on the same subnet, or else the most useful. Returns false if there is none.
+ */
+bool ibx_interfaces_pick(const char *device, union ibx_address *address);
 
 bool ibx_interface_on_subnet(const struct ibx_interface *interface, const union ibx_address *peer);
 

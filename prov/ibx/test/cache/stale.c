@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * Pages that are replaced between two transfers. A device that pins them shows a stale registration
- * by its bytes; on any device, it shows in that nothing is registered.
+ * by its bytes; on any device, it shows as a hit.
  */
 #include <fcntl.h>
 #include <unistd.h>
@@ -30,7 +30,11 @@ static uint8_t *replace_cached(const struct replacement *replacement, enum call 
 
 static void expect_fresh(const struct replacement *replacement, enum call call)
 {
-	check(registrations_for(call, replace_cached(replacement, call), BUFFER_SIZE));
+	uint8_t *bytes = replace_cached(replacement, call);
+	uint64_t hits = statistics_of(near.ep).cache_hits;
+
+	registrations_for(call, bytes, BUFFER_SIZE);
+	check_eq(statistics_of(near.ep).cache_hits, hits);
 }
 
 TEST(cache_stale, new_bytes_arrive_whatever_replaced_the_pages)

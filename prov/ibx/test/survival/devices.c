@@ -2,6 +2,7 @@
 /* Devices that come, go, and get their addresses in any order. Each test makes its own. */
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "lab.h"
@@ -110,4 +111,68 @@ TEST_EACH_TYPE(devices, one_that_is_removed_ends_the_operations_on_it)
 	if (endpoint_type == FI_EP_MSG)
 		expect_event(&near, FI_SHUTDOWN, &near.ep->fid);
 	expect_error(near.rx, 1, endpoint_type == FI_EP_MSG ? FI_ECANCELED : FI_EIO);
+}
+
+static bool is_offered(const char *address)
+{
+	struct fi_info *hints = make_hints((struct options){ 0 }), *found = NULL;
+	int ret = fi_getinfo(API_VERSION, address, NULL, FI_SOURCE, hints, &found);
+
+	fi_freeinfo(hints);
+	fi_freeinfo(found);
+	return !ret;
+}
+
+static const struct {
+	const char *list;
+	bool plain, labelled;
+} label_lists[] = {
+	{ "extra7", true, true },
+	{ "^extra7", false, false },
+	{ "extra7:one", false, true },
+	{ "^extra7:one", true, false },
+};
+
+static void try_label_list(int index)
+{
+	must(setenv("FI_IBX_INTERFACES", label_lists[index].list, true));
+	situation("%s", label_lists[index].list);
+	check_eq(is_offered("198.51.7.1"), label_lists[index].plain);
+	check_eq(is_offered("198.51.7.2"), label_lists[index].labelled);
+}
+
+static void await_labelled(int unused)
+{
+	UNTIL(is_offered("198.51.7.2"))
+		;
+}
+
+TEST(devices, a_labelled_address_belongs_to_its_interface)
+{
+	add_interface(7);
+	add_routable(7);
+	in_lab("ip address add 198.51.7.2/24 dev extra7 label extra7:one");
+	add_device(7);
+	must(reap(start_child(await_labelled, 0)));
+	FOR_EACH(list, label_lists)
+		must(reap(start_child(try_label_list, list - label_lists)));
+}
+
+RDM_TEST(devices, a_server_at_every_address_refuses_an_interface_that_is_left_out)
+{
+	union name name = { .in = { AF_INET, htons(7471) } };
+	struct fi_info *hints, *info;
+
+	must(setenv("FI_IBX_INTERFACES", "^lab1", true));
+	hints = make_hints((struct options){ 0 });
+	hints->addr_format = FI_SOCKADDR_IN;
+	must(fi_getinfo(API_VERSION, "0.0.0.0", "7471", FI_SOURCE, hints, &info));
+	fi_freeinfo(hints);
+	open_side_from(&far, info, (struct options){ 0 });
+	open_side(&near, (struct options){ 0 });
+	join(&near, &far);
+	check_eq(inet_pton(AF_INET, far_address(), &name.in.sin_addr), 1);
+	near.peer = insert_address(&near, name);
+	post(&near, SEND, SMALL, .id = 1);
+	expect_error(near.tx, 1, FI_ECONNREFUSED);
 }
