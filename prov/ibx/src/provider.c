@@ -62,7 +62,7 @@ static const struct ibx_transports transports = {
 
 static int open_fabric(struct fi_fabric_attr *attr, struct fid_fabric **fabric, void *context)
 {
-	return ibx_fabric_open(&transports, fabric, context);
+	return ibx_fabric_open(&transports, attr->name, fabric, context);
 }
 
 /*

@@ -105,25 +105,23 @@ TEST(connection, private_data_of_every_length_comes_with_request_accept_and_reje
 	}
 }
 
-TEST(connection, too_much_private_data_is_refused_and_changes_nothing)
+TEST(connection, too_much_private_data_is_cut_short)
 {
-	uint8_t data[64] = { 0 };
+	uint8_t data[200];
 	struct event request;
-	union name name;
-	size_t size;
+	size_t limit;
 
+	fill(data, sizeof(data), 1);
 	open_pair(plain);
-	name = start_listening(&far);
-	open_endpoint(&near, NULL);
-	size = data_limit(&near.ep->fid) + 1;
-	check_eq(fi_connect(near.ep, &name, data, size), -FI_EINVAL);
-	must(fi_connect(near.ep, &name, NULL, 0));
+	dial(&near, start_listening(&far), data, sizeof(data));
+	limit = data_limit(&near.ep->fid);
 	request = next_request();
-	check_eq(fi_reject(far.listener, request.info->handle, data, size), -FI_EINVAL);
+	expect_data(request, limit, 1);
 	open_endpoint(&far, request.info);
 	fi_freeinfo(request.info);
-	check_eq(fi_accept(far.ep, data, size), -FI_EINVAL);
-	accept_and_use();
+	check_eq(fi_accept(far.ep, NULL, 1), -FI_EINVAL);
+	must(fi_accept(far.ep, data, sizeof(data)));
+	expect_data(expect_event(&near, FI_CONNECTED, &near.ep->fid), limit, 1);
 }
 
 TEST(connection, both_sides_agree_on_the_names)

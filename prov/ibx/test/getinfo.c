@@ -223,7 +223,7 @@ TEST_EACH_TYPE(getinfo, an_open_domain_and_fabric_select_themselves)
 	open_side(&near, plain);
 	hints->domain_attr->domain = &foreign;
 	all = discover(fi_dupinfo(hints), NULL);
-	check(!all->domain_attr->domain);
+	check(all->domain_attr->domain != &foreign);
 	fi_freeinfo(all);
 	hints->domain_attr->domain = near.domain;
 	hints->fabric_attr->fabric = near.fabric;

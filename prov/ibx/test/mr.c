@@ -123,5 +123,8 @@ TEST(mr, every_form_of_registration_works_and_checks_its_arguments)
 	check_eq(fi_mr_reg(far.domain, iov, 8, FI_SEND, 0, 0, FI_RMA_PMEM, &mr, NULL),
 		 -FI_EBADFLAGS);
 	attr.iface = FI_HMEM_CUDA;
-	check_eq(fi_mr_regattr(far.domain, &attr, 0, &mr), -FI_ENOSYS);
+	must(fi_mr_regattr(far.domain, &attr, 0, &mr));
+	must(fi_close(&mr->fid));
+	attr.auth_key_size = 1;
+	check_eq(fi_mr_regattr(far.domain, &attr, 0, &mr), -FI_EINVAL);
 }

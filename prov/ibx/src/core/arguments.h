@@ -5,6 +5,9 @@
 #include "core/endpoint.h"
 #include "verbs/rma_map.h"
 
+/* What any receive takes. The last asks for less than it always gets. */
+#define IBX_RX_FLAGS (FI_COMPLETION | FI_MORE | FI_TRANSMIT_COMPLETE)
+
 int ibx_check_flags(uint64_t flags, uint64_t valid);
 int ibx_check_size(const char *limit_name, uint64_t size, uint64_t limit);
 int ibx_check_transmit_size(const struct ibx_endpoint *ep, uint64_t size, uint64_t flags);

@@ -117,7 +117,15 @@ int ibx_counter_trywait(struct ibx_counter *counter)
 
 static int counter_control(struct fid *fid, int command, void *arg)
 {
-	return ibx_wait_control(&((struct ibx_counter *)fid)->wait, command, arg);
+	uint64_t *flags = arg;
+
+	if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG)
+		return ibx_wait_control(&((struct ibx_counter *)fid)->wait, command, arg);
+	if (!flags)
+		return -FI_EINVAL;
+	if (command == FI_GETOPSFLAG)
+		*flags = 0;
+	return *flags ? ibx_fail(FI_EBADFLAGS, CNTR, "a counter takes no flags") : 0;
 }
 
 static int counter_close(struct fid *fid)

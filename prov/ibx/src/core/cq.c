@@ -254,6 +254,11 @@ static void give_error(struct ibx_cq *cq, const struct ibx_completion *failed,
 	ibx_give_error_data(cq->domain->fabric->fid.api_version, &cq->error_data,
 			    has_address ? ibx_address_size(&failed->address) : 0, &entry->err_data,
 			    &entry->err_data_size);
+	/* That is src_addr, which has a value only with authorization keys. */
+	if (cq->domain->fabric->fid.api_version >= FI_VERSION(1, 20))
+		memcpy((char *)entry + offsetof(struct fi_cq_err_entry, err_data_size) +
+			       sizeof(size_t),
+		       &(fi_addr_t){ FI_ADDR_NOTAVAIL }, sizeof(fi_addr_t));
 }
 
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)

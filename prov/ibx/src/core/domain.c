@@ -91,6 +91,7 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 
 static void destroy(struct ibx_domain *domain)
 {
+	ibx_opened_remove(&domain->opened);
 	if (domain->worker)
 		ibx_worker_stop(domain->worker);
 	if (domain->sink)
@@ -149,6 +150,9 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 	if (ibx_type_of_service(info->domain_attr->tclass) < 0)
 		return ibx_fail(FI_EINVAL, DOMAIN, "tclass %#x is unknown",
 				info->domain_attr->tclass);
+	if (FI_VERSION_GE(fid->api_version, FI_VERSION(1, 5)) && info->domain_attr->auth_key_size)
+		return ibx_fail(FI_EINVAL, DOMAIN, "auth_key_size: asked %zu, offered 0",
+				info->domain_attr->auth_key_size);
 	domain = calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
@@ -189,6 +193,10 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 		destroy(domain);
 		return ret;
 	}
+	domain->opened = (struct ibx_opened){
+		.fid = &domain->fid.fid, domain->device->name, &fid->fid, domain->type
+	};
+	ibx_opened_add(&domain->opened);
 	*opened = &domain->fid;
 	return 0;
 }

@@ -41,6 +41,7 @@ struct ibx_domain {
 	/* For endpoints that are bound to no event queue of their own. */
 	struct ibx_eq *eq;
 	atomic_int users, endpoints;
+	struct ibx_opened opened;
 
 	/* The regions by key, for the atomics that RDM endpoints execute. NULL is no lock. */
 	struct ibx_hash regions;

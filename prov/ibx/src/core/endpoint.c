@@ -148,11 +148,28 @@ void ibx_endpoint_release(struct ibx_endpoint *ep)
 	if (ibx_settings.statistics && ep->enabled && ep->fid.fid.fclass != FI_CLASS_SRX_CTX)
 		ibx_print_statistics(ep);
 	ibx_endpoint_unbind(ep, FI_TRANSMIT | FI_RECV);
+	if (ep->failure.error) {
+		ibx_lock(&ep->domain->fabric->lock);
+		ibx_eq_withdraw(&ep->failure);
+		ibx_unlock(&ep->domain->fabric->lock);
+	}
 	if (ep->eq)
 		ep->eq->users--;
 	ibx_resident_remove(&ep->resident);
 	ep->domain->endpoints--;
 	ep->domain->users--;
+}
+
+void ibx_endpoint_report_failure(struct ibx_endpoint *ep)
+{
+	struct ibx_eq *eq = ep->eq ? ep->eq : ep->domain->eq;
+
+	if (!eq || ep->failure.error)
+		return;
+	ibx_lock(&eq->fabric->lock);
+	ep->failure = (struct ibx_event){ .fid = &ep->fid.fid, .error = FI_EIO, .status = -EIO };
+	ibx_eq_report(eq, &ep->failure);
+	ibx_unlock(&eq->fabric->lock);
 }
 
 int ibx_endpoint_source(const struct ibx_domain *domain, const void *address, size_t size,

@@ -77,6 +77,8 @@ struct ibx_endpoint {
 	struct fi_ibx_statistics statistics;
 
 	struct ibx_resident resident;
+	/* For ibx_endpoint_report_failure(). */
+	struct ibx_event failure;
 	/* What holds its receives: itself, or a shared context. See core/shared.h. */
 	struct ibx_endpoint *receiver;
 	struct ibx_list sharers, among_sharers;
@@ -114,6 +116,9 @@ int ibx_endpoint_source(const struct ibx_domain *domain, const void *address, si
  */
 int ibx_endpoint_listening_address(const struct ibx_domain *domain, const void *address,
 				   size_t size, union ibx_address *listening);
+
+/* Tells the event queue, if there is one, that an unconnected endpoint works no more. Once only. */
+void ibx_endpoint_report_failure(struct ibx_endpoint *ep);
 
 /* Binds a completion queue, a counter, an event queue or a shared context. */
 int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "core/fabric.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "core/counter.h"
@@ -64,6 +65,7 @@ static int fabric_close(struct fid *fid)
 
 	if (ret)
 		return ret;
+	ibx_opened_remove(&fabric->opened);
 	while (!LIST_EMPTY(&fabric->handles))
 		fi_close(LIST_FIRST(&fabric->handles)->fid);
 	ibx_alarm_close(&fabric->alarm);
@@ -81,8 +83,8 @@ static int fabric_domain2(struct fid_fabric *fabric, struct fi_info *info,
 
 static struct fi_ops fid_ops = IBX_FID_OPS(fabric_close, IBX_ENOSYS, IBX_ENOSYS);
 
-int ibx_fabric_open(const struct ibx_transports *transports, struct fid_fabric **opened,
-		    void *context)
+int ibx_fabric_open(const struct ibx_transports *transports, const char *name,
+		    struct fid_fabric **opened, void *context)
 {
 	struct ibx_fabric *fabric = calloc(1, sizeof(*fabric));
 	int ret;
@@ -112,6 +114,9 @@ int ibx_fabric_open(const struct ibx_transports *transports, struct fid_fabric *
 				     arm_connections,
 				     2,
 				     { fabric->channel.events->fd, fabric->alarm.fd } };
+	snprintf(fabric->name, sizeof(fabric->name), "%s", name ? name : "");
+	fabric->opened = (struct ibx_opened){ .fid = &fabric->fid.fid, .name = fabric->name };
+	ibx_opened_add(&fabric->opened);
 	*opened = &fabric->fid;
 	return 0;
 }

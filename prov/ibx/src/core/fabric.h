@@ -9,6 +9,7 @@
 #include <sys/queue.h>
 
 #include "alarm.h"
+#include "core/opened.h"
 #include "core/wait.h"
 #include "verbs/connection.h"
 
@@ -43,10 +44,12 @@ struct ibx_fabric {
 	struct ibx_source connections;
 	LIST_HEAD(, ibx_handle) handles;
 	atomic_int users;
+	struct ibx_opened opened;
+	char name[IBX_ADDRESS_TEXT];
 };
 
-int ibx_fabric_open(const struct ibx_transports *transports, struct fid_fabric **fabric,
-		    void *context);
+int ibx_fabric_open(const struct ibx_transports *transports, const char *name,
+		    struct fid_fabric **fabric, void *context);
 
 /* What fi_close() returns for an object that others may still depend on. */
 int ibx_check_unused(int users, const char *what);

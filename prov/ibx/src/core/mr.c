@@ -286,11 +286,10 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 
 	if (!attr)
 		return -FI_EINVAL;
-	/* In a program built for an API before 1.10 the structure ends before iface. */
-	if (FI_VERSION_GE(domain->fabric->fid.api_version, FI_VERSION(1, 10)) &&
-	    attr->iface != FI_HMEM_SYSTEM)
-		return ibx_fail(FI_ENOSYS, MR, "iface: asked %d, offered FI_HMEM_SYSTEM",
-				attr->iface);
+	/* Before API 1.5 the structure ends here. Without FI_HMEM, iface is to be ignored. */
+	if (FI_VERSION_GE(domain->fabric->fid.api_version, FI_VERSION(1, 5)) && attr->auth_key_size)
+		return ibx_fail(FI_EINVAL, MR, "auth_key_size: asked %zu, offered 0",
+				attr->auth_key_size);
 	return mr_regv(fid, attr->mr_iov, attr->iov_count, attr->access, attr->offset,
 		       attr->requested_key, flags, mr, attr->context);
 }

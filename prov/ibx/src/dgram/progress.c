@@ -142,6 +142,7 @@ static IBX_COLD void end_all(struct ibx_dgram *ep)
 	ibx_dgram_take_arrivals(ep);
 	ibx_dgram_peers_forget(ep, FI_EIO);
 	ibx_dgram_fail_receives(ep, FI_EIO);
+	ibx_endpoint_report_failure(&ep->base);
 }
 
 void ibx_dgram_service(struct ibx_task *task)

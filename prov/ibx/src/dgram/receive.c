@@ -180,7 +180,7 @@ ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 	int ret;
 
 	if ((ret = ibx_dgram_check_call(ep, FI_RECV)) ||
-	    (ret = ibx_check_flags(flags, FI_COMPLETION | FI_MORE)))
+	    (ret = ibx_check_flags(flags, IBX_RX_FLAGS)))
 		return ret;
 	if (ibx_list_is_empty(&ep->unused_receives))
 		return -FI_EAGAIN;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "compiler.h"
-#include "core/mr.h"
+#include "core/domain.h"
 #include "info/match.h"
 #include "info/nic.h"
 #include "log.h"
@@ -69,6 +69,7 @@ int ibx_info_set_device(struct fi_info *info, const struct ibx_interface *interf
 	if (info->nic)
 		fi_close(&info->nic->fid);
 	free(info->domain_attr->name);
+	info->domain_attr->domain = NULL;
 	info->nic = ibx_nic_create(interface);
 	info->domain_attr->name = strdup(interface->device->name);
 	return info->nic && info->domain_attr->name ? 0 : -FI_ENOMEM;
@@ -204,19 +205,36 @@ static bool match_name(struct ibx_offer *offer, const char *field, const char *a
 	return !asked || !strcasecmp(asked, offered) || ibx_refuse(offer, field, asked, offered);
 }
 
-/* An open object in the hints may be another provider's, or a hook's wrapper around ours. */
+/* An object in the hints may be closed, another provider's, or a hook's wrapper around ours. */
 static struct ibx_domain *hinted_domain(const struct fi_info *hints)
 {
 	struct fid_domain *domain = hints && hints->domain_attr ? hints->domain_attr->domain : NULL;
 
-	return domain && domain->mr == &ibx_mr_ops ? (struct ibx_domain *)domain : NULL;
+	return ibx_is_opened(domain, FI_CLASS_DOMAIN) ? (struct ibx_domain *)domain : NULL;
 }
 
 static struct fid_fabric *hinted_fabric(const struct fi_info *hints)
 {
 	struct fid_fabric *fabric = hints && hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
 
-	return fabric && fabric->ops->domain == ibx_domain_open ? fabric : NULL;
+	return ibx_is_opened(fabric, FI_CLASS_FABRIC) ? fabric : NULL;
+}
+
+/* Those of the hints, or else the first that are open under the entry's names. */
+static void name_open_objects(struct fi_info *info, const struct fi_info *hints)
+{
+	struct ibx_domain *domain = hinted_domain(hints);
+	struct fid *fabric = (struct fid *)hinted_fabric(hints);
+
+	if (!fabric)
+		fabric = domain ? &domain->fabric->fid.fid :
+				  ibx_opened_find(
+					  (struct ibx_opened){ .name = info->fabric_attr->name });
+	if (fabric && !domain)
+		domain = (struct ibx_domain *)ibx_opened_find((struct ibx_opened){
+			.name = info->domain_attr->name, fabric, info->ep_attr->type });
+	info->fabric_attr->fabric = (struct fid_fabric *)fabric;
+	info->domain_attr->domain = (struct fid_domain *)domain;
 }
 
 static bool match_place(const struct fi_info *hints, const struct ibx_interface *interface,
@@ -305,11 +323,10 @@ static int consider(struct query *query, const struct ibx_interface *interface,
 	*info->ep_attr = offer.ep;
 	memcpy(info->domain_attr, &offer.domain,
 	       offsetof(struct fi_domain_attr, tclass) + sizeof(offer.domain.tclass));
-	info->domain_attr->domain = (struct fid_domain *)hinted_domain(hints);
-	info->fabric_attr->fabric = hinted_fabric(hints);
 	info->fabric_attr->name = strdup(subnet);
 	if (!info->fabric_attr->name || ibx_info_set_device(info, interface))
 		return -FI_ENOMEM;
+	name_open_objects(info, hints);
 	return ibx_info_set_addresses(info, &source, destination);
 }
 

@@ -240,6 +240,22 @@ static bool match_domain(struct ibx_offer *offer, const struct fi_domain_attr *a
 	       match_class(offer, "domain_attr.tclass", asked->tclass, &domain->tclass);
 }
 
+/* The headers that build ibx may be older than these fields. */
+static bool match_newer_domain(struct ibx_offer *offer, const struct fi_domain_attr *asked,
+			       uint32_t version)
+{
+	const struct newer_fields {
+		uint32_t tclass;
+		size_t max_ep_auth_key;
+		uint32_t max_group_id;
+	} *newer = (const void *)&asked->tclass;
+
+	return (version < FI_VERSION(1, 20) ||
+		at_most(offer, "domain_attr.max_ep_auth_key", newer->max_ep_auth_key, 0)) &&
+	       (version < FI_VERSION(2, 0) ||
+		at_most(offer, "domain_attr.max_group_id", newer->max_group_id, 0));
+}
+
 static int needed_mr_mode(const struct ibx_offer *offer)
 {
 	return offer->local_mr_mode | (offer->caps & MEMORY_CAPS ? offer->remote_mr_mode : 0);
@@ -312,6 +328,7 @@ bool ibx_match(struct ibx_offer *offer, const struct fi_info *hints, uint32_t ve
 		offer->caps &= ~ONLY_ON_REQUEST;
 	else if (!ibx_match_endpoint(offer, hints) ||
 		 (hints->domain_attr && !(match_domain(offer, hints->domain_attr) &&
+					  match_newer_domain(offer, hints->domain_attr, version) &&
 					  match_mr_mode(offer, hints, version))) ||
 		 !match_direction_caps(offer, hints) || !match_mode(offer, hints))
 		return false;

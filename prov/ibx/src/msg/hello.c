@@ -8,9 +8,14 @@
 
 int ibx_msg_hello_write(struct ibx_msg_hello *hello, const void *data, size_t size)
 {
-	if (size > IBX_MSG_DATA_LIMIT || (size && !data))
-		return ibx_fail(FI_EINVAL, EP_CTRL, "connection data: asked %zu bytes, offered %d",
-				size, IBX_MSG_DATA_LIMIT);
+	if (size && !data)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "connection data of %zu bytes is NULL", size);
+	/* fi_cm(3) has it so. */
+	if (size > IBX_MSG_DATA_LIMIT) {
+		ibx_warn(EP_CTRL, "connection data is cut from %zu bytes to %d", size,
+			 IBX_MSG_DATA_LIMIT);
+		size = IBX_MSG_DATA_LIMIT;
+	}
 	*hello = (struct ibx_msg_hello){ IBX_MSG_MAGIC, size, 0, { 0 } };
 	if (size)
 		memcpy(hello->data, data, size);

@@ -375,7 +375,6 @@ int ibx_msg_take_handle(struct ibx_fabric *fabric, struct fid *handle,
 {
 	struct request *request = find_handle(fabric, handle, FI_CLASS_CONNREQ);
 	struct passive *passive = find_handle(fabric, handle, FI_CLASS_PEP);
-	int ret;
 
 	*requested = request;
 	if (request) {
@@ -387,9 +386,6 @@ int ibx_msg_take_handle(struct ibx_fabric *fabric, struct fid *handle,
 		return ibx_fail(
 			FI_EINVAL, EP_CTRL,
 			"the handle is neither a waiting request nor an idle passive endpoint");
-	/* A queue pair needs a device. */
-	ret = ibx_connection_rebind(&passive->connection, &fabric->channel, &passive->name);
-	if (!ret)
-		ibx_connection_move(connection, &passive->connection);
-	return ret;
+	ibx_connection_move(connection, &passive->connection);
+	return 0;
 }

@@ -285,7 +285,7 @@ int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *m
 	bool registered;
 	int ret;
 
-	if ((ret = ibx_check_flags(flags, FI_COMPLETION | FI_MORE)) ||
+	if ((ret = ibx_check_flags(flags, IBX_RX_FLAGS)) ||
 	    (ret = ibx_local_segments(&local, msg->msg_iov, msg->desc, null ? 0 : msg->iov_count,
 				      ep->rx.iov_limit, &registered)))
 		return ret;

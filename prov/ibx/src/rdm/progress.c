@@ -42,8 +42,10 @@ static void sweep(struct ibx_rdm *ep)
 	ibx_rdm_feed_starved(ep);
 	ibx_hash_visit(&ep->links, sweep_link, NULL);
 	ibx_rdm_dial_lost(ep);
-	if (ep->poller.watch.broken)
-		ibx_receive_fail_posted(ep, NULL, FI_EIO);
+	if (!ep->poller.watch.broken)
+		return;
+	ibx_receive_fail_posted(ep, NULL, FI_EIO);
+	ibx_endpoint_report_failure(&ep->base);
 }
 
 static void look_around(struct ibx_rdm *ep)

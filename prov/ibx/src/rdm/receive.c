@@ -96,7 +96,7 @@ static int check_flags(uint64_t flags, uint32_t kind, size_t iov_count)
 {
 	int ret = ibx_check_flags(
 		flags,
-		FI_COMPLETION | FI_MORE | FI_REMOTE_CQ_DATA |
+		IBX_RX_FLAGS | FI_REMOTE_CQ_DATA |
 			(kind == FI_TAGGED ? FI_PEEK | FI_CLAIM | FI_DISCARD : FI_MULTI_RECV));
 
 	if (!ret && flags & FI_DISCARD && !(flags & (FI_PEEK | FI_CLAIM)))

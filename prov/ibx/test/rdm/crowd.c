@@ -27,8 +27,13 @@ static void open_busy(int count)
 
 static void close_busy(int count)
 {
-	while (count--)
+	while (count--) {
 		close_side(&busy[count]);
+		/* Injects that it never took are reported. */
+		FOR_NODES(side)
+			while (poll_completion(side->tx, &(struct fi_cq_err_entry){ 0 }))
+				;
+	}
 }
 
 /* The last sender's packets find the peer's buffers full of the others'. */

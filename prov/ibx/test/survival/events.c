@@ -29,6 +29,13 @@ TEST_EACH_TYPE(device_event, a_fatal_one_wakes_a_sleeper_and_ends_its_receives)
 
 	sweep_often();
 	connect_pair((struct options){ .wait = FI_WAIT_FD });
+	if (rdm) {
+		create_endpoint(&far, NULL);
+		must(fi_ep_bind(far.ep, &far.eq->fid, 0));
+		bind_endpoint(&far);
+		must(fi_enable(far.ep));
+		near.peer = insert_address(&near, name_of(&far.ep->fid));
+	}
 	expect_traffic(&near);
 	post(&far, RECV, SMALL, .id = 1);
 	raise_event((struct ibv_async_event){ .event_type = IBV_EVENT_DEVICE_FATAL });
@@ -36,7 +43,9 @@ TEST_EACH_TYPE(device_event, a_fatal_one_wakes_a_sleeper_and_ends_its_receives)
 	expect_error(far.rx, 1, rdm ? FI_EIO : FI_ECANCELED);
 	check(strstr(take_log(), ibv_event_type_str(IBV_EVENT_DEVICE_FATAL)));
 	check_eq(result_of(&far, SEND, SMALL), rdm ? -FI_EIO : -FI_ENOTCONN);
-	if (!rdm)
+	if (rdm)
+		check_eq(next_event(&far).error, FI_EIO);
+	else
 		expect_event(&far, FI_SHUTDOWN, &far.ep->fid);
 }
 
