@@ -3,8 +3,10 @@
  * One-sided communication. Most windows are made over the caller's own memory, since an MPI may
  * serve one that it allocates through shared memory.
  */
+#include <malloc.h>
 #include <string.h>
 
+#include "../common/pattern.h"
 #include "suite.h"
 
 enum { ROUNDS = 10 };
@@ -300,6 +302,47 @@ static void dynamic(void)
 	free(memory);
 }
 
+/* An MPI's own cache of registrations may not hear that the heap has lost its pages. */
+static void from_a_heap_that_shrinks(void)
+{
+	struct window window = open_window(zeroed(LARGE_SIZE), LARGE_SIZE, 1);
+
+	mallopt(M_MMAP_THRESHOLD, 16 << 20);
+	for (int round = 0; round < ROUNDS; round++) {
+		uint8_t *block = malloc(4 << 20), *out = block + (2 << 20);
+
+		expect(block);
+		ft_pattern_fill(out, LARGE_SIZE, rank + round);
+		MPI_Win_fence(0, window.handle);
+		MPI_Put(out, LARGE_SIZE, MPI_BYTE, right, 0, LARGE_SIZE, MPI_BYTE, window.handle);
+		MPI_Win_fence(0, window.handle);
+		expect_filled(window.memory, LARGE_SIZE, left + round);
+		free(block);
+		malloc_trim(0);
+	}
+	free(close_window(&window));
+}
+
+static void shared(void)
+{
+	int *own, *first, unit, place, count;
+	MPI_Win handle;
+	MPI_Aint size;
+	MPI_Comm host;
+
+	MPI_Comm_split_type(world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+	MPI_Comm_rank(host, &place);
+	MPI_Comm_size(host, &count);
+	MPI_Win_allocate_shared(sizeof(*own), sizeof(*own), MPI_INFO_NULL, host, &own, &handle);
+	MPI_Win_shared_query(handle, 0, &size, &unit, &first);
+	*own = place + 1;
+	MPI_Win_fence(0, handle);
+	for (int i = 0; i < count; i++)
+		expect(first[i] == i + 1);
+	MPI_Win_free(&handle);
+	MPI_Comm_free(&host);
+}
+
 const struct test window_tests[] = {
 	{ "fence", fence },
 	{ "post_start_complete_wait", post_start_complete_wait },
@@ -313,5 +356,7 @@ const struct test window_tests[] = {
 	{ "strided", strided },
 	{ "allocated", allocated },
 	{ "dynamic", dynamic },
+	{ "from_a_heap_that_shrinks", from_a_heap_that_shrinks },
+	{ "shared", shared },
 	{ NULL, NULL },
 };
