@@ -13,6 +13,7 @@ plan() {
 	local conda=$1 full=$2
 	local stock=(info pingpong-{msg,rdm}) programs=({messages,rma}-{msg,rdm} atomics-rdm)
 	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg pingpong-dgram)
+	local released=(old-{example,extensions} {old,mixed}-{messages,rma,atomics}-{msg,rdm} mixed-pingpong-dgram)
 	local old_mpis=(openmpi4-{mtl,btl}) new_mpis=(openmpi5-{mtl,btl} mpich-ofi)
 	# Emulation is slow, so the two guests share a selection out between them.
 	local old_lab=(unit-core network-core pingpong-msg rma-rdm opcodes-msg openmpi4-mtl-2)
@@ -21,6 +22,7 @@ plan() {
 	if [[ -n $full ]]; then
 		old_lab=(unit stress-lab "${everywhere[@]}" opcodes-{msg,rdm} verbs "${old_mpis[@]/%/-4}"
 			hpcc-2 ibx_info example network)
+		if [[ -e $root/.git ]]; then old_lab+=(mixed-{messages,rma}-{msg,rdm} mixed-atomics-rdm); fi
 		new_lab=(libraries unit "${everywhere[@]}" opcodes-{msg,rdm} instructions verbs
 			"${new_mpis[@]/%/-4}" network-core)
 	fi
@@ -33,6 +35,7 @@ plan() {
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
 	tier odp unit-memory {messages,rma}-rdm
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
+	if [[ -e $root/.git ]]; then tier released "${released[@]}"; fi
 	tier asan softverbs unit faults stress-heap "${programs[@]}" atomics-msg
 	tier tsan softverbs unit faults "${programs[@]}" atomics-msg
 	if [[ -n $conda ]]; then
@@ -61,6 +64,7 @@ build_trees() {
 		fabtests/{messages,rma,atomics})
 
 	build_tests check '-g -O2' all test-programs
+	if [[ $1 =~ /(old|mixed)- ]]; then build_released; fi
 	if [[ $1 == *" asan/"* ]]; then
 		build_tests asan '-g1 -O1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
 			"${sanitized[@]}" prov/ibx/test/ibx_stress_test
@@ -99,6 +103,7 @@ run_tier() {
 	case $tier in
 	package) title="the build system" ;;
 	soft | soft-new) title=softverbs ;;
+	released) title="softverbs, with the programs and the plug-in of $released_commit" ;;
 	no-srq | odp | iwarp) title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier ;;
 	asan) title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan ;;
 	tsan)

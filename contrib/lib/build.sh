@@ -26,6 +26,26 @@ build_release() {
 	export FI_PROVIDER_PATH=$root/build/release/prefix/lib/libfabric
 }
 
+# The commit that fixed version 1 of the formats: names, keys and the wire protocol.
+released_commit=7395fdf
+
+# Builds that commit's plug-in and programs in build/released, once.
+build_released() {
+	local tree=$root/build/released
+	[[ ! -f $tree/.built-$released_commit ]] || return 0
+	git -C "$root" cat-file -e "$released_commit" ||
+		die "this clone lacks commit $released_commit: run git fetch --unshallow"
+	echo "Building in build/released"
+	rm -rf "$tree"
+	mkdir -p "$tree"
+	git -C "$root" archive "$released_commit" | tar -x -C "$tree"
+	quietly autogen-released "$tree/autogen.sh"
+	quietly configure-released env -C "$tree" ./configure --disable-tests CFLAGS=-O1
+	make_tree released prov/ibx/libibx-fi.la fabtests/{messages,rma,atomics} \
+		examples/{rma,extensions}
+	: >"$tree/.built-$released_commit"
+}
+
 # Makes the release tarball in build/dist, and prints its path.
 make_tarball() {
 	configure_tree dist --disable-tests
