@@ -3,10 +3,14 @@
 #include "settings.h"
 
 #include <ctype.h>
+#include <linux/capability.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "report.h"
 
@@ -154,6 +158,19 @@ static bool read_option(const struct sv_option *option)
 	return !expected;
 }
 
+/* A program that sizes its buffers by its limit must find that the limit binds it. */
+static void give_up_locking_freely(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
+
+	prctl(PR_CAPBSET_DROP, (long)CAP_IPC_LOCK, 0L, 0L, 0L);
+	if (syscall(SYS_capget, &header, sets))
+		return;
+	sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+	syscall(SYS_capset, &header, sets);
+}
+
 bool sv_settings_read(void)
 {
 	bool valid = true;
@@ -161,5 +178,7 @@ bool sv_settings_read(void)
 	sv_settings = (struct sv_settings){ .profile = profiles, .connect_timeout_ms = 60000 };
 	for (const struct sv_option *option = sv_options; option->name; option++)
 		valid &= read_option(option);
+	if (sv_settings.memlock)
+		give_up_locking_freely();
 	return valid;
 }
