@@ -165,7 +165,8 @@ function print_table(heading, measure, amount,    operations, i, j, subject, tex
 	row("--- | --: | --: | --: | --:")
 	for (i = 1; i <= cells; i++) {
 		subject = cell_subject[i]
-		if (cell_point[i] !~ "," measure "$" || listed[subject]++)
+		if (cell_point[i] !~ "," measure "$" || subject ~ /cached|on-demand|each-time/ ||
+		    listed[subject]++)
 			continue
 		text = "`" subject "`"
 		for (j = 1; j <= 4; j++) {
@@ -176,6 +177,29 @@ function print_table(heading, measure, amount,    operations, i, j, subject, tex
 			text = text with_spread(amount ? amount / middle : middle / 1000, middle)
 		}
 		row(text)
+	}
+}
+
+function print_paths(    subjects, operations, sizes, i, j, k, point, middle, text) {
+	split("ibx ibx-cached ibx-on-demand ibx-each-time rxm-unregistered ucx-unregistered", subjects, " ")
+	split("tagged write read", operations, " ")
+	split("16384 262144 1048576 16777216", sizes, " ")
+	print ""
+	row("Stream, GB/s | Subject | 16 KiB | 256 KiB | 1 MiB | 16 MiB")
+	row("--- | --- | --: | --: | --: | --:")
+	for (i = 1; i in operations; i++) {
+		for (j = 1; j in subjects; j++) {
+			text = operations[i] " | `" subjects[j] "`"
+			for (k = 1; k in sizes; k++) {
+				text = text " | "
+				point = operations[i] ",stream," sizes[k]
+				if (!has(subjects[j], point))
+					continue
+				middle = typical(subjects[j], point)
+				text = text with_spread(sizes[k] / middle, middle)
+			}
+			row(text)
+		}
 	}
 }
 
@@ -223,6 +247,8 @@ END {
 	print "\n### Large messages\n\n![Bandwidth](plots/bandwidth.svg)"
 	print_table("Bandwidth at 1 MiB, GB/s", "stream,1048576", 2^20)
 	print "\n![Unregistered buffers, and the protocols' limits](plots/large.svg)"
+	print "\n### Buffers without descriptors"
+	print_paths()
 	print "\n### MPI\n\n![Through MPI](plots/mpi.svg)"
 	print "\n### Threads, addresses and connections\n"
 	print_alone()

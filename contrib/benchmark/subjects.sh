@@ -40,6 +40,12 @@ subject ucx 'ucx registered' "$ucx" "$tagged"
 
 subject ibx-unregistered 'fabric ibx unregistered' "${ibx}ibx on *" "$streams tagged:steps" \
 	FI_PROVIDER=ibx
+# That one takes whichever of these three paths is the default here.
+subject ibx-cached 'fabric ibx cached' "${ibx}ibx on *" "$streams" FI_PROVIDER=ibx
+subject ibx-on-demand 'fabric ibx unregistered' "${ibx}ibx on *" "$streams" FI_PROVIDER=ibx \
+	FI_IBX_CACHE_SIZE=off SOFTVERBS_PROFILE=odp
+subject ibx-each-time 'fabric ibx unregistered' "${ibx}ibx on *" "$streams" FI_PROVIDER=ibx \
+	FI_IBX_CACHE_SIZE=off
 upstream rxm-unregistered 'fabric verbs;ofi_rxm unregistered' "${libfabric}verbs;ofi_rxm on *" \
 	"$streams"
 subject ucx-unregistered 'ucx unregistered' "$ucx" "$streams"

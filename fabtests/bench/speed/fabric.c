@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * Any libfabric provider, as a subject. Its words are PROVIDER msg|rdm|unregistered|delivery.
- * The last two are RDM too: without descriptors, and with FI_DELIVERY_COMPLETE.
+ * Any libfabric provider, as a subject. Its words are PROVIDER
+ * msg|rdm|unregistered|cached|delivery. The last three are RDM too: without descriptors, the same
+ * under ft_refuse_guards(), and with FI_DELIVERY_COMPLETE.
  */
 #include <rdma/fi_rma.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "bench/guards.h"
 #include "bench/host.h"
 #include "bench/speed/control.h"
 #include "bench/speed/subject.h"
@@ -168,12 +170,18 @@ static void share_memory(bool with_descriptor)
 
 void ft_subject_open(const struct ft_side *side)
 {
-	enum { MSG, RDM, UNREGISTERED, DELIVERY };
-	static const char *const uses[] = { "msg", "rdm", "unregistered", "delivery", NULL };
+	enum { MSG, RDM, UNREGISTERED, CACHED, DELIVERY };
+	static const char *const uses[] = {
+		"msg", "rdm", "unregistered", "cached", "delivery", NULL
+	};
 	int use = ft_choice(side->word_count == 2 ? side->words[1] : NULL, uses);
 	struct fi_info *hints = ft_hints(side->words[0], use == MSG ? FI_EP_MSG : FI_EP_RDM,
 					 FI_MSG | FI_RMA | (use == MSG ? 0 : FI_TAGGED));
 
+	if (use == CACHED) {
+		ft_refuse_guards();
+		use = UNREGISTERED;
+	}
 	hints->mode &= ~(FI_CONTEXT | FI_CONTEXT2);
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
 	if (use == UNREGISTERED)
