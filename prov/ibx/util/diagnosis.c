@@ -84,6 +84,12 @@ static bool cache_can_run(void)
 	}
 	sees_all = ibx_monitor_sees_all(monitor);
 	ibx_monitor_stop(monitor);
+	if (!sees_all)
+		report_finding(
+			"silent-guards", EFFECT_NOTE,
+			text("this kernel does not tell of MADV_GUARD_INSTALL, so registrations are not "
+			     "cached. Large buffers are paged on demand, or registered for each transfer"),
+			text("# nothing: programs that pass descriptors are not slowed"));
 	return sees_all;
 }
 
