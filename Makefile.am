@@ -13,8 +13,8 @@ check_PROGRAMS =
 noinst_LTLIBRARIES =
 dist_man_MANS =
 CLEANFILES =
-EXTRA_DIST = .clang-format .clang-tidy CONTRIBUTING.md LICENSE autogen.sh docs contrib/check \
-	contrib/checks contrib/coverage contrib/fuzz contrib/guest contrib/lab contrib/lib \
+EXTRA_DIST = .clang-format .clang-tidy CHANGELOG.md CONTRIBUTING.md LICENSE autogen.sh docs \
+	contrib/check contrib/checks contrib/coverage contrib/fuzz contrib/guest contrib/lab contrib/lib \
 	contrib/measure contrib/packaging contrib/quickstart
 
 # Builds the tests without running them: they need a device, which contrib/check provides.

@@ -38,7 +38,7 @@ find %{buildroot} -name '*.la' -delete
 
 %files
 %license LICENSE
-%doc README.md docs examples/*.c
+%doc README.md CHANGELOG.md docs examples/*.c
 %{_bindir}/ibx_info
 %{_bindir}/softverbs
 %{_includedir}/rdma/fi_ext_ibx.h
