@@ -36,8 +36,10 @@ IBX_INLINE bool ibx_single_post(struct ibx_endpoint *ep, struct ibx_send_queue *
 				struct ibx_sender *sender, struct ibx_single single)
 {
 	const struct ibx_form *form = &ep->forms[ibx_single_form(single)];
+	bool reads = single.opcode == IBV_WR_RDMA_READ;
 
-	if (unlikely(single.key > UINT32_MAX) || ibx_regions_are_behind())
+	/* A read always has a region, whose test takes this one in. */
+	if (unlikely(single.key > UINT32_MAX) || (!reads && ibx_regions_are_behind()))
 		return false;
 	if (single.opcode != IBV_WR_SEND) {
 		sender->request.wr.rdma.remote_addr = single.address;
@@ -45,18 +47,20 @@ IBX_INLINE bool ibx_single_post(struct ibx_endpoint *ep, struct ibx_send_queue *
 	}
 	if (!ibx_sq_is_open(sq))
 		return false;
-	if (single.opcode != IBV_WR_RDMA_READ && ibx_within(single.len, form->max_inline) &&
-	    likely(single.buf)) {
+	if (!reads && ibx_within(single.len, form->max_inline) && likely(single.buf)) {
 		sender->request.send_flags = form->inline_send_flags;
-	} else if (ibx_mr_is_usable(single.desc) && ibx_within(single.len, form->max_size)) {
+	} else if ((reads ? likely(single.desc) &&
+				    !ibx_region_may_be_stale(ibx_mr_region(single.desc)) :
+			    ibx_mr_is_usable(single.desc)) &&
+		   ibx_within(single.len, form->max_size)) {
 		sender->request.send_flags = form->send_flags;
 		sender->sge[0].lkey = ibx_mr_lkey(single.desc);
 	} else {
 		return false;
 	}
-	ibx_tally(single.opcode == IBV_WR_SEND	    ? &ep->statistics.sent.eager :
-		  single.opcode == IBV_WR_RDMA_READ ? &ep->statistics.reads :
-						      &ep->statistics.writes,
+	ibx_tally(single.opcode == IBV_WR_SEND ? &ep->statistics.sent.eager :
+		  reads			       ? &ep->statistics.reads :
+						 &ep->statistics.writes,
 		  single.len);
 	sender->sge[0].addr = (uintptr_t)single.buf;
 	sender->sge[0].length = single.len;

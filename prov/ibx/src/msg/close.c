@@ -90,8 +90,7 @@ int ibx_msg_finish(struct ibx_msg_endpoint *ep)
 {
 	struct ibx_send_queue *sq = &ep->sq;
 
-	ep->closing = true;
-	ep->unusual_receives++;
+	ep->closing = ep->receives_unusually = true;
 	/* Nothing is reported any more. A read stays known as one to verbs/replay.h. */
 	for (uint64_t index = sq->tail; index != sq->head; index++) {
 		struct ibx_work *work = &sq->slots[index & sq->mask].work;

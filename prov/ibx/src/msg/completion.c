@@ -57,8 +57,9 @@ static bool take_result(struct ibx_msg_endpoint *ep, const struct ibx_loan *loan
 	return result != ep->landing.no_result;
 }
 
-static IBX_NOINLINE void transmitted_on_loan(struct ibx_msg_endpoint *ep, struct ibx_work work)
+static IBX_NOINLINE void transmitted_on_loan(struct ibx_send_queue *sq, struct ibx_work work)
 {
+	struct ibx_msg_endpoint *ep = sender_of(sq);
 	bool whole = take_result(ep, work.context);
 
 	ibx_loan_end(&work.context, &work.flags);
@@ -73,7 +74,7 @@ IBX_INLINE void transmitted(struct ibx_send_queue *sq, const struct ibx_work *wo
 	if (likely(work->flags & FI_COMPLETION) || likely(!(work->flags & IBX_WORK_LOAN)))
 		ibx_endpoint_transmitted(&sender_of(sq)->base, work->context, work->flags);
 	else
-		transmitted_on_loan(sender_of(sq), *work);
+		transmitted_on_loan(sq, *work);
 }
 
 static void transmitted_late(struct ibx_send_queue *sq, const struct ibx_work *work)
@@ -94,7 +95,6 @@ static struct ibx_recv_slot pop_unusual(struct ibx_msg_endpoint *ep)
 {
 	struct ibx_recv_slot slot = *ibx_rq_pop(&ep->rq);
 
-	ep->unusual_receives -= slot.flags & IBX_WORK_LOAN ? 1 : 0;
 	ibx_loan_end(&slot.context, &slot.flags);
 	return slot;
 }
@@ -154,9 +154,9 @@ IBX_INLINE void report(struct ibx_msg_endpoint *ep, struct ibv_cq_ex *completion
 		ibx_endpoint_count(&ep->base, FI_RECV, false);
 }
 
-static IBX_NOINLINE void received_unusually(struct ibx_msg_endpoint *ep,
-					    struct ibv_cq_ex *completion)
+static IBX_NOINLINE void received_unusually(struct ibx_recv_queue *rq, struct ibv_cq_ex *completion)
 {
+	struct ibx_msg_endpoint *ep = ibx_container(rq, struct ibx_msg_endpoint, rq);
 	struct ibx_recv_slot slot = pop_unusual(ep);
 
 	if (!ep->closing)
@@ -167,8 +167,8 @@ IBX_INLINE void received(struct ibx_recv_queue *rq, struct ibv_cq_ex *completion
 {
 	struct ibx_msg_endpoint *ep = ibx_container(rq, struct ibx_msg_endpoint, rq);
 
-	if (unlikely(ep->unusual_receives))
-		received_unusually(ep, completion);
+	if (unlikely(ep->receives_unusually))
+		received_unusually(rq, completion);
 	else
 		report(ep, completion, ibx_rq_pop(rq));
 }
@@ -217,7 +217,8 @@ IBX_INLINE void handle(void *poller, struct ibv_cq_ex *completion)
 {
 	struct ibx_send_slot *slot = (void *)(uintptr_t)completion->wr_id;
 
-	if (unlikely(completion->status))
+	/* Every status fits a byte, which is compared without being loaded. */
+	if (unlikely((uint8_t)completion->status))
 		failed(poller, completion);
 	else if (!(completion->wr_id & IBX_WR_RECEIVE))
 		transmitted(slot->queue, ibx_sq_retire(slot, transmitted_late));

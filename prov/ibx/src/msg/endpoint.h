@@ -36,8 +36,8 @@ struct ibx_msg_endpoint {
 	struct ibx_sender sender;
 	/* With a shared receive context it stays empty, and only counts the messages. */
 	struct ibx_recv_queue rq;
-	/* Its receives that have loans, and one more once it is closing. */
-	uint32_t unusual_receives;
+	/* Some receive has had a loan, or it is closing. */
+	bool receives_unusually;
 	struct ibx_list loans;
 	struct ibx_lengths lengths;
 	/* Where the endpoint's own reads land. It is registered when it is first needed. */

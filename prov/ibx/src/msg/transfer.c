@@ -314,15 +314,13 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 	if (ret < 0)
 		return ret;
 	ibx_loan_stand_in(loan, &slot.context, &slot.flags, 0);
-	ep->unusual_receives += !!loan;
+	ep->receives_unusually |= !!loan;
 	if (can_receive(ep))
 		ret = receive(ep, ret, slot.context, slot.flags);
 	else
 		ret = is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
-	if (ret && loan) {
-		ep->unusual_receives--;
+	if (ret)
 		ibx_loan_close(loan);
-	}
 	return ret;
 }
 

@@ -193,11 +193,11 @@ static IBX_NOINLINE bool hear_packet(struct ibx_link *link, struct ibx_buffer *b
 	return false;
 }
 
-IBX_INLINE struct ibx_receive *take_from(struct ibx_matcher *matcher, struct ibx_hash *hash,
+IBX_INLINE struct ibx_receive *take_from(struct ibx_hash *hash, uint64_t ignore,
 					 struct ibx_peer *peer, uint64_t tag, size_t size)
 {
 	struct ibx_receive *receive =
-		(struct ibx_receive *)ibx_matcher_search(matcher, hash, tag, peer);
+		(struct ibx_receive *)ibx_matcher_search(hash, ignore, tag, peer);
 
 	if (unlikely(!receive) || unlikely(receive->flags & IBX_RECEIVE_UNUSUAL) ||
 	    unlikely(size > receive->len))
@@ -207,17 +207,17 @@ IBX_INLINE struct ibx_receive *take_from(struct ibx_matcher *matcher, struct ibx
 }
 
 /* The receive for a message, if it is plain and only one kind of receive is posted. */
-IBX_INLINE struct ibx_receive *take_plain(struct ibx_matcher *matcher, struct ibx_peer *peer,
-					  uint64_t tag, size_t size)
+IBX_INLINE struct ibx_receive *take_plain(struct ibx_matcher *matcher, uint64_t ignore,
+					  struct ibx_peer *peer, uint64_t tag, size_t size)
 {
 	struct ibx_receive *receive;
 
 	if (matcher->unusual.count | matcher->undirected.count) {
 		if (matcher->unusual.count | matcher->directed.count)
 			return NULL;
-		return take_from(matcher, &matcher->undirected, NULL, tag, size);
+		return take_from(&matcher->undirected, ignore, NULL, tag, size);
 	}
-	receive = take_from(matcher, &matcher->directed, peer, tag, size);
+	receive = take_from(&matcher->directed, ignore, peer, tag, size);
 	if (likely(receive))
 		peer->directed--;
 	return receive;
@@ -240,9 +240,10 @@ IBX_INLINE bool hear_plain(struct ibx_rdm *ep, struct ibx_link *link, struct ibx
 			return false;
 	}
 	if (header->flags & IBX_PACKET_TAGGED)
-		receive = take_plain(&ep->tagged, link->sender, header->tag, size);
+		receive =
+			take_plain(&ep->tagged, ep->tagged.ignore, link->sender, header->tag, size);
 	else
-		receive = take_plain(&ep->untagged, link->sender, 0, size);
+		receive = take_plain(&ep->untagged, 0, link->sender, 0, size);
 	if (unlikely(!receive))
 		return false;
 	if (!ibx_copy_words(receive->buf, buffer->payload, size) && size)

@@ -76,8 +76,6 @@ static void release_all(struct ibx_rdm *ep)
 
 void ibx_hold_note_taken(struct ibx_link *link)
 {
-	if (likely(ibx_list_is_empty(&link->ep->held)))
-		return;
 	link->hold.stuck_since = 0;
 	link->hold.ration = 0;
 	if (!is_over_limit(link->ep))

@@ -16,7 +16,7 @@
 void ibx_hold_weigh_message(struct ibx_link *link, size_t size);
 void ibx_hold_weigh_entry(struct ibx_link *link);
 
-/* One of the link's unexpected messages is gone. */
+/* One of the link's unexpected messages is gone, while some peer is held. */
 void ibx_hold_note_taken(struct ibx_link *link);
 
 /* Lets all peers go on, or hands out rations. Returns when it next has to be called. */

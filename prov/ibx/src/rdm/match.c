@@ -64,10 +64,19 @@ void ibx_matcher_add_message(struct ibx_matcher *matcher, struct ibx_envelope *e
 	hash_message(matcher, envelope);
 }
 
+static IBX_NOINLINE void remove_indexed(struct ibx_matcher *matcher, struct ibx_envelope *envelope)
+{
+	ibx_index_forget(&matcher->indexes, envelope);
+	ibx_list_remove(&envelope->in_order);
+	unhash_message(matcher, envelope);
+}
+
 void ibx_matcher_remove_message(struct ibx_matcher *matcher, struct ibx_envelope *envelope)
 {
-	if (unlikely(envelope->entries))
-		ibx_index_forget(&matcher->indexes, envelope);
+	if (unlikely(envelope->entries)) {
+		remove_indexed(matcher, envelope);
+		return;
+	}
 	ibx_list_remove(&envelope->in_order);
 	unhash_message(matcher, envelope);
 }
@@ -222,13 +231,10 @@ static struct ibx_pattern *older(struct ibx_pattern *a, struct ibx_pattern *b)
 	return !a || (b && b->order < a->order) ? b : a;
 }
 
-struct ibx_pattern *ibx_matcher_find_receive(const struct ibx_matcher *matcher, uint64_t tag,
-					     const struct ibx_peer *peer)
+static IBX_NOINLINE struct ibx_pattern *find_older(const struct ibx_matcher *matcher, uint64_t tag,
+						   const struct ibx_peer *peer,
+						   struct ibx_pattern *oldest)
 {
-	struct ibx_pattern *oldest =
-		older(ibx_matcher_search(matcher, &matcher->directed, tag, peer),
-		      ibx_matcher_search(matcher, &matcher->undirected, tag, NULL));
-
 	for (struct ibx_list *at = matcher->mask_list.next; at != &matcher->mask_list;
 	     at = at->next) {
 		uint64_t ignore = ibx_container(at, struct ibx_mask, list)->node.key;
@@ -237,4 +243,17 @@ struct ibx_pattern *ibx_matcher_find_receive(const struct ibx_matcher *matcher, 
 					     search_unusual(matcher, ignore, tag, NULL)));
 	}
 	return oldest;
+}
+
+struct ibx_pattern *ibx_matcher_find_receive(const struct ibx_matcher *matcher, uint64_t tag,
+					     const struct ibx_peer *peer)
+{
+	struct ibx_pattern *usual = NULL;
+
+	if (matcher->directed.count)
+		usual = ibx_matcher_search(&matcher->directed, matcher->ignore, tag, peer);
+	if (matcher->undirected.count)
+		usual = older(usual,
+			      ibx_matcher_search(&matcher->undirected, matcher->ignore, tag, NULL));
+	return matcher->unusual.count ? find_older(matcher, tag, peer, usual) : usual;
 }

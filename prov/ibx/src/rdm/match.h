@@ -101,19 +101,18 @@ IBX_INLINE bool ibx_pattern_takes(const struct ibx_pattern *pattern,
 IBX_INLINE void ibx_matcher_place_receive(struct ibx_matcher *matcher, struct ibx_pattern *pattern,
 					  struct ibx_peer *peer)
 {
-	uint64_t key = ibx_match_key(matcher->ignore, pattern->tag, peer);
+	uint64_t key = ibx_match_key(pattern->ignore, pattern->tag, peer);
 
 	pattern->peer = peer;
 	pattern->order = matcher->last_order += 2;
 	ibx_hash_place(peer ? &matcher->directed : &matcher->undirected, &pattern->node, key);
 }
 
-/* The oldest usual receive in a table that names exactly this peer, or none, and takes the tag. */
-IBX_INLINE struct ibx_pattern *ibx_matcher_search(const struct ibx_matcher *matcher,
-						  const struct ibx_hash *hash, uint64_t tag,
-						  const struct ibx_peer *peer)
+/* The oldest receive in a table, of this mask, that names exactly this peer and takes the tag. */
+IBX_INLINE struct ibx_pattern *ibx_matcher_search(const struct ibx_hash *hash, uint64_t ignore,
+						  uint64_t tag, const struct ibx_peer *peer)
 {
-	struct ibx_list *bucket = ibx_hash_bucket(hash, ibx_match_key(matcher->ignore, tag, peer));
+	struct ibx_list *bucket = ibx_hash_bucket(hash, ibx_match_key(ignore, tag, peer));
 
 	for (struct ibx_list *at = bucket->next; likely(at != bucket); at = at->next) {
 		struct ibx_pattern *pattern = (struct ibx_pattern *)at;

@@ -137,7 +137,8 @@ void ibx_message_free(struct ibx_message *message)
 		ALLOCATOR_OVERHEAD + (unlikely(was_offered(message->type)) ?
 					      free_offer(message) :
 					      sizeof(*message) + message->size);
-	ibx_hold_note_taken(link);
+	if (unlikely(!ibx_list_is_empty(&ep->held)))
+		ibx_hold_note_taken(link);
 	free(message);
 	ibx_link_put(link);
 }

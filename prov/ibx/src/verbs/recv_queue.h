@@ -22,7 +22,7 @@ struct ibx_recv_queue {
 	uint32_t head, tail, mask;
 	/* Zero while the queue takes no receives. */
 	uint32_t capacity;
-	/* With the fields that never change filled in. */
+	/* Filled in for one buffer. */
 	struct ibv_recv_wr request, *refused;
 	struct ibv_sge sge[IBX_SGE_LIMIT];
 };
@@ -37,6 +37,7 @@ static inline int ibx_rq_open(struct ibx_recv_queue *rq, struct ibv_qp *qp, uint
 	*rq = (struct ibx_recv_queue){ qp, slots, .mask = count - 1, .capacity = capacity };
 	rq->request.wr_id = (uintptr_t)rq | IBX_WR_RECEIVE;
 	rq->request.sg_list = rq->sge;
+	rq->request.num_sge = 1;
 	return 0;
 }
 
@@ -57,8 +58,11 @@ IBX_INLINE int ibx_rq_post(struct ibx_recv_queue *rq, int count, void *context, 
 	int ret;
 
 	rq->slots[rq->head & rq->mask] = (struct ibx_recv_slot){ context, flags };
-	rq->request.num_sge = count;
+	if (count != 1)
+		rq->request.num_sge = count;
 	ret = ibv_post_recv(rq->qp, &rq->request, &rq->refused);
+	if (count != 1)
+		rq->request.num_sge = 1;
 	if (unlikely(ret))
 		return ibx_result("ibv_post_recv", ret);
 	rq->head++;
