@@ -15,6 +15,7 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -75,17 +76,21 @@ FOR_REQUESTS(DEFINE)
 		return next_epoll_ctl(set, action, fd, event);
 	}
 
-/* For userfaultfd. None of the plug-in's has more than two arguments. */
+/* For userfaultfd. The others come from the process that reads events, which no sanitizer knows. */
+__attribute__((no_sanitize("address", "thread", "undefined"))) static long own_syscall(long, ...);
+
 STAND_IN(long, syscall, (long number, ...))
 {
-	long first, second;
 	va_list arguments;
+	long at[6];
 
 	va_start(arguments, number);
-	first = va_arg(arguments, long);
-	second = va_arg(arguments, long);
+	for (int i = 0; i < 6; i++)
+		at[i] = va_arg(arguments, long);
 	va_end(arguments);
-	return strikes("syscall") ? -1 : next_syscall(number, first, second);
+	if (number == SYS_userfaultfd && strikes("syscall"))
+		return -1;
+	return next_syscall(number, at[0], at[1], at[2], at[3], at[4], at[5]);
 }
 
 static void install(void)
