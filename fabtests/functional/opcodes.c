@@ -75,13 +75,42 @@ static void expect_packets(const char *name, const struct packets *expected)
 	}
 }
 
+/* On Soft-RoCE a long read is cut up, so that no answer takes more than one packet. */
+static void expect_pieces(const char *name, size_t size)
+{
+	size_t requests = 0, answers = 0, bytes = 0;
+	struct ft_packet packet;
+
+	while (ft_capture_next(&capture, &packet)) {
+		if (packet.opcode == READ_REQUEST) {
+			requests++;
+		} else if (packet.opcode == READ_RESPONSE_ONLY) {
+			answers++;
+			bytes += packet.payload;
+		} else if (!is_bystander(&packet)) {
+			ft_fail("%s: a packet %s", name, ft_opcode_name(packet.opcode));
+		}
+	}
+	printf("  %-20s %zu READ_REQUEST, %zu READ_RESPONSE_ONLY (%zu B)\n", name, requests,
+	       answers, bytes);
+	if (requests != answers || bytes != size)
+		ft_fail("%s: the wrong packets for %zu bytes", name, size);
+}
+
+static void try_read(const struct ft_call *call, size_t mtu)
+{
+	struct packets one = { 2, { { READ_REQUEST, 0 }, { READ_RESPONSE_ONLY, SMALL } } };
+
+	ft_transfer(&link, call, SMALL);
+	expect_packets(call->name, &one);
+	ft_transfer(&link, call, 2 * mtu + TAIL);
+	expect_pieces(call->name, 2 * mtu + TAIL);
+}
+
 static struct shape shape_of(const struct ft_call *call)
 {
 	bool data = ft_call_has_data(call);
 
-	if (call->kind == FI_READ)
-		return (struct shape){ READ_RESPONSE_ONLY, READ_RESPONSE_FIRST,
-				       READ_RESPONSE_MIDDLE, READ_RESPONSE_LAST };
 	if (call->kind == FI_WRITE)
 		return (struct shape){ data ? WRITE_ONLY_WITH_IMMEDIATE : WRITE_ONLY, WRITE_FIRST,
 				       WRITE_MIDDLE,
@@ -98,12 +127,9 @@ static void try_call(const struct ft_call *call, size_t mtu)
 	size_t header = headed ? RDM_HEADER : 0;
 	/* The longest eager message on RDM may end one header past two MTUs. */
 	size_t large = 2 * mtu + (headed ? 0 : TAIL);
-	struct packets one = { 0 }, several;
+	struct packets one = { 0 }, several = { 0 };
 	struct shape shape = shape_of(call);
 
-	if (call->kind == FI_READ)
-		add(&one, READ_REQUEST, 0);
-	several = one;
 	add(&one, shape.only, header + SMALL);
 	ft_transfer(&link, call, SMALL);
 	expect_packets(call->name, &one);
@@ -156,7 +182,9 @@ int main(int argc, char **argv)
 	mtu = link.info->nic->link_attr->mtu;
 	start_capture();
 	for (const struct ft_call *call = ft_calls; call->name; call++)
-		if (call->kind != FI_TAGGED || !connected)
+		if (call->kind == FI_READ)
+			try_read(call, mtu);
+		else if (call->kind != FI_TAGGED || !connected)
 			try_call(call, mtu);
 	for (enum ft_atomic_form form = FT_ATOMIC; connected && form <= FT_COMPARE_ATOMIC; form++)
 		try_atomic(form);
