@@ -5,6 +5,7 @@
  */
 #include <malloc.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "../common/pattern.h"
 #include "suite.h"
@@ -305,8 +306,13 @@ static void dynamic(void)
 /* An MPI's own cache of registrations may not hear that the heap has lost its pages. */
 static void from_a_heap_that_shrinks(void)
 {
-	struct window window = open_window(zeroed(LARGE_SIZE), LARGE_SIZE, 1);
+	/* Off the heap: without memory windows, a region that loses any page loses its key. */
+	void *memory =
+		mmap(NULL, LARGE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct window window;
 
+	expect(memory != MAP_FAILED);
+	window = open_window(memory, LARGE_SIZE, 1);
 	mallopt(M_MMAP_THRESHOLD, 16 << 20);
 	for (int round = 0; round < ROUNDS; round++) {
 		uint8_t *block = malloc(4 << 20), *out = block + (2 << 20);
@@ -320,7 +326,7 @@ static void from_a_heap_that_shrinks(void)
 		free(block);
 		malloc_trim(0);
 	}
-	free(close_window(&window));
+	munmap(close_window(&window), LARGE_SIZE);
 }
 
 static void shared(void)
