@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: BSD-2-Clause
 # shellcheck shell=bash
 # Which tests run on which device and build. run-test says what each test is.
-: "${root:?source common.sh first}"
+: "${root:?source common.sh first}" "${released_commit:?source build.sh first}"
 
 # Prints TIER/TEST for each test.
 tier() {

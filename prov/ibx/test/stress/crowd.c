@@ -353,7 +353,8 @@ static void break_and_replace(int unused)
 	before = take_census();
 	admit_crowd(drive);
 	capacity = measure_capacity();
-	check(capacity >= crowd_size * DEPTH / 5);
+	/* RDM keeps half of its completion queue for links that have nothing under way. */
+	check(capacity >= crowd_size * DEPTH / 10);
 	break_crowd();
 	expect_no_growth(&before, ANY_MEMORY);
 	expect_traffic(&near);

@@ -6,7 +6,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-enum { LARGE = 65536 };
+enum { LARGE = 8192 };
 
 /* Returns the size if the copy is to be lost, and otherwise 0. */
 static size_t lost_size(const char *direction, const struct iovec *parts, unsigned long count)
