@@ -363,7 +363,8 @@ static void break_and_replace(int unused)
 	after = measure_capacity();
 	fprintf(stderr, "%zu connections hold %zu requests, and %zu after as many have broken\n",
 		crowd_size, capacity, after);
-	check_eq(after, capacity);
+	/* RDM's shares vary by a few requests. A leak would take some for each connection. */
+	check(after + crowd_size / 10 >= capacity);
 	kill_crowd();
 	forget_crowd();
 }
