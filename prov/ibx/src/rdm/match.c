@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-/* So many messages can be looked through, or hashed anew, at any time. */
-enum { FEW_MESSAGES = 16 };
+/* So many can be looked through, or hashed anew, at any time. */
+enum { FEW_MESSAGES = 16, FEW_BUCKETS = 256 };
 
 struct ibx_mask {
 	/* Its key is the mask. */
@@ -124,6 +124,19 @@ static bool becomes_usual(struct ibx_matcher *matcher, uint64_t ignore)
 	       matcher->by_tag.count <= FEW_MESSAGES;
 }
 
+static void promote(struct ibx_hash_node *node, void *arg)
+{
+	struct ibx_pattern *pattern = (struct ibx_pattern *)node;
+	struct ibx_matcher *matcher = arg;
+	uint64_t order = pattern->order;
+
+	if (pattern->ignore != matcher->ignore)
+		return;
+	ibx_matcher_remove_receive(matcher, pattern);
+	ibx_matcher_place_receive(matcher, pattern, pattern->peer);
+	pattern->order = order - 1;
+}
+
 bool ibx_matcher_prepare(struct ibx_matcher *matcher, uint64_t ignore)
 {
 	if (ignore == matcher->ignore)
@@ -134,6 +147,9 @@ bool ibx_matcher_prepare(struct ibx_matcher *matcher, uint64_t ignore)
 		return matcher->spare_mask;
 	}
 	matcher->ignore = ignore;
+	/* The first of the two may stay posted for long, and would keep the fast path shut. */
+	if (matcher->unusual.crowded <= FEW_BUCKETS)
+		ibx_hash_visit(&matcher->unusual, promote, matcher);
 	IBX_LIST_FOREACH(at, &matcher->in_order) {
 		struct ibx_envelope *envelope = ibx_container(at, struct ibx_envelope, in_order);
 
