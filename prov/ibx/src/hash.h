@@ -58,6 +58,18 @@ IBX_INLINE void ibx_list_remove(struct ibx_list *member)
 	next->previous = previous;
 }
 
+/* The list must not be empty. */
+static inline struct ibx_list *ibx_list_pop(struct ibx_list *head)
+{
+	struct ibx_list *first = head->next;
+
+	head->next = first->next;
+	head->next->previous = head;
+	if (head->previous == first)
+		head->previous = head;
+	return first;
+}
+
 /* Moves all members of one list to the end of another. */
 static inline void ibx_list_splice(struct ibx_list *to, struct ibx_list *from)
 {

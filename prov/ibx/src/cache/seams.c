@@ -22,27 +22,21 @@ static bool is_seam(uintptr_t address)
 	return sides == 2;
 }
 
-static void forget(struct ibx_hash_node *node, void *arg)
+static void forget(struct ibx_hash_node *node, void *seams)
 {
-	struct ibx_seams *seams = arg;
-	struct seam *seam = (struct seam *)node;
-
-	ibx_hash_remove(&seams->by_address, node);
-	ibx_list_remove(&seam->by_age);
-	free(seam);
+	ibx_hash_remove(&((struct ibx_seams *)seams)->by_address, node);
+	free(node);
 }
 
 /* A seam goes with either of its mappings, and nothing tells us. */
 static void check_oldest(struct ibx_seams *seams)
 {
-	struct seam *seam = ibx_container(seams->by_age.next, struct seam, by_age);
+	struct seam *seam = ibx_container(ibx_list_pop(&seams->by_age), struct seam, by_age);
 
-	if (is_seam(seam->by_address.key)) {
-		ibx_list_remove(&seam->by_age);
+	if (is_seam(seam->by_address.key))
 		ibx_list_append(&seams->by_age, &seam->by_age);
-	} else {
+	else
 		forget(&seam->by_address, seams);
-	}
 }
 
 static bool admit_end(struct ibx_seams *seams, uintptr_t address, size_t limit)
@@ -52,7 +46,7 @@ static bool admit_end(struct ibx_seams *seams, uintptr_t address, size_t limit)
 	if (ibx_hash_find(&seams->by_address, address) || !is_seam(address))
 		return true;
 	/* Two for each that is added, so that the count follows the truth downwards too. */
-	for (int i = 0; i < 2 && seams->by_address.count; i++)
+	for (int i = 0; i < 2 && !ibx_list_is_empty(&seams->by_age); i++)
 		check_oldest(seams);
 	seam = seams->by_address.count < limit ? malloc(sizeof(*seam)) : NULL;
 	if (!seam)

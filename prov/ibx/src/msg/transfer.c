@@ -118,7 +118,7 @@ static int check_data(const struct ibx_msg_endpoint *ep, uint64_t data)
 
 static int check_descriptors(const struct fi_msg *msg)
 {
-	for (size_t i = 0; i < msg->iov_count; i++)
+	for (size_t i = 0; msg->msg_iov && i < msg->iov_count; i++)
 		if (msg->msg_iov[i].iov_len && !(msg->desc && msg->desc[i]))
 			return ibx_fail(FI_EINVAL, EP_DATA,
 					"a buffer has no descriptor, which FI_MR_LOCAL requires");
@@ -285,11 +285,11 @@ int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *m
 	bool registered;
 	int ret;
 
+	*loan = NULL;
 	if ((ret = ibx_check_flags(flags, IBX_RX_FLAGS)) ||
 	    (ret = ibx_local_segments(&local, msg->msg_iov, msg->desc, null ? 0 : msg->iov_count,
 				      ep->rx.iov_limit, &registered)))
 		return ret;
-	*loan = NULL;
 	if (!registered && ((ret = check_descriptors(msg)) ||
 			    (ret = ibx_loan_open(loan, loans, &ep->domain->registrar, &local,
 						 IBV_ACCESS_LOCAL_WRITE))))

@@ -81,7 +81,8 @@ static bool dispatch(struct ibx_link *link, const struct ibx_buffer *buffer, siz
 		ibx_link_hear_bye(link, header->type == IBX_PACKET_BYE);
 		break;
 	case IBX_PACKET_LEAVE:
-		link->peer_left = link->sq.peer_closed = true;
+		link->peer_left = true;
+		link->sq.peer_closed = true;
 		ibx_link_abandon(link, FI_ECONNRESET);
 		break;
 	case IBX_PACKET_PING:

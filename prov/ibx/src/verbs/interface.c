@@ -269,7 +269,7 @@ bool ibx_interfaces_pick(const char *device, union ibx_address *address)
 {
 	const struct ibx_interface *best = NULL;
 	uint16_t port = ibx_address_port(address);
-	struct ibx_interface *all;
+	struct ibx_interface *all = NULL;
 	int count = ibx_interfaces_scan(&all);
 	bool found;
 
