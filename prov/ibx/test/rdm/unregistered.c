@@ -162,6 +162,8 @@ RDM_TEST(rdm_unregistered, descriptors_spare_a_large_message_any_registration)
 	struct request *send, *receive;
 
 	connect_group(2);
+	/* On Soft-RoCE it goes in packets, and the sender's pool first has to grow. */
+	exchange(alice, bob, LARGE);
 	send = make_send(alice, (struct request){ LARGE, .access = FI_SEND | FI_REMOTE_READ });
 	receive = make_receive(bob, (struct request){ LARGE, .access = FI_RECV });
 	device_use.regions_made = 0;

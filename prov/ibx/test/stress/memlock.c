@@ -95,7 +95,7 @@ static void use_within(int kib)
 	(endpoint_type == FI_EP_MSG ? use_connected : use_unconnected)(kib);
 }
 
-/* In either case something was too large to pin, so the log has the need and the limit. */
+/* The log has the need and the limit, unless RDM has done without trying to pin too much. */
 static bool works_within(int kib)
 {
 	const char *log, *need;
@@ -104,6 +104,8 @@ static bool works_within(int kib)
 	situation("%d KiB", kib);
 	log = log_of_child(use_within, kib);
 	need = strstr(log, "cannot pin ");
+	if (!need && *worked && endpoint_type == FI_EP_RDM)
+		return true;
 	snprintf(limit, sizeof(limit), "(ulimit -l) is %d KiB", kib);
 	check_that(need && strtol(need + strlen("cannot pin "), NULL, 10) > 0 &&
 			   strstr(need, limit),

@@ -81,12 +81,16 @@ static void receive_slowly(size_t pieces)
 {
 	struct request *receive = start_receive(bob, LARGE, 1, .pieces = pieces);
 	struct request *send = start_send(alice, LARGE, 1, .pieces = pieces);
+	bool pulls = device_is_rxe();
 
 	kept_count = released = 0;
 	real_post_send = shimmed_qp->context->ops.post_send;
 	shimmed_qp->context->ops.post_send = post_slowly;
-	UNTIL(holds_read())
+	/* On Soft-RoCE the receiver asks for the bytes, in a send. */
+	UNTIL(pulls ? kept_count : holds_read())
 		collect();
+	expect_pending(receive);
+	check_eq(holds_read(), !pulls);
 	while (holds_read()) {
 		exchange(alice, bob, SMALL);
 		expect_pending(receive);
