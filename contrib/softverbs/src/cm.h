@@ -147,6 +147,8 @@ void sv_id_drop_events(struct sv_id *id);
 socklen_t sv_address_size(const struct sockaddr *address);
 bool sv_address_is_wildcard(const union sv_address *address);
 in_port_t *sv_address_port(union sv_address *address);
+/* Whether the driver can listen and connect in the family of the id's address. */
+int sv_id_check_family(struct sv_id *id, const char *call);
 void sv_id_set_path(struct sv_id *id);
 
 /* cm_port.c */
@@ -183,5 +185,7 @@ struct ibv_ah_attr sv_cm_address(void);
 /* Takes the id's queue pair, if it has one, to RTS or to ERR. */
 int sv_cm_start_qp(struct sv_id *id);
 void sv_cm_stop_qp(struct sv_id *id);
+/* On iWARP, takes it to ERR even from RESET. */
+void sv_cm_fail_bound_qp(struct sv_id *id);
 
 #endif

@@ -97,6 +97,14 @@ int rdma_bind_addr(struct rdma_cm_id *cm, struct sockaddr *given)
 						     sv_id_refuse(id, __func__));
 }
 
+int sv_id_check_family(struct sv_id *id, const char *call)
+{
+	if (sv_has_quirk(SV_IPV4_ONLY) && sv_id_source(id)->any.sa_family == AF_INET6)
+		return sv_refuse(EAFNOSUPPORT, "%s: %s has only IPv4", call,
+				 sv_settings.profile->name);
+	return 0;
+}
+
 int rdma_listen(struct rdma_cm_id *cm, int backlog)
 {
 	union sv_address anywhere = { .v4.sin_family = AF_INET };
@@ -105,7 +113,8 @@ int rdma_listen(struct rdma_cm_id *cm, int backlog)
 
 	if (sv_errno(sv_node_start()) || sv_id_enter(id, __func__))
 		return -1;
-	error = id->state == SV_ID_IDLE ? bind_address(id, &anywhere) : 0;
+	error = id->state == SV_ID_IDLE ? bind_address(id, &anywhere) :
+					  sv_id_check_family(id, __func__);
 	if (!error)
 		error = id->state == SV_ID_BOUND ? sv_port_listen(id) : sv_id_refuse(id, __func__);
 	return sv_id_leave(error);

@@ -132,10 +132,11 @@ static int connect_id(struct sv_id *id, const struct rdma_conn_param *param)
 			   .initiator_depth = SV_MAX_READS },
 		.iwarp = sv_settings.profile->iwarp,
 	};
-	int error = id->state == SV_ID_ROUTE_RESOLVED ?
-			    set_terms(id, &request, param, "rdma_connect") :
-			    sv_id_refuse(id, "rdma_connect");
+	int error = id->state == SV_ID_ROUTE_RESOLVED ? sv_id_check_family(id, "rdma_connect") :
+							sv_id_refuse(id, "rdma_connect");
 
+	if (!error)
+		error = set_terms(id, &request, param, "rdma_connect");
 	if (error)
 		return error;
 	id->state = SV_ID_REQUEST_SENT;

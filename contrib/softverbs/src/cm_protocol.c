@@ -125,6 +125,8 @@ void sv_cm_expire(struct sv_timer *timer)
 		sv_cm_send(id, &(struct sv_message){ .type = SV_DISCONNECTED });
 		sv_cm_disconnected(id, -ETIMEDOUT);
 	} else {
+		/* As siw_qp_llp_close does. */
+		sv_cm_fail_bound_qp(id);
 		sv_cm_hang_up(id, SV_REJECT_TIMEOUT);
 		sv_id_post(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, NULL);
 	}
@@ -139,7 +141,7 @@ static void receive_request(struct sv_link *link, const struct sv_message *messa
 	struct sv_id *id = NULL;
 
 	if (listener && message->iwarp != sv_settings.profile->iwarp)
-		sv_complain("a process with the iwarp profile cannot connect to one without it");
+		sv_complain("a process with an iWARP profile cannot connect to one without");
 	else if (listener)
 		id = sv_id_create(NULL, NULL, message->port_space);
 	if (id && sv_id_attach_device(id)) {

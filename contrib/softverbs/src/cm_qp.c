@@ -111,6 +111,15 @@ void sv_cm_stop_qp(struct sv_id *id)
 		sv_qp_modify(qp_of(id), &attr, IBV_QP_STATE);
 }
 
+void sv_cm_fail_bound_qp(struct sv_id *id)
+{
+	if (!id->bound_qp)
+		return;
+	sv_lock(&id->bound_qp->send_lock);
+	sv_qp_fail(id->bound_qp);
+	sv_unlock(&id->bound_qp->send_lock);
+}
+
 /* An id has a channel for each completion queue that it made itself. */
 static void destroy_own_cq(struct ibv_cq **cq, struct ibv_comp_channel **channel)
 {

@@ -15,8 +15,8 @@
 enum { LEAST_STAGING = 32 << 10, MOST_STAGING = 256 << 10, STAGING_PER_ENTRY = 512 };
 
 enum {
-	SUPPORTED_FIELDS = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
-			   IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
+	TIMESTAMP_FIELDS =
+		IBV_WC_EX_WITH_COMPLETION_TIMESTAMP | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK,
 };
 
 struct channel {
@@ -167,13 +167,16 @@ static int install(struct sv_cq *cq)
 {
 	uint32_t capacity = cq->verbs.cqe;
 	size_t size = ring_size(capacity) + staging_size(capacity);
-	struct sv_completion_ring *ring = sv_segment_allocate(size);
+	struct sv_completion_ring *ring;
 
-	if (!ring)
+	if (sv_memory_lock(cq->locked_bytes, "ibv_create_cq"))
 		return ENOMEM;
+	ring = sv_segment_allocate(size);
+	if (!ring)
+		goto unlock_memory;
 	if (!sv_table_add(&queues, cq, &cq->verbs.handle)) {
-		sv_segment_free(ring, size);
-		return sv_refuse(ENOMEM, "ibv_create_cq: max_cq is %d", SV_MAX_CQ);
+		sv_report("ibv_create_cq: max_cq is %d", SV_MAX_CQ);
+		goto free_ring;
 	}
 	ring->capacity = capacity;
 	ring->mask = sv_power_of_two(capacity) - 1;
@@ -189,17 +192,34 @@ static int install(struct sv_cq *cq)
 		sv_pd(cq->parent_domain)->users++;
 	sv_context(cq->verbs.context)->objects++;
 	return 0;
+
+free_ring:
+	sv_segment_free(ring, size);
+unlock_memory:
+	sv_memory_unlock(cq->locked_bytes);
+	return ENOMEM;
+}
+
+/* Returns the bytes that the queue locks, or SV_REFUSED. */
+static ssize_t size_queue(const struct ibv_cq_init_attr_ex *attr)
+{
+	const struct sv_profile *profile = sv_settings.profile;
+
+	if (!attr->cqe || attr->cqe > profile->max_cqe || attr->comp_vector)
+		return sv_refuse(SV_REFUSED,
+				 "ibv_create_cq: cqe must be from 1 to %u, and comp_vector 0",
+				 profile->max_cqe);
+	return profile->size_cq ? profile->size_cq(attr->cqe) : 0;
 }
 
 static struct sv_cq *create(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attr)
 {
+	ssize_t locked_bytes = size_queue(attr);
 	struct sv_cq *cq;
 	int error;
 
-	if (!attr->cqe || attr->cqe > SV_MAX_CQE || attr->comp_vector)
-		return sv_refuse(sv_null(EINVAL),
-				 "ibv_create_cq: cqe must be from 1 to %d, and comp_vector 0",
-				 SV_MAX_CQE);
+	if (locked_bytes == SV_REFUSED)
+		return sv_null(EINVAL);
 	if (attr->channel && attr->channel->context != context)
 		return sv_refuse(sv_null(EINVAL),
 				 "ibv_create_cq: the channel is of another context");
@@ -213,6 +233,7 @@ static struct sv_cq *create(struct ibv_context *context, const struct ibv_cq_ini
 	cq->verbs.cq_context = attr->cq_context;
 	cq->verbs.cqe = attr->cqe;
 	cq->epoch = sv_epoch;
+	cq->locked_bytes = locked_bytes;
 	cq->fields = attr->wc_flags;
 	cq->single_threaded = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
 			      attr->flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
@@ -241,7 +262,12 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 		.comp_vector = comp_vector,
 	};
 
-	return (struct ibv_cq *)create(context, &attr);
+	return sv_errno(sv_node_configure()) ? NULL : (struct ibv_cq *)create(context, &attr);
+}
+
+static uint64_t supported_fields(void)
+{
+	return IBV_WC_STANDARD_FLAGS | (sv_has(SV_TIMESTAMPS) ? TIMESTAMP_FIELDS : 0);
 }
 
 struct ibv_cq_ex *sv_cq_create_extended(struct ibv_context *context,
@@ -251,7 +277,7 @@ struct ibv_cq_ex *sv_cq_create_extended(struct ibv_context *context,
 
 	if (sv_errno(sv_node_configure()))
 		return NULL;
-	if (sv_settings.profile->iwarp || attr->wc_flags & ~SUPPORTED_FIELDS ||
+	if (!sv_has(SV_EXTENDED_CQ) || attr->wc_flags & ~supported_fields() ||
 	    attr->comp_mask & ~(IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD) ||
 	    (attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
 	     attr->flags & ~IBV_CREATE_CQ_ATTR_SINGLE_THREADED))
@@ -269,6 +295,7 @@ struct ibv_cq_ex *sv_cq_create_extended(struct ibv_context *context,
 static void uninstall(struct sv_cq *cq)
 {
 	sv_timer_cancel(&cq->overrun_timer);
+	sv_memory_unlock(cq->locked_bytes);
 	sv_table_remove(&queues, cq->verbs.handle);
 	sv_segment_free(cq->ring, ring_size(cq->verbs.cqe) + staging_size(cq->verbs.cqe));
 }

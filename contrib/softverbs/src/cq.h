@@ -59,6 +59,7 @@ struct sv_cq {
 
 	/* Under the device lock. */
 	uint32_t users;
+	size_t locked_bytes;
 	bool dead;
 	struct sv_timer overrun_timer;
 	struct ibv_pd *parent_domain;

@@ -2,6 +2,7 @@
 /* The ibv_cq_ex calls. Misuse that would hang or corrupt a real driver is reported instead. */
 #include "cq.h"
 #include "report.h"
+#include "settings.h"
 
 #define JUNK UINT64_C(0xa5a5a5a5a5a5a5a5)
 
@@ -88,6 +89,15 @@ static enum ibv_wc_opcode read_opcode(struct ibv_cq_ex *cq)
 	return cq_of(cq)->current.opcode;
 }
 
+static enum ibv_wc_opcode misread_opcode(struct ibv_cq_ex *cq)
+{
+	enum ibv_wc_opcode opcode = read_opcode(cq);
+
+	return opcode & IBV_WC_RECV ?
+		       sv_settings.profile->receive_opcode(cq_of(cq)->current.flags) :
+		       opcode;
+}
+
 static uint32_t read_vendor_err(struct ibv_cq_ex *cq)
 {
 	return 0;
@@ -166,7 +176,7 @@ void sv_cq_set_readers(struct ibv_cq_ex *cq)
 	cq->start_poll = start_poll;
 	cq->next_poll = next_poll;
 	cq->end_poll = end_poll;
-	cq->read_opcode = read_opcode;
+	cq->read_opcode = sv_settings.profile->receive_opcode ? misread_opcode : read_opcode;
 	cq->read_vendor_err = read_vendor_err;
 	cq->read_wc_flags = read_wc_flags;
 	cq->read_byte_len = read_byte_len;

@@ -25,11 +25,6 @@
 
 enum { WIDTH_4X = 2, SPEED_25_GBPS = 32, PHYSICAL_LINK_UP = 5, KILOHERTZ_IN_GIGAHERTZ = 1000000 };
 
-enum {
-	INFINIBAND_CAPABILITIES =
-		IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B
-};
-
 /* Private to rdma-core, but ibv_devinfo calls it. */
 int ibv_query_gid_type(struct ibv_context *context, uint8_t port, unsigned int index, int *type);
 
@@ -129,6 +124,19 @@ static int begin_query(const char *call)
 	return sv_errno(!error && sv_fault(SV_FAIL_CALL, call) ? EIO : error);
 }
 
+static bool advertises_windows(enum sv_feature type)
+{
+	return sv_has(type) || sv_has_quirk(SV_PHANTOM_WINDOWS);
+}
+
+static unsigned int capability_flags(void)
+{
+	return IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_PORT_ACTIVE_EVENT |
+	       (sv_settings.profile->iwarp ? 0 : IBV_DEVICE_RC_RNR_NAK_GEN) |
+	       (advertises_windows(SV_WINDOWS_1) ? IBV_DEVICE_MEM_WINDOW : 0) |
+	       (advertises_windows(SV_WINDOWS_2) ? IBV_DEVICE_MEM_WINDOW_TYPE_2B : 0);
+}
+
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	int error = begin_query(__func__);
@@ -142,26 +150,25 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 		.sys_image_guid = htobe64(GUID),
 		.max_mr_size = UINT64_MAX,
 		.page_size_cap = getpagesize(),
-		.vendor_id = GUID >> 40,
+		.vendor_id = profile->vendor_id ? profile->vendor_id : GUID >> 40,
 		.max_qp = SV_MAX_QP,
-		.max_qp_wr = SV_MAX_WR,
-		.device_cap_flags = IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_PORT_ACTIVE_EVENT |
-				    (profile->iwarp ? 0 : INFINIBAND_CAPABILITIES),
+		.max_qp_wr = profile->max_qp_wr,
+		.device_cap_flags = capability_flags(),
 		.max_sge = profile->max_sge,
 		.max_sge_rd = profile->max_read_sge,
 		.max_cq = SV_MAX_CQ,
-		.max_cqe = SV_MAX_CQE,
+		.max_cqe = profile->max_cqe,
 		.max_mr = SV_MAX_MR,
-		.max_mw = profile->iwarp ? 0 : SV_MAX_MW,
+		.max_mw = advertises_windows(SV_WINDOWS_1) ? SV_MAX_MW : 0,
 		.max_pd = INT32_MAX,
 		.max_qp_rd_atom = SV_MAX_READS,
 		.max_res_rd_atom = SV_MAX_READS * SV_MAX_QP,
 		.max_qp_init_rd_atom = SV_MAX_READS,
-		.atomic_cap = profile->iwarp ? IBV_ATOMIC_NONE : IBV_ATOMIC_HCA,
-		.max_ah = profile->iwarp ? 0 : INT32_MAX,
-		.max_srq = profile->shared_receives ? SV_MAX_SRQ : 0,
-		.max_srq_wr = profile->shared_receives ? SV_MAX_WR : 0,
-		.max_srq_sge = profile->shared_receives ? profile->max_sge : 0,
+		.atomic_cap = sv_has(SV_ATOMICS) ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE,
+		.max_ah = sv_has(SV_DATAGRAMS) ? INT32_MAX : 0,
+		.max_srq = profile->max_srq_wr ? SV_MAX_SRQ : 0,
+		.max_srq_wr = profile->max_srq_wr,
+		.max_srq_sge = profile->max_srq_wr ? profile->max_sge : 0,
 		.max_pkeys = 1,
 		.phys_port_cnt = 1,
 	};
@@ -185,11 +192,11 @@ static int query_device_ex(struct ibv_context *context,
 	if (error)
 		return error;
 	full.device_cap_flags_ex = full.orig_attr.device_cap_flags;
-	if (!sv_settings.profile->iwarp) {
+	if (sv_has(SV_TIMESTAMPS)) {
 		full.completion_timestamp_mask = UINT64_MAX;
 		full.hca_core_clock = KILOHERTZ_IN_GIGAHERTZ;
 	}
-	if (sv_settings.profile->pages_on_demand)
+	if (sv_has(SV_PAGES_ON_DEMAND))
 		full.odp_caps = (struct ibv_odp_caps){
 			IBV_ODP_SUPPORT | IBV_ODP_SUPPORT_IMPLICIT,
 			{ .rc_odp_caps = IBV_ODP_SUPPORT_SEND | IBV_ODP_SUPPORT_RECV |
@@ -212,7 +219,7 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
 		.active_mtu = IBV_MTU_4096,
 		.gid_tbl_len = 1,
 		.port_cap_flags = IBV_PORT_CM_SUP,
-		.max_msg_sz = SV_MAX_MESSAGE,
+		.max_msg_sz = sv_settings.profile->max_message,
 		.pkey_tbl_len = 1,
 		.lid = iwarp ? 0 : SV_LID,
 		.sm_lid = iwarp ? 0 : SV_LID,
@@ -280,7 +287,7 @@ int ibv_get_pkey_index(struct ibv_context *context, uint8_t port, __be16 pkey)
 
 static int query_rt_values(struct ibv_context *context, struct ibv_values_ex *values)
 {
-	if (sv_settings.profile->iwarp)
+	if (!sv_has(SV_TIMESTAMPS))
 		return EOPNOTSUPP;
 	if (values->comp_mask & ~IBV_VALUES_MASK_RAW_CLOCK)
 		return EINVAL;

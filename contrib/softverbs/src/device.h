@@ -9,8 +9,6 @@
 
 #define SV_PORT 1
 #define SV_PKEY 0xffff
-#define SV_MAX_WR 32768
-#define SV_MAX_CQE (1 << 20)
 #define SV_MAX_CQ 32768
 #define SV_MAX_SRQ 4096
 #define SV_MAX_READS 16

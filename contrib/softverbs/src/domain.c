@@ -36,7 +36,7 @@ struct ibv_pd *sv_parent_domain_allocate(struct ibv_context *context,
 	struct sv_pd *pd;
 
 	/* Queues must lie in the segment, so the application cannot supply their memory. */
-	if (sv_settings.profile->iwarp || attr->comp_mask & ~IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
+	if (!sv_has(SV_THREAD_DOMAINS) || attr->comp_mask & ~IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT)
 		return sv_null(EOPNOTSUPP);
 	if (!attr->pd || attr->pd->context != context || (attr->td && attr->td->context != context))
 		return sv_refuse(sv_null(EINVAL),
@@ -73,7 +73,7 @@ struct ibv_td *sv_td_allocate(struct ibv_context *context, struct ibv_td_init_at
 {
 	struct sv_td *td;
 
-	if (sv_settings.profile->iwarp || attr->comp_mask)
+	if (!sv_has(SV_THREAD_DOMAINS) || attr->comp_mask)
 		return sv_null(EOPNOTSUPP);
 	td = sv_object_allocate(sizeof(*td), "ibv_alloc_td");
 	if (!td)
@@ -104,7 +104,7 @@ struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
 	struct sv_ah *ah;
 
-	if (sv_settings.profile->iwarp)
+	if (!sv_has(SV_DATAGRAMS))
 		return sv_null(EOPNOTSUPP);
 	if (attr->port_num != SV_PORT || (attr->is_global && attr->grh.sgid_index))
 		return sv_refuse(sv_null(EINVAL),

@@ -33,6 +33,7 @@ static void usage(FILE *stream)
 		fprintf(stream, "  --%s %-*s %s\n", option->name, 22 - (int)strlen(option->name),
 			option->argument ? option->argument : "", option->help);
 	fputs("  --help, --version\n\n"
+	      "NAME is " SV_PROFILE_NAMES ".\n"
 	      "WHEN is a count (3: the third occasion in each process) or a chance (2.5%).\n"
 	      "Each option is also a variable: --fail-post is SOFTVERBS_FAIL_POST.\n",
 	      stream);

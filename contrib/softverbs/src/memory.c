@@ -42,7 +42,7 @@ struct sv_mr {
 
 static struct sv_table_slot slots[SV_MAX_MR];
 static struct sv_table regions = { .slots = slots, .capacity = SV_MAX_MR };
-static size_t registered_bytes;
+static size_t locked_bytes;
 
 /* Faults the pages in, as pinning does, and fails where pinning would. */
 static int touch_pages(void *start, size_t bytes, bool writable)
@@ -56,22 +56,27 @@ static int touch_pages(void *start, size_t bytes, bool writable)
 			 start, writable ? "writable" : "readable");
 }
 
-static int check_limit(size_t bytes)
+int sv_memory_lock(size_t bytes, const char *call)
 {
 	struct rlimit limit;
 
-	if (!sv_settings.memlock || getrlimit(RLIMIT_MEMLOCK, &limit) ||
-	    registered_bytes + bytes <= limit.rlim_cur)
-		return 0;
-	return sv_refuse(ENOMEM,
-			 "ibv_reg_mr: %zu bytes on top of %zu pass the locked-memory limit of %ju",
-			 bytes, registered_bytes, (uintmax_t)limit.rlim_cur);
+	if (bytes && sv_settings.memlock && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
+	    locked_bytes + bytes > limit.rlim_cur)
+		return sv_refuse(ENOMEM,
+				 "%s: %zu bytes on top of %zu pass the locked-memory limit of %ju",
+				 call, bytes, locked_bytes, (uintmax_t)limit.rlim_cur);
+	locked_bytes += bytes;
+	return 0;
+}
+
+void sv_memory_unlock(size_t bytes)
+{
+	locked_bytes -= bytes;
 }
 
 static int check_access(unsigned int access)
 {
-	if (access &
-	    ~(SUPPORTED_ACCESS | (sv_settings.profile->pages_on_demand ? IBV_ACCESS_ON_DEMAND : 0)))
+	if (access & ~(SUPPORTED_ACCESS | (sv_has(SV_PAGES_ON_DEMAND) ? IBV_ACCESS_ON_DEMAND : 0)))
 		return EOPNOTSUPP;
 	if (access & IBV_ACCESS_ON_DEMAND && access & IBV_ACCESS_MW_BIND)
 		return sv_refuse(EINVAL, "ibv_reg_mr: no window can be bound to on-demand pages");
@@ -85,14 +90,15 @@ static int check_access(unsigned int access)
 static int publish(struct sv_mr *mr, uint64_t iova, unsigned int access)
 {
 	struct ibv_mr *verbs = &mr->verbs;
-	int error = check_limit(mr->page_bytes);
+	int error = sv_memory_lock(mr->page_bytes, "ibv_reg_mr");
 	struct sv_region *region;
 
 	if (error)
 		return error;
-	if (!sv_table_add(&regions, mr, &verbs->handle))
+	if (!sv_table_add(&regions, mr, &verbs->handle)) {
+		sv_memory_unlock(mr->page_bytes);
 		return sv_refuse(ENOMEM, "ibv_reg_mr: max_mr is %d", SV_MAX_MR);
-	registered_bytes += mr->page_bytes;
+	}
 	region = &sv_segment->regions[verbs->handle];
 	region->generation = region->generation % GENERATIONS + 1;
 	region->domain = sv_pd(verbs->pd)->domain;
@@ -183,7 +189,7 @@ int sv_memory_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 {
 	int error = 0;
 
-	if (!sv_settings.profile->pages_on_demand)
+	if (!sv_has(SV_PAGES_ON_DEMAND))
 		return EOPNOTSUPP;
 	if (!count || flags & ~IBV_ADVISE_MR_FLAG_FLUSH)
 		return sv_refuse(EINVAL,
@@ -210,7 +216,7 @@ static int withdraw(struct sv_mr *mr)
 		return sv_refuse(EBUSY, "ibv_dereg_mr: %u windows are still bound to it", windows);
 	if (sv_settings.faults[SV_LATE_WRITES].enabled && region->access & IBV_ACCESS_REMOTE_WRITE)
 		sv_qp_place_all();
-	registered_bytes -= mr->page_bytes;
+	sv_memory_unlock(mr->page_bytes);
 	sv_table_remove(&regions, mr->verbs.handle);
 	return 0;
 }
@@ -233,5 +239,5 @@ int ibv_dereg_mr(struct ibv_mr *verbs)
 void sv_memory_forget_all(void)
 {
 	sv_table_clear(&regions);
-	registered_bytes = 0;
+	locked_bytes = 0;
 }

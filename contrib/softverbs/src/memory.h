@@ -77,6 +77,10 @@ struct ibv_pd *sv_parent_domain_allocate(struct ibv_context *context,
 int sv_memory_advise(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
 		     struct ibv_sge *list, uint32_t count);
 
+/* These keep the account of locked memory, and need the device lock. The first returns an errno. */
+int sv_memory_lock(size_t bytes, const char *call);
+void sv_memory_unlock(size_t bytes);
+
 void sv_memory_forget_all(void);
 
 #endif

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The life of queue pairs. Each gets exactly the capacities that it asked for, never more. */
+/* The life of queue pairs. Each gets exactly what it asked for, unless the profile sizes it. */
 #include "qp.h"
 
 #include <stdlib.h>
@@ -133,7 +133,7 @@ static int check_attributes(struct ibv_context *context, const struct ibv_qp_ini
 
 	if (attr->comp_mask & ~(IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_CREATE_FLAGS) ||
 	    (attr->comp_mask & IBV_QP_INIT_ATTR_CREATE_FLAGS && attr->create_flags) ||
-	    (attr->qp_type != IBV_QPT_RC && (attr->qp_type != IBV_QPT_UD || profile->iwarp)))
+	    (attr->qp_type != IBV_QPT_RC && (attr->qp_type != IBV_QPT_UD || !sv_has(SV_DATAGRAMS))))
 		return EOPNOTSUPP;
 	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD) || !attr->pd || !attr->send_cq ||
 	    !attr->recv_cq)
@@ -146,12 +146,29 @@ static int check_attributes(struct ibv_context *context, const struct ibv_qp_ini
 	if (sv_cq(attr->send_cq)->epoch != sv_epoch || sv_cq(attr->recv_cq)->epoch != sv_epoch ||
 	    (attr->srq && sv_srq(attr->srq)->epoch != sv_epoch))
 		return sv_inherited("ibv_create_qp");
-	if (cap->max_send_wr > SV_MAX_WR || cap->max_send_sge > profile->max_sge ||
-	    (!attr->srq && (cap->max_recv_wr > SV_MAX_WR || cap->max_recv_sge > profile->max_sge)))
-		return sv_refuse(EINVAL, "ibv_create_qp: max_qp_wr is %d, and max_sge is %u",
-				 SV_MAX_WR, profile->max_sge);
+	if (cap->max_send_wr > profile->max_qp_wr || cap->max_send_sge > profile->max_sge ||
+	    (!attr->srq &&
+	     (cap->max_recv_wr > profile->max_qp_wr || cap->max_recv_sge > profile->max_sge)))
+		return sv_refuse(EINVAL, "ibv_create_qp: max_qp_wr is %u, and max_sge is %u",
+				 profile->max_qp_wr, profile->max_sge);
 	/* Not reported: failing is the only way to learn this limit. */
 	return cap->max_inline_data > profile->max_inline ? EINVAL : 0;
+}
+
+/* Finds the capacities that are granted. Returns the bytes that they lock, or SV_REFUSED. */
+static ssize_t size_queues(const struct ibv_qp_init_attr_ex *attr, struct ibv_qp_cap *cap)
+{
+	const struct sv_profile *profile = sv_settings.profile;
+	ssize_t locked_bytes;
+
+	*cap = attr->cap;
+	if (attr->srq)
+		cap->max_recv_wr = cap->max_recv_sge = 0;
+	locked_bytes = profile->size_qp ? profile->size_qp(cap, attr) : 0;
+	cap->max_send_sge = sv_max(cap->max_send_sge, 1);
+	if (!attr->srq)
+		cap->max_recv_sge = sv_max(cap->max_recv_sge, 1);
+	return locked_bytes;
 }
 
 static void open_responder(struct sv_qp *qp, struct sv_late_write *late)
@@ -168,6 +185,8 @@ static void open_responder(struct sv_qp *qp, struct sv_late_write *late)
 	responder->state = IBV_QPS_RESET;
 	responder->domain = sv_pd(qp->verbs.pd)->domain;
 	responder->receive_ring = sv_offset(sv_segment, receives->ring);
+	responder->write_opcode =
+		sv_has_quirk(SV_WRITE_POLLS_AS_RECEIVE) ? IBV_WC_RECV : IBV_WC_RECV_RDMA_WITH_IMM;
 	responder->shared_receives = qp->verbs.srq;
 	responder->completion_ring = sv_offset(sv_segment, sv_cq(qp->verbs.recv_cq)->ring);
 	responder->late_write = late ? sv_offset(sv_segment, late) : 0;
@@ -187,8 +206,12 @@ static int install(struct sv_qp *qp)
 {
 	struct sv_late_write *late = NULL;
 
-	if (!sv_table_add(&queue_pairs, qp, &qp->verbs.handle))
-		return sv_refuse(ENOMEM, "ibv_create_qp: max_qp is %d", SV_MAX_QP);
+	if (sv_memory_lock(qp->locked_bytes, "ibv_create_qp"))
+		return ENOMEM;
+	if (!sv_table_add(&queue_pairs, qp, &qp->verbs.handle)) {
+		sv_report("ibv_create_qp: max_qp is %d", SV_MAX_QP);
+		goto unlock_memory;
+	}
 	if (!qp->verbs.srq &&
 	    sv_receive_queue_open(&qp->receives, qp->verbs.pd, qp->attr.cap.max_recv_wr,
 				  qp->attr.cap.max_recv_sge))
@@ -206,23 +229,26 @@ close_receives:
 	sv_receive_queue_close(&qp->receives);
 remove:
 	sv_table_remove(&queue_pairs, qp->verbs.handle);
+unlock_memory:
+	sv_memory_unlock(qp->locked_bytes);
 	return ENOMEM;
 }
 
 struct ibv_qp *sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
 {
-	struct ibv_qp_cap *cap = &attr->cap;
+	struct ibv_qp_cap cap;
+	ssize_t locked_bytes;
 	struct sv_qp *qp;
 	int error;
 
 	if (sv_errno(check_attributes(context, attr)))
 		return NULL;
+	locked_bytes = size_queues(attr, &cap);
+	if (locked_bytes == SV_REFUSED)
+		return sv_null(EINVAL);
 	qp = sv_object_allocate(sizeof(*qp), "ibv_create_qp");
 	if (!qp)
 		return NULL;
-	cap->max_send_sge = sv_max(cap->max_send_sge, 1);
-	cap->max_recv_sge = attr->srq ? 0 : sv_max(cap->max_recv_sge, 1);
-	cap->max_recv_wr = attr->srq ? 0 : cap->max_recv_wr;
 	qp->verbs.context = context;
 	qp->verbs.qp_context = attr->qp_context;
 	qp->verbs.pd = attr->pd;
@@ -232,7 +258,9 @@ struct ibv_qp *sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr
 	qp->verbs.qp_type = attr->qp_type;
 	qp->epoch = sv_epoch;
 	qp->signal_all = attr->sq_sig_all;
-	qp->attr.cap = *cap;
+	qp->opcodes = sv_send_opcodes(attr->qp_type);
+	qp->attr.cap = cap;
+	qp->locked_bytes = locked_bytes;
 	STAILQ_INIT(&qp->waiting);
 	qp->retry_timer.expire = sv_send_retry;
 	qp->attention_timer.expire = pay_attention;
@@ -241,10 +269,12 @@ struct ibv_qp *sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr
 	sv_device_lock();
 	error = install(qp);
 	sv_device_unlock();
-	if (!error)
-		return &qp->verbs;
-	free(qp);
-	return sv_null(error);
+	if (error) {
+		free(qp);
+		return sv_null(error);
+	}
+	attr->cap = cap;
+	return &qp->verbs;
 }
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
@@ -268,6 +298,7 @@ static void uninstall(struct sv_qp *qp)
 		sv_segment_free(sv_at(sv_segment, qp->responder->late_write),
 				sizeof(struct sv_late_write));
 	sv_receive_queue_close(&qp->receives);
+	sv_memory_unlock(qp->locked_bytes);
 	sv_table_remove(&queue_pairs, qp->verbs.handle);
 }
 

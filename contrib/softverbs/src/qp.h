@@ -23,6 +23,7 @@ struct sv_srq {
 	uint32_t epoch;
 	/* Under the device lock. */
 	uint32_t users;
+	size_t locked_bytes;
 	struct sv_event_source events;
 };
 
@@ -34,6 +35,8 @@ struct sv_qp {
 	struct sv_responder *responder;
 	uint32_t epoch;
 	bool signal_all;
+	/* A bit for each that it takes. */
+	uint16_t opcodes;
 	/* The true state; verbs.state is only what the application last saw. */
 	_Atomic uint32_t state;
 
@@ -53,6 +56,7 @@ struct sv_qp {
 	struct ibv_qp_attr attr;
 
 	struct sv_receive_queue receives;
+	size_t locked_bytes;
 
 	/* On iWARP, the connection that runs on it. Under the device lock. */
 	struct sv_id *connection;
@@ -96,6 +100,8 @@ void sv_qp_forget_all(void);
 
 /* qp_state.c. This follows InfiniBand's rules in every profile, and meets no planted fault. */
 int sv_qp_modify(struct sv_qp *qp, const struct ibv_qp_attr *attr, int mask);
+/* Returns the error with which the driver refuses any post in the present state, or 0. */
+int sv_qp_check_postable(struct sv_qp *qp, const char *call);
 /* These need the send lock. */
 void sv_qp_raise(struct sv_qp *qp, enum ibv_event_type type);
 void sv_qp_fail(struct sv_qp *qp);
@@ -104,6 +110,7 @@ void sv_qp_reset(struct sv_qp *qp);
 void sv_qp_catch_up(struct sv_qp *qp);
 
 /* send.c */
+uint16_t sv_send_opcodes(enum ibv_qp_type type);
 int sv_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr);
 void sv_send_retry(struct sv_timer *timer);
 /* Ends the waiting requests, with or without completions. Needs the send lock. */

@@ -136,6 +136,16 @@ void sv_qp_catch_up(struct sv_qp *qp)
 		sv_qp_fail(qp);
 }
 
+int sv_qp_check_postable(struct sv_qp *qp, const char *call)
+{
+	if (!sv_has_quirk(SV_NO_POSTS_IN_ERROR) || sv_acquire(&qp->state) != IBV_QPS_ERR)
+		return 0;
+	/* Negative, against the manual, as the driver has it. */
+	return sv_refuse(-EIO,
+			 "%s: queue pair %#x is in the error state, where %s takes no request",
+			 call, qp->verbs.qp_num, sv_settings.profile->name);
+}
+
 static uint32_t value_of(const struct ibv_qp_attr *attr, const struct attribute *attribute)
 {
 	const void *field = (const char *)attr + attribute->offset;

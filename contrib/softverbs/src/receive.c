@@ -46,7 +46,8 @@ void sv_receive_queue_close(struct sv_receive_queue *queue)
 		sv_segment_free(queue->ring, ring_size(queue));
 }
 
-static int post_one(struct sv_receive_queue *queue, const struct ibv_recv_wr *wr, const char *call)
+static inline int post_one(struct sv_receive_queue *queue, const struct ibv_recv_wr *wr,
+			   const char *call)
 {
 	struct sv_receive_ring *ring = queue->ring;
 	uint32_t position = sv_acquire(&ring->posted), count = 0;
@@ -81,6 +82,25 @@ static int post_chain(struct sv_receive_queue *queue, struct ibv_recv_wr **wr, c
 	while (*wr && !(error = post_one(queue, *wr, call)))
 		*wr = (*wr)->next;
 	sv_unlock(&queue->post_lock);
+	return error;
+}
+
+/* As post_chain, with the checks of the profile's driver. */
+static int __attribute__((noinline)) post_through_driver(struct sv_qp *qp, struct ibv_recv_wr **wr)
+{
+	int error = sv_qp_check_postable(qp, "ibv_post_recv");
+
+	sv_lock(&qp->receives.post_lock);
+	while (*wr && !error) {
+		const char *rule = sv_settings.profile->check_receive(*wr);
+
+		error = rule ? sv_refuse(EINVAL, "ibv_post_recv: queue pair %#x: %s",
+					 qp->verbs.qp_num, rule) :
+			       post_one(&qp->receives, *wr, "ibv_post_recv");
+		if (!error)
+			*wr = (*wr)->next;
+	}
+	sv_unlock(&qp->receives.post_lock);
 	return error;
 }
 
@@ -129,7 +149,9 @@ int sv_post_receive(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_rec
 				  verbs->srq ? "uses a shared receive queue" :
 					       "is in the RESET state");
 	} else {
-		error = post_chain(&qp->receives, &wr, "ibv_post_recv");
+		error = sv_settings.profile->check_receive ?
+				post_through_driver(qp, &wr) :
+				post_chain(&qp->receives, &wr, "ibv_post_recv");
 		/*
 		 * A failure sets the state before it takes the post lock, so one of the two
 		 * flushes.
@@ -156,33 +178,52 @@ int sv_post_shared_receive(struct ibv_srq *verbs, struct ibv_recv_wr *wr,
 
 static int install(struct sv_srq *srq, const struct ibv_srq_attr *attr)
 {
-	if (sv_receive_queue_open(&srq->queue, srq->verbs.pd, attr->max_wr, attr->max_sge))
+	if (sv_memory_lock(srq->locked_bytes, "ibv_create_srq"))
 		return ENOMEM;
+	if (sv_receive_queue_open(&srq->queue, srq->verbs.pd, attr->max_wr, attr->max_sge))
+		goto unlock_memory;
 	if (!sv_table_add(&shared_queues, srq, &srq->verbs.handle)) {
-		sv_receive_queue_close(&srq->queue);
-		return sv_refuse(ENOMEM, "ibv_create_srq: max_srq is %d", SV_MAX_SRQ);
+		sv_report("ibv_create_srq: max_srq is %d", SV_MAX_SRQ);
+		goto close_queue;
 	}
 	srq->queue.ring->handle = srq->verbs.handle;
 	sv_pd(srq->verbs.pd)->users++;
 	return 0;
+
+close_queue:
+	sv_receive_queue_close(&srq->queue);
+unlock_memory:
+	sv_memory_unlock(srq->locked_bytes);
+	return ENOMEM;
+}
+
+/* Returns the bytes that the queue locks, or SV_REFUSED. */
+static ssize_t size_shared_queue(const struct ibv_srq_attr *attr)
+{
+	const struct sv_profile *profile = sv_settings.profile;
+
+	if (!attr->max_wr || attr->max_wr > profile->max_srq_wr || attr->max_sge > profile->max_sge)
+		return sv_refuse(
+			SV_REFUSED,
+			"ibv_create_srq: max_wr must be from 1 to %u, and max_sge at most %u",
+			profile->max_srq_wr, profile->max_sge);
+	return profile->size_srq ? profile->size_srq(attr) : 0;
 }
 
 struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init)
 {
 	struct ibv_srq_attr *attr = &init->attr;
+	ssize_t locked_bytes;
 	struct sv_srq *srq;
 	int error;
 
 	if (sv_errno(sv_node_configure()))
 		return NULL;
-	if (!sv_settings.profile->shared_receives)
+	if (!sv_settings.profile->max_srq_wr)
 		return sv_null(EOPNOTSUPP);
-	if (!attr->max_wr || attr->max_wr > SV_MAX_WR ||
-	    attr->max_sge > sv_settings.profile->max_sge)
-		return sv_refuse(
-			sv_null(EINVAL),
-			"ibv_create_srq: max_wr must be from 1 to %d, and max_sge at most %u",
-			SV_MAX_WR, sv_settings.profile->max_sge);
+	locked_bytes = size_shared_queue(attr);
+	if (locked_bytes == SV_REFUSED)
+		return sv_null(EINVAL);
 	srq = sv_object_allocate(sizeof(*srq), __func__);
 	if (!srq)
 		return NULL;
@@ -191,6 +232,7 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *init
 	srq->verbs.srq_context = init->srq_context;
 	srq->verbs.pd = pd;
 	srq->epoch = sv_epoch;
+	srq->locked_bytes = locked_bytes;
 	sv_device_lock();
 	error = install(srq, attr);
 	sv_device_unlock();
@@ -239,6 +281,7 @@ int ibv_destroy_srq(struct ibv_srq *verbs)
 	if (ours && !users) {
 		sv_table_remove(&shared_queues, verbs->handle);
 		sv_receive_queue_close(&srq->queue);
+		sv_memory_unlock(srq->locked_bytes);
 	}
 	sv_device_unlock();
 	if (users)

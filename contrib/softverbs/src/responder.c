@@ -187,6 +187,11 @@ static int access_region(const struct exchange *exchange, struct sv_access acces
 	return outcome;
 }
 
+static bool needs_key_when_empty(uint32_t right)
+{
+	return right == IBV_ACCESS_REMOTE_READ && sv_has_quirk(SV_EMPTY_READ_NEEDS_KEY);
+}
+
 static int one_sided(const struct exchange *exchange, uint32_t right)
 {
 	const struct sv_responder *responder = exchange->responder;
@@ -210,8 +215,8 @@ static int one_sided(const struct exchange *exchange, uint32_t right)
 			"more reads and atomics are in flight than the target's max_dest_rd_atomic");
 	if (atomic && access.iova % sizeof(uint64_t))
 		return invalid_request(exchange, "an atomic's address must be a multiple of 8");
-	/* The key of an empty request is not looked at. */
-	return request->length ? access_region(exchange, access) : IBV_WC_SUCCESS;
+	return request->length || needs_key_when_empty(right) ? access_region(exchange, access) :
+								IBV_WC_SUCCESS;
 }
 
 /* Finds the pieces of a receive's buffer that the message fills. Returns the receive's status. */
@@ -351,7 +356,7 @@ static int consume_receive(const struct exchange *exchange, struct sv_receive_ri
 		completion.immediate = wr->imm_data;
 	}
 	if (wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) {
-		completion.opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+		completion.opcode = exchange->responder->write_opcode;
 		outcome = one_sided(exchange, IBV_ACCESS_REMOTE_WRITE);
 		if (!outcome)
 			outcome = complete(exchange, &completion);

@@ -17,7 +17,7 @@
 #include "lock.h"
 
 /* Part of every socket name, so that builds that disagree on this file never meet. */
-#define SV_LAYOUT_VERSION 2
+#define SV_LAYOUT_VERSION 3
 
 #define SV_SEGMENT_SIZE (UINT64_C(1) << 31)
 #define SV_LINE __attribute__((aligned(64)))
@@ -40,7 +40,6 @@
 
 #define SV_LID 1
 #define SV_MTU 4096
-#define SV_MAX_MESSAGE (UINT64_C(1) << 31)
 
 struct sv_region {
 	/* Held while the memory is copied, so that deregistration can wait for that. */
@@ -190,6 +189,8 @@ struct sv_responder {
 	uint8_t type;
 	uint8_t min_rnr_timer;
 	uint8_t max_reads;
+	/* What a write with immediate data completes as. */
+	uint8_t write_opcode;
 	bool shared_receives;
 	bool heard_from;
 } __attribute__((aligned(128)));

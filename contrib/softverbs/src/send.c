@@ -198,14 +198,16 @@ static int send_datagram(struct sv_qp *qp, struct sv_request *request, struct io
 }
 
 /* Checks the local keys, and lists the memory behind them. Returns a completion status. */
-static int gather(struct sv_qp *qp, const struct ibv_send_wr *wr, struct iovec *parts, int *count)
+static inline int gather(struct sv_qp *qp, const struct ibv_send_wr *wr, struct iovec *parts,
+			 int *count)
 {
 	struct sv_access access = { .domain = sv_pd(qp->verbs.pd)->domain };
 
 	/* On iWARP, the answer to a read arrives as a write. */
 	if (fetches(wr))
-		access.rights = sv_settings.profile->iwarp ? IBV_ACCESS_REMOTE_WRITE :
-							     IBV_ACCESS_LOCAL_WRITE;
+		access.rights = sv_settings.profile->iwarp && wr->opcode == IBV_WR_RDMA_READ ?
+					IBV_ACCESS_REMOTE_WRITE :
+					IBV_ACCESS_LOCAL_WRITE;
 	for (int i = 0; i < wr->num_sge; i++) {
 		const struct ibv_sge *sge = &wr->sg_list[i];
 		uint64_t address = sge->addr;
@@ -246,7 +248,7 @@ static int change_window(struct sv_qp *qp, const struct send *send)
 static int attempt(struct sv_qp *qp, const struct send *send)
 {
 	bool datagram = qp->verbs.qp_type == IBV_QPT_UD;
-	uint32_t longest = datagram ? SV_MTU : SV_MAX_MESSAGE;
+	uint32_t longest = datagram ? SV_MTU : sv_settings.profile->max_message;
 	struct iovec parts[SV_MAX_PARTS];
 	struct sv_request request = {
 		.wr = send->wr,
@@ -376,14 +378,26 @@ static int store(struct sv_qp *qp, const struct send *send)
 	return 0;
 }
 
+uint16_t sv_send_opcodes(enum ibv_qp_type type)
+{
+	uint16_t opcodes = 1 << IBV_WR_SEND | 1 << IBV_WR_RDMA_WRITE | 1 << IBV_WR_RDMA_READ;
+
+	if (type == IBV_QPT_UD)
+		return 1 << IBV_WR_SEND | 1 << IBV_WR_SEND_WITH_IMM;
+	if (sv_has(SV_IMMEDIATE_DATA))
+		opcodes |= 1 << IBV_WR_SEND_WITH_IMM | 1 << IBV_WR_RDMA_WRITE_WITH_IMM;
+	if (sv_has(SV_ATOMICS))
+		opcodes |= 1 << IBV_WR_ATOMIC_CMP_AND_SWP | 1 << IBV_WR_ATOMIC_FETCH_AND_ADD;
+	if (sv_has(SV_WINDOWS_1))
+		opcodes |= 1 << IBV_WR_BIND_MW;
+	if (sv_has(SV_WINDOWS_2))
+		opcodes |= 1 << IBV_WR_LOCAL_INV;
+	return opcodes;
+}
+
 static bool is_supported(const struct sv_qp *qp, enum ibv_wr_opcode opcode)
 {
-	if (qp->verbs.qp_type == IBV_QPT_UD)
-		return opcode == IBV_WR_SEND || opcode == IBV_WR_SEND_WITH_IMM;
-	if (sv_settings.profile->iwarp)
-		return opcode == IBV_WR_SEND || opcode == IBV_WR_RDMA_WRITE ||
-		       opcode == IBV_WR_RDMA_READ;
-	return (unsigned int)opcode < SV_COUNT(completion_opcodes);
+	return (unsigned int)opcode < SV_COUNT(completion_opcodes) && qp->opcodes >> opcode & 1;
 }
 
 /* Returns the rule for which a driver would refuse the request, or NULL and its length. */
@@ -440,9 +454,34 @@ static void draw_faults(struct sv_qp *qp, struct send *send)
 		sv_async_flap_port(qp->verbs.context);
 }
 
+static bool has_bad_key(struct sv_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct iovec parts[SV_MAX_SGE];
+	int count = 0;
+
+	/* Too many SGEs are refused later. */
+	return wr->num_sge <= SV_MAX_SGE && gather(qp, wr, parts, &count) != IBV_WC_SUCCESS;
+}
+
+/* Does to a request what the profile's driver would, and returns the error if that refuses it. */
+static int __attribute__((noinline)) pass_through_driver(struct sv_qp *qp, struct ibv_send_wr *wr)
+{
+	const char *rule = sv_settings.profile->check_send(wr);
+
+	if (rule)
+		return sv_refuse(EINVAL, "ibv_post_send: queue pair %#x: %s", qp->verbs.qp_num,
+				 rule);
+	if (sv_has_quirk(SV_IGNORES_INLINE))
+		wr->send_flags &= ~IBV_SEND_INLINE;
+	if (sv_has_quirk(SV_POST_CHECKS_KEYS) && has_bad_key(qp, wr))
+		return EINVAL;
+	return sv_qp_check_postable(qp, "ibv_post_send");
+}
+
 static int post_one(struct sv_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct send send = { .wr = wr, .index = qp->sends_posted + 1 };
+	struct ibv_send_wr copy;
 	const char *rule;
 	int status;
 
@@ -450,6 +489,13 @@ static int post_one(struct sv_qp *qp, const struct ibv_send_wr *wr)
 		return sv_refuse(EOPNOTSUPP,
 				 "ibv_post_send: queue pair %#x does not support opcode %d",
 				 qp->verbs.qp_num, wr->opcode);
+	if (sv_settings.profile->check_send) {
+		copy = *wr;
+		send.wr = wr = &copy;
+		status = pass_through_driver(qp, &copy);
+		if (status)
+			return status;
+	}
 	rule = check_request(qp, wr, &send.length);
 	if (rule)
 		return sv_refuse(EINVAL, "ibv_post_send: queue pair %#x: %s", qp->verbs.qp_num,

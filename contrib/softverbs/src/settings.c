@@ -14,24 +14,17 @@
 
 #include "report.h"
 
-static const struct sv_profile profiles[] = {
-	{ "default", true, false, SV_MAX_SGE, SV_MAX_SGE, 512, false },
-	{ "no-srq", false, false, SV_MAX_SGE, SV_MAX_SGE, 512, false },
-	{ "odp", true, false, SV_MAX_SGE, SV_MAX_SGE, 512, true },
-	{ "iwarp", true, true, 4, 1, 64, false },
-};
-
-struct sv_settings sv_settings = { .profile = profiles };
+struct sv_settings sv_settings = { .profile = sv_profiles };
 
 static const char *parse_profile(const char *text, void *value)
 {
-	for (size_t i = 0; i < SV_COUNT(profiles); i++) {
-		if (!strcasecmp(text, profiles[i].name)) {
-			*(const struct sv_profile **)value = &profiles[i];
+	for (const struct sv_profile *profile = sv_profiles; profile->name; profile++) {
+		if (!strcasecmp(text, profile->name)) {
+			*(const struct sv_profile **)value = profile;
 			return NULL;
 		}
 	}
-	return "default, no-srq, odp or iwarp";
+	return SV_PROFILE_NAMES;
 }
 
 static const char *parse_switch(const char *text, void *value)
@@ -104,14 +97,13 @@ static const char *parse_trigger(const char *text, void *value)
 	}
 
 const struct sv_option sv_options[] = {
-	{ "profile", "SOFTVERBS_PROFILE", "NAME",
-	  "the kind of device: default, no-srq, odp or iwarp", parse_profile,
+	{ "profile", "SOFTVERBS_PROFILE", "NAME", "the kind of device (default)", parse_profile,
 	  &sv_settings.profile },
 	{ "registration-cost", "SOFTVERBS_REGISTRATION_COST", NULL,
 	  "take as long as a NIC to register memory", parse_switch,
 	  &sv_settings.registration_cost },
-	{ "memlock", "SOFTVERBS_MEMLOCK", NULL, "hold registrations to the locked-memory limit",
-	  parse_switch, &sv_settings.memlock },
+	{ "memlock", "SOFTVERBS_MEMLOCK", NULL, "enforce the locked-memory limit", parse_switch,
+	  &sv_settings.memlock },
 	{ "purge-completions", "SOFTVERBS_PURGE_COMPLETIONS", NULL,
 	  "drop a destroyed queue pair's completions, as mlx5 does", parse_switch,
 	  &sv_settings.purge_completions },
@@ -175,7 +167,7 @@ bool sv_settings_read(void)
 {
 	bool valid = true;
 
-	sv_settings = (struct sv_settings){ .profile = profiles, .connect_timeout_ms = 60000 };
+	sv_settings = (struct sv_settings){ .profile = sv_profiles, .connect_timeout_ms = 60000 };
 	for (const struct sv_option *option = sv_options; option->name; option++)
 		valid &= read_option(option);
 	if (sv_settings.memlock)

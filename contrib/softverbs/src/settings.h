@@ -3,21 +3,9 @@
 #ifndef SV_SETTINGS_H
 #define SV_SETTINGS_H
 
-#include "base.h"
+#include "profile.h"
 
-#define SV_MAX_SGE 16
 #define SV_CERTAIN 1000000
-
-struct sv_profile {
-	const char *name;
-	bool shared_receives;
-	/* No extended CQ, immediate data, atomics, UD or RNR retry; iWARP's connection manager. */
-	bool iwarp;
-	uint32_t max_sge;
-	uint32_t max_read_sge;
-	uint32_t max_inline;
-	bool pages_on_demand;
-};
 
 enum sv_fault {
 	SV_FAIL_ALLOCATION,
@@ -63,6 +51,16 @@ struct sv_option {
 };
 
 extern struct sv_settings sv_settings;
+
+static inline bool sv_has(enum sv_feature feature)
+{
+	return sv_settings.profile->features & feature;
+}
+
+static inline bool sv_has_quirk(enum sv_quirk quirk)
+{
+	return sv_settings.profile->quirks & quirk;
+}
 
 /* Ends with an entry that has no name. */
 extern const struct sv_option sv_options[];

@@ -59,7 +59,7 @@ struct ibv_mw *sv_window_allocate(struct ibv_pd *pd, enum ibv_mw_type type)
 	struct sv_mw *mw;
 	int error;
 
-	if (sv_settings.profile->iwarp)
+	if (!sv_has(type == IBV_MW_TYPE_2 ? SV_WINDOWS_2 : SV_WINDOWS_1))
 		return sv_null(EOPNOTSUPP);
 	if (type != IBV_MW_TYPE_1 && type != IBV_MW_TYPE_2)
 		return sv_refuse(sv_null(EINVAL), "ibv_alloc_mw: there is no type %d", type);

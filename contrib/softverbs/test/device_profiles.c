@@ -123,6 +123,26 @@ Test(profiles, iwarp_reads_into_memory_that_is_open_to_remote_writes, .init = us
 	must(!ibv_dereg_mr(mr));
 }
 
+Test(profiles, iwarp_fails_the_queue_pair_of_a_connect_that_lapses, .init = use_iwarp)
+{
+	configure("CONNECT_TIMEOUT", "20");
+	request_connection(&near, plain, start_listener(plain));
+	must(!post_receive(&near, 0, 8));
+	cr_assert_eq(skip_event(near.events, RDMA_CM_EVENT_UNREACHABLE), -ETIMEDOUT);
+	cr_assert_eq(next_completion(&near).status, IBV_WC_WR_FLUSH_ERR);
+}
+
+Test(profiles, iwarp_fails_it_even_if_it_never_left_reset, .init = use_iwarp)
+{
+	configure("CONNECT_TIMEOUT", "20");
+	resolve(&near, plain, start_listener(plain));
+	equip(&near, plain);
+	move_to(near.qp, IBV_QPS_RESET);
+	must(!rdma_connect(near.id, NULL));
+	skip_event(near.events, RDMA_CM_EVENT_UNREACHABLE);
+	cr_assert_eq(state_of(near.qp), IBV_QPS_ERR);
+}
+
 Test(profiles, iwarp_private_data_has_its_own_length_and_statuses_are_errnos, .init = use_iwarp)
 {
 	struct rdma_cm_event *event;

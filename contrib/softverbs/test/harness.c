@@ -127,12 +127,13 @@ void resolve(struct end *end, struct shape shape, in_port_t port)
 struct ibv_qp_init_attr qp_attributes(const struct end *end, struct shape shape)
 {
 	uint32_t depth = shape.depth ? shape.depth : DEPTH;
+	uint32_t sges = shape.sges ? shape.sges : 3;
 
 	return (struct ibv_qp_init_attr){
 		.send_cq = end->cq,
 		.recv_cq = end->cq,
 		.srq = end->srq,
-		.cap = { depth, depth, 3, 3, INLINE_SIZE },
+		.cap = { depth, depth, sges, sges, INLINE_SIZE },
 		.qp_type = shape.datagram ? IBV_QPT_UD : IBV_QPT_RC,
 	};
 }

@@ -20,6 +20,7 @@ enum { DEPTH = 16, INLINE_SIZE = 48, PATIENCE_MS = 20000 };
 /* What an end is made of. Zeroes give a small queue pair that retries for ever. */
 struct shape {
 	uint32_t depth;
+	uint32_t sges;
 	uint32_t cq_size;
 	size_t buffer_size;
 	/* The fields of an extended completion queue, or 0 for a plain one. */
