@@ -13,7 +13,12 @@
 #include "timer.h"
 
 /* Reasons for a reject on InfiniBand, and the statuses of a datagram service lookup. */
-enum { SV_REJECT_TIMEOUT = 4, SV_REJECT_NO_LISTENER = 8, SV_REJECT_CONSUMER = 28 };
+enum {
+	SV_REJECT_NO_RESOURCES = 3,
+	SV_REJECT_TIMEOUT = 4,
+	SV_REJECT_NO_LISTENER = 8,
+	SV_REJECT_CONSUMER = 28
+};
 enum { SV_LOOKUP_UNSUPPORTED = 1, SV_LOOKUP_REJECTED = 2 };
 
 enum sv_id_state {
@@ -21,6 +26,7 @@ enum sv_id_state {
 	SV_ID_BOUND,
 	SV_ID_LISTENING,
 	SV_ID_ADDRESS_RESOLVED,
+	SV_ID_RESOLVING_ROUTE,
 	SV_ID_ROUTE_RESOLVED,
 	SV_ID_REQUEST_SENT,
 	SV_ID_REPLY_RECEIVED,
@@ -46,6 +52,7 @@ struct sv_cm_event {
 	uint8_t data[UINT8_MAX];
 };
 
+struct sv_dropped_request;
 struct sv_port_block;
 struct sv_qp;
 
@@ -64,6 +71,10 @@ struct sv_id {
 	bool reuse_address;
 	bool ipv6_only;
 	LIST_ENTRY(sv_id) listener_entry;
+	/* How many more unread requests a listener takes. */
+	uint32_t backlog_room;
+	/* How the route resolution that is in flight will end. */
+	int route_status;
 
 	/* The two that identify a connection; the link is NULL when there is none. */
 	struct sv_link *link;
@@ -74,6 +85,7 @@ struct sv_id {
 	bool knows_remote;
 	uint8_t ack_timeout;
 	struct sv_timer timer;
+	struct sv_dropped_request *dropped;
 	struct ibv_sa_path_rec path;
 	/* On iWARP, the queue pair that lives and dies with the connection. */
 	struct sv_qp *bound_qp;
@@ -149,7 +161,21 @@ bool sv_address_is_wildcard(const union sv_address *address);
 in_port_t *sv_address_port(union sv_address *address);
 /* Whether the driver can listen and connect in the family of the id's address. */
 int sv_id_check_family(struct sv_id *id, const char *call);
+
+/* cm_route.c */
 void sv_id_set_path(struct sv_id *id);
+void sv_route_answer(struct sv_id *id);
+/* Ends the id's resolution, if it has one in flight, without an event. */
+void sv_route_cancel(struct sv_id *id);
+void sv_routes_forget_all(void);
+
+/* cm_backlog.c */
+uint32_t sv_backlog_size(int wanted);
+void sv_backlog_turn_away(const struct sv_id *listener, struct sv_link *link,
+			  const struct sv_message *request);
+/* These two are for the requester. */
+void sv_backlog_repeat_later(struct sv_id *id, const struct sv_message *request);
+void sv_backlog_cancel_repeat(struct sv_id *id);
 
 /* cm_port.c */
 /* Reserves the id's source port, choosing one if it is 0. */
@@ -169,6 +195,8 @@ bool sv_cm_take_reply(struct sv_id *id, struct rdma_cm_event *event);
 /* cm_protocol.c */
 void sv_cm_join(struct sv_id *id, struct sv_link *link, uint32_t conversation);
 void sv_cm_send(struct sv_id *id, struct sv_message *message);
+/* The one way into SV_ID_CONNECTED. It posts no event. */
+void sv_cm_connected(struct sv_id *id);
 /* Ends the id's part in a connection, and tells the other side unless the reason is 0. */
 void sv_cm_hang_up(struct sv_id *id, int reason);
 /* These two end a connection that the other side has refused or left, and post the event. */

@@ -1,16 +1,14 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Binding and resolving. The device owns every local IP address, and can reach no other. */
+/* Binding and resolving addresses. The device owns every local one, and can reach no other. */
 #include <endian.h>
 #include <netdb.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "cm.h"
-#include "device.h"
+#include "fault.h"
 #include "node.h"
 #include "report.h"
-#include "segment.h"
-#include "settings.h"
 
 struct address_information {
 	struct rdma_addrinfo cm;
@@ -117,6 +115,8 @@ int rdma_listen(struct rdma_cm_id *cm, int backlog)
 					  sv_id_check_family(id, __func__);
 	if (!error)
 		error = id->state == SV_ID_BOUND ? sv_port_listen(id) : sv_id_refuse(id, __func__);
+	if (!error)
+		id->backlog_room = sv_backlog_size(backlog);
 	return sv_id_leave(error);
 }
 
@@ -149,6 +149,10 @@ static int resolve_address(struct sv_id *id, const struct sockaddr *given, union
 	if (sv_id_source(id)->any.sa_family != target.any.sa_family)
 		return sv_refuse(EINVAL,
 				 "rdma_resolve_addr: the two addresses are of different families");
+	if (sv_fault(SV_FAIL_ADDRESS, "rdma_resolve_addr")) {
+		sv_id_post(id, RDMA_CM_EVENT_ADDR_ERROR, -ETIMEDOUT, NULL);
+		return 0;
+	}
 	if (sv_address_is_wildcard(&target))
 		replace_host(&target, loopback(target.any.sa_family));
 	error = check_local(target);
@@ -178,38 +182,6 @@ int rdma_resolve_addr(struct rdma_cm_id *cm, struct sockaddr *source, struct soc
 	    sv_id_enter(sv_id(cm), __func__))
 		return -1;
 	return sv_id_leave_and_wait(sv_id(cm), resolve_address(sv_id(cm), source, target));
-}
-
-void sv_id_set_path(struct sv_id *id)
-{
-	struct ibv_sa_path_rec *path = &id->path;
-
-	if (sv_settings.profile->iwarp)
-		return;
-	path->sgid = path->dgid = sv_device_gid();
-	path->slid = path->dlid = htobe16(SV_LID);
-	path->pkey = SV_PKEY;
-	path->mtu = IBV_MTU_4096;
-	path->rate = IBV_RATE_100_GBPS;
-	path->reversible = 1;
-	path->numb_path = 1;
-	path->packet_life_time = id->ack_timeout - 1;
-	id->cm.route.path_rec = path;
-	id->cm.route.num_paths = 1;
-}
-
-int rdma_resolve_route(struct rdma_cm_id *cm, int timeout_ms)
-{
-	struct sv_id *id = sv_id(cm);
-
-	if (sv_id_enter(id, __func__))
-		return -1;
-	if (id->state != SV_ID_ADDRESS_RESOLVED)
-		return sv_id_leave(sv_id_refuse(id, __func__));
-	sv_id_set_path(id);
-	id->state = SV_ID_ROUTE_RESOLVED;
-	sv_id_post(id, RDMA_CM_EVENT_ROUTE_RESOLVED, 0, NULL);
-	return sv_id_leave_and_wait(id, 0);
 }
 
 __be16 rdma_get_src_port(struct rdma_cm_id *id)

@@ -168,8 +168,7 @@ static int check_answerable(const struct sv_id *id, const char *call)
 
 static void establish(struct sv_id *id)
 {
-	sv_timer_cancel(&id->timer);
-	id->state = SV_ID_CONNECTED;
+	sv_cm_connected(id);
 	sv_id_post(id, RDMA_CM_EVENT_ESTABLISHED, 0, NULL);
 }
 
@@ -233,7 +232,7 @@ int rdma_reject(struct rdma_cm_id *cm, const void *data, uint8_t length)
 static void send_ready(struct sv_id *id)
 {
 	sv_cm_send(id, &(struct sv_message){ .type = SV_READY });
-	id->state = SV_ID_CONNECTED;
+	sv_cm_connected(id);
 }
 
 bool sv_cm_take_reply(struct sv_id *id, struct rdma_cm_event *event)
@@ -293,6 +292,7 @@ int rdma_disconnect(struct rdma_cm_id *cm)
 	if (id->state == SV_ID_CONNECTED && !sv_settings.profile->iwarp) {
 		sv_cm_send(id, &(struct sv_message){ .type = SV_DISCONNECT });
 		id->state = SV_ID_DISCONNECT_SENT;
+		sv_timer_cancel(&id->timer);
 		sv_timer_set(&id->timer, DISCONNECT_TIMEOUT);
 		return sv_id_leave_and_wait(id, 0);
 	}

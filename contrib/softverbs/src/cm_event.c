@@ -172,8 +172,9 @@ void sv_id_drop_events(struct sv_id *id)
 
 static bool take_request(struct sv_id *id)
 {
-	const struct sv_id *listener = id->listener;
+	struct sv_id *listener = id->listener;
 
+	listener->backlog_room++;
 	id->synchronous = listener->synchronous;
 	id->cm.channel = id->synchronous ? sv_channel_open() : listener->cm.channel;
 	if (!id->cm.channel) {

@@ -109,6 +109,7 @@ int sv_id_refuse(const struct sv_id *id, const char *call)
 		[SV_ID_BOUND] = "is only bound",
 		[SV_ID_LISTENING] = "is listening",
 		[SV_ID_ADDRESS_RESOLVED] = "has resolved an address and no route",
+		[SV_ID_RESOLVING_ROUTE] = "is resolving a route",
 		[SV_ID_ROUTE_RESOLVED] = "has resolved a route",
 		[SV_ID_REQUEST_SENT] = "waits for a reply",
 		[SV_ID_REPLY_RECEIVED] = "has a reply",
@@ -181,6 +182,7 @@ static void detach(struct sv_id *id)
 {
 	/* As in the kernel, a request that is withdrawn looks to its target like a timeout. */
 	sv_cm_hang_up(id, id->state == SV_ID_REQUEST_SENT ? SV_REJECT_TIMEOUT : SV_REJECT_CONSUMER);
+	sv_route_cancel(id);
 	sv_port_release(id);
 	sv_id_drop_events(id);
 	LIST_REMOVE(id, entry);
@@ -297,10 +299,12 @@ void sv_cm_forget_all(void)
 		next = LIST_NEXT(id, entry);
 		if (id->port_fd >= 0)
 			close(id->port_fd);
+		free(id->dropped);
 		if (id->listener)
 			free(id);
 	}
 	LIST_INIT(&sv_ids);
 	sv_ports_forget_all();
+	sv_routes_forget_all();
 	sv_cm_forget_conversations();
 }

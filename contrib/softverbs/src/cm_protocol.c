@@ -5,10 +5,12 @@
  * is destroyed and a process that dies look alike to the other side, as they do on hardware.
  */
 #include "cm.h"
+#include "fault.h"
 #include "qp.h"
 #include "report.h"
 
 #define TIME_WAIT SV_SECOND
+#define TIME_TO_MOVE (10 * SV_MILLISECOND)
 
 static struct sv_id_list conversations[4096];
 
@@ -39,6 +41,7 @@ static void part(struct sv_id *id)
 	id->link = NULL;
 	id->state = SV_ID_CLOSED;
 	sv_timer_cancel(&id->timer);
+	sv_backlog_cancel_repeat(id);
 	if (id->bound_qp) {
 		sv_cm_stop_qp(id);
 		id->bound_qp->connection = NULL;
@@ -51,6 +54,21 @@ void sv_cm_send(struct sv_id *id, struct sv_message *message)
 	message->handle = id->conversation;
 	if (id->link)
 		sv_link_send(id->link, message);
+}
+
+void sv_cm_connected(struct sv_id *id)
+{
+	sv_timer_cancel(&id->timer);
+	id->state = SV_ID_CONNECTED;
+	if (sv_fault(SV_MOVE_ADDRESS, "an established connection"))
+		sv_timer_set(&id->timer, TIME_TO_MOVE);
+}
+
+/* What cma_netdev_change and cma_netevent_work_handler say. Neither touches the connection. */
+static void move_address(struct sv_id *id)
+{
+	sv_id_post(id, RDMA_CM_EVENT_ADDR_CHANGE, 0, NULL);
+	sv_id_post(id, RDMA_CM_EVENT_UNREACHABLE, -ETIMEDOUT, NULL);
 }
 
 void sv_cm_hang_up(struct sv_id *id, int reason)
@@ -79,7 +97,8 @@ void sv_cm_refused(struct sv_id *id, int reason, const struct sv_message *messag
 							     SV_LOOKUP_REJECTED,
 			   message);
 	else if (active)
-		sv_id_post(id, RDMA_CM_EVENT_REJECTED, -ECONNREFUSED, message);
+		sv_id_post(id, RDMA_CM_EVENT_REJECTED,
+			   reason == SV_REJECT_NO_RESOURCES ? -ECONNRESET : -ECONNREFUSED, message);
 }
 
 static void begin_time_wait(struct sv_id *id)
@@ -119,7 +138,11 @@ void sv_cm_expire(struct sv_timer *timer)
 {
 	struct sv_id *id = SV_CONTAINER(timer, struct sv_id, timer);
 
-	if (id->state == SV_ID_CLOSED) {
+	if (id->state == SV_ID_RESOLVING_ROUTE) {
+		sv_route_answer(id);
+	} else if (id->state == SV_ID_CONNECTED) {
+		move_address(id);
+	} else if (id->state == SV_ID_CLOSED) {
 		sv_id_post(id, RDMA_CM_EVENT_TIMEWAIT_EXIT, 0, NULL);
 	} else if (id->state == SV_ID_DISCONNECT_SENT) {
 		sv_cm_send(id, &(struct sv_message){ .type = SV_DISCONNECTED });
@@ -140,6 +163,10 @@ static void receive_request(struct sv_link *link, const struct sv_message *messa
 				      .reason = SV_REJECT_NO_LISTENER };
 	struct sv_id *id = NULL;
 
+	if (listener && !listener->backlog_room) {
+		sv_backlog_turn_away(listener, link, message);
+		return;
+	}
 	if (listener && message->iwarp != sv_settings.profile->iwarp)
 		sv_complain("a process with an iWARP profile cannot connect to one without");
 	else if (listener)
@@ -154,6 +181,7 @@ static void receive_request(struct sv_link *link, const struct sv_message *messa
 	}
 	*sv_id_source(id) = message->destination;
 	*sv_id_destination(id) = message->source;
+	listener->backlog_room--;
 	id->listener = listener;
 	id->state = SV_ID_REQUEST_RECEIVED;
 	id->ack_timeout = message->terms.ack_timeout;
@@ -195,7 +223,7 @@ static void receive_reply(struct sv_id *id, const struct sv_message *message)
 		sv_cm_qp_lost(id);
 		return;
 	}
-	id->state = SV_ID_CONNECTED;
+	sv_cm_connected(id);
 	sv_id_post(id, RDMA_CM_EVENT_ESTABLISHED, 0, message);
 }
 
@@ -206,6 +234,7 @@ static void receive_disconnect(struct sv_id *id)
 		sv_cm_disconnected(id, 0);
 		return;
 	}
+	sv_timer_cancel(&id->timer);
 	id->state = SV_ID_DISCONNECT_RECEIVED;
 	sv_id_post(id, RDMA_CM_EVENT_DISCONNECTED, 0, NULL);
 }
@@ -226,11 +255,12 @@ void sv_cm_receive(struct sv_link *link, const struct sv_message *message)
 		receive_reply(id, message);
 	} else if (message->type == SV_DISCONNECT) {
 		receive_disconnect(id);
+	} else if (message->type == SV_DROPPED) {
+		sv_backlog_repeat_later(id, message);
 	} else if (message->type != SV_READY) {
 		other_side_left(id, message->reason, message);
 	} else if (id->state == SV_ID_REPLY_SENT) {
-		sv_timer_cancel(&id->timer);
-		id->state = SV_ID_CONNECTED;
+		sv_cm_connected(id);
 		sv_id_post(id, RDMA_CM_EVENT_ESTABLISHED, 0, NULL);
 	}
 }

@@ -26,6 +26,8 @@ enum sv_message_type {
 	SV_REJECT,
 	SV_DISCONNECT,
 	SV_DISCONNECTED,
+	/* A request comes back from a full backlog. */
+	SV_DROPPED,
 };
 
 union sv_address {

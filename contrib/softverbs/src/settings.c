@@ -59,6 +59,24 @@ static const char *parse_milliseconds(const char *text, void *value)
 	return NULL;
 }
 
+static const char *parse_delay(const char *text, void *value)
+{
+	const uint64_t *number = value;
+
+	if (parse_number(text, value) || *number > 86400000)
+		return "milliseconds, from 0 to 86400000";
+	return NULL;
+}
+
+static const char *parse_backlog(const char *text, void *value)
+{
+	const uint64_t *number = value;
+
+	if (parse_number(text, value) || !*number || *number > INT32_MAX)
+		return "a number from 1 to 2147483647";
+	return NULL;
+}
+
 /* By hand, because strtod follows the application's locale. */
 static bool parse_percentage(const char *text, uint32_t *chance)
 {
@@ -112,6 +130,16 @@ const struct sv_option sv_options[] = {
 	{ "connect-timeout", "SOFTVERBS_CONNECT_TIMEOUT", "MS",
 	  "give up on an unanswered connect (60000)", parse_milliseconds,
 	  &sv_settings.connect_timeout_ms },
+	{ "resolve-time", "SOFTVERBS_RESOLVE_TIME", "MS", "take this long to resolve a route (0)",
+	  parse_delay, &sv_settings.resolve_time_ms },
+	{ "subnet-queries", "SOFTVERBS_SUBNET_QUERIES", "NUMBER",
+	  "fail route resolutions beyond this many in flight", parse_number,
+	  &sv_settings.subnet_queries },
+	{ "blocking-routes", "SOFTVERBS_BLOCKING_ROUTES", NULL,
+	  "sleep in rdma_resolve_route, as with ibacm", parse_switch,
+	  &sv_settings.blocking_routes },
+	{ "backlog", "SOFTVERBS_BACKLOG", "NUMBER", "cap the backlog of a listener (1024)",
+	  parse_backlog, &sv_settings.backlog },
 	{ "quiet", "SOFTVERBS_QUIET", NULL, "do not report broken rules and planted faults",
 	  parse_switch, &sv_settings.quiet },
 	{ "seed", "SOFTVERBS_SEED", "NUMBER", "decides every chance and delay (0)", parse_number,
@@ -120,6 +148,9 @@ const struct sv_option sv_options[] = {
 	FAULT("fail-registration", FAIL_REGISTRATION, "fail a memory registration"),
 	FAULT("fail-post", FAIL_POST, "refuse a send or receive request"),
 	FAULT("fail-call", FAIL_CALL, "fail a modify, query or connection call"),
+	FAULT("fail-address", FAIL_ADDRESS, "time out an address resolution"),
+	FAULT("fail-route", FAIL_ROUTE, "time out a route resolution"),
+	FAULT("move-address", MOVE_ADDRESS, "report a working connection as moved and unreachable"),
 	FAULT("break-connection", BREAK_CONNECTION, "break the connection under an RC request"),
 	FAULT("flap-port", FLAP_PORT, "report the port down, then up, at a send request"),
 	FAULT("hold-completions", HOLD_COMPLETIONS, "hide a completion from a few polls"),
@@ -167,7 +198,9 @@ bool sv_settings_read(void)
 {
 	bool valid = true;
 
-	sv_settings = (struct sv_settings){ .profile = sv_profiles, .connect_timeout_ms = 60000 };
+	sv_settings = (struct sv_settings){ .profile = sv_profiles,
+					    .connect_timeout_ms = 60000,
+					    .backlog = 1024 };
 	for (const struct sv_option *option = sv_options; option->name; option++)
 		valid &= read_option(option);
 	if (sv_settings.memlock)

@@ -17,6 +17,9 @@ enum sv_fault {
 	SV_HOLD_COMPLETIONS,
 	SV_HOLD_EVENTS,
 	SV_LATE_WRITES,
+	SV_FAIL_ADDRESS,
+	SV_FAIL_ROUTE,
+	SV_MOVE_ADDRESS,
 	SV_FAULTS,
 };
 
@@ -32,6 +35,11 @@ struct sv_settings {
 	struct sv_trigger faults[SV_FAULTS];
 	uint64_t seed;
 	uint64_t connect_timeout_ms;
+	uint64_t resolve_time_ms;
+	/* 0 for no limit. */
+	uint64_t subnet_queries;
+	uint64_t backlog;
+	bool blocking_routes;
 	bool registration_cost;
 	bool memlock;
 	bool purge_completions;

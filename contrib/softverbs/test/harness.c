@@ -109,7 +109,7 @@ in_port_t start_listener(struct shape shape)
 
 	create_id(&listener, shape);
 	must(!rdma_bind_addr(listener.id, (struct sockaddr *)&address));
-	must(!rdma_listen(listener.id, 128));
+	must(!rdma_listen(listener.id, 1024));
 	return rdma_get_src_port(listener.id);
 }
 
