@@ -263,12 +263,6 @@ static const char *erdma_check_send(const struct ibv_send_wr *wr)
 	return NULL;
 }
 
-/* erdma_post_recv looks only at the state. */
-static const char *erdma_check_receive(const struct ibv_recv_wr *wr)
-{
-	return NULL;
-}
-
 /* rvt_create_qp. The queues are the kernel's memory. */
 static ssize_t rdmavt_size_qp(struct ibv_qp_cap *cap, const struct ibv_qp_init_attr_ex *attr)
 {
@@ -415,7 +409,6 @@ const struct sv_profile sv_profiles[] = {
 		.size_qp = erdma_size_qp,
 		.size_cq = erdma_size_cq,
 		.check_send = erdma_check_send,
-		.check_receive = erdma_check_receive,
 	},
 	{
 		/* hfi1_fill_device_attr */

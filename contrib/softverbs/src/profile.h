@@ -72,10 +72,7 @@ struct sv_profile {
 	ssize_t (*size_srq)(const struct ibv_srq_attr *attr);
 	ssize_t (*size_cq)(uint32_t cqe);
 
-	/*
-	 * These return the rule that a request breaks, or NULL. The quirks of posting act only
-	 * where there is such a function, which spares other profiles a test for each.
-	 */
+	/* These return the rule that a request breaks, or NULL. */
 	const char *(*check_send)(const struct ibv_send_wr *wr);
 	const char *(*check_receive)(const struct ibv_recv_wr *wr);
 

@@ -85,21 +85,27 @@ static int post_chain(struct sv_receive_queue *queue, struct ibv_recv_wr **wr, c
 	return error;
 }
 
-/* As post_chain, with the checks of the profile's driver. */
+/* Returns the error with which the profile's driver refuses the request, or 0. */
+static int check_with_driver(struct sv_qp *qp, const struct ibv_recv_wr *wr)
+{
+	const struct sv_profile *profile = sv_settings.profile;
+	const char *rule = profile->check_receive ? profile->check_receive(wr) : NULL;
+
+	if (rule)
+		return sv_refuse(EINVAL, "ibv_post_recv: queue pair %#x: %s", qp->verbs.qp_num,
+				 rule);
+	return sv_qp_check_postable(qp, "ibv_post_recv");
+}
+
+/* As post_chain. */
 static int __attribute__((noinline)) post_through_driver(struct sv_qp *qp, struct ibv_recv_wr **wr)
 {
-	int error = sv_qp_check_postable(qp, "ibv_post_recv");
+	int error = 0;
 
 	sv_lock(&qp->receives.post_lock);
-	while (*wr && !error) {
-		const char *rule = sv_settings.profile->check_receive(*wr);
-
-		error = rule ? sv_refuse(EINVAL, "ibv_post_recv: queue pair %#x: %s",
-					 qp->verbs.qp_num, rule) :
-			       post_one(&qp->receives, *wr, "ibv_post_recv");
-		if (!error)
-			*wr = (*wr)->next;
-	}
+	while (*wr && !(error = check_with_driver(qp, *wr)) &&
+	       !(error = post_one(&qp->receives, *wr, "ibv_post_recv")))
+		*wr = (*wr)->next;
 	sv_unlock(&qp->receives.post_lock);
 	return error;
 }
@@ -149,9 +155,8 @@ int sv_post_receive(struct ibv_qp *verbs, struct ibv_recv_wr *wr, struct ibv_rec
 				  verbs->srq ? "uses a shared receive queue" :
 					       "is in the RESET state");
 	} else {
-		error = sv_settings.profile->check_receive ?
-				post_through_driver(qp, &wr) :
-				post_chain(&qp->receives, &wr, "ibv_post_recv");
+		error = sv_follows_driver() ? post_through_driver(qp, &wr) :
+					      post_chain(&qp->receives, &wr, "ibv_post_recv");
 		/*
 		 * A failure sets the state before it takes the post lock, so one of the two
 		 * flushes.

@@ -466,7 +466,8 @@ static bool has_bad_key(struct sv_qp *qp, const struct ibv_send_wr *wr)
 /* Does to a request what the profile's driver would, and returns the error if that refuses it. */
 static int __attribute__((noinline)) pass_through_driver(struct sv_qp *qp, struct ibv_send_wr *wr)
 {
-	const char *rule = sv_settings.profile->check_send(wr);
+	const struct sv_profile *profile = sv_settings.profile;
+	const char *rule = profile->check_send ? profile->check_send(wr) : NULL;
 
 	if (rule)
 		return sv_refuse(EINVAL, "ibv_post_send: queue pair %#x: %s", qp->verbs.qp_num,
@@ -489,7 +490,7 @@ static int post_one(struct sv_qp *qp, const struct ibv_send_wr *wr)
 		return sv_refuse(EOPNOTSUPP,
 				 "ibv_post_send: queue pair %#x does not support opcode %d",
 				 qp->verbs.qp_num, wr->opcode);
-	if (sv_settings.profile->check_send) {
+	if (sv_follows_driver()) {
 		copy = *wr;
 		send.wr = wr = &copy;
 		status = pass_through_driver(qp, &copy);

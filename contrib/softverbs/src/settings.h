@@ -70,6 +70,12 @@ static inline bool sv_has_quirk(enum sv_quirk quirk)
 	return sv_settings.profile->quirks & quirk;
 }
 
+/* Only such a profile has quirks and checks of its own, so posting tests this once for them all. */
+static inline bool sv_follows_driver(void)
+{
+	return sv_settings.profile->vendor_id;
+}
+
 /* Ends with an entry that has no name. */
 extern const struct sv_option sv_options[];
 
