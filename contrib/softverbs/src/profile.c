@@ -84,7 +84,7 @@ static const char *mlx5_check_send(const struct ibv_send_wr *wr)
 	return NULL;
 }
 
-enum { IRDMA_QUANTUM = 32, IRDMA_MOST_QUANTA = 32768, IRDMA_CQE = 1048575 };
+enum { IRDMA_QUANTUM = 32, IRDMA_MOST_QUANTA = 32768, IRDMA_CQE = 1048574 };
 enum { IRDMA_SPARE_SEND_QUANTA = 258, IRDMA_SPARE_RECEIVE_QUANTA = 1 };
 
 /* irdma_get_wqe_shift */
@@ -119,13 +119,10 @@ static ssize_t irdma_size_qp(struct ibv_qp_cap *cap, const struct ibv_qp_init_at
 	       getpagesize();
 }
 
-/* get_cq_size doubles the queue, and irdma_sc_cq_create holds the result to max_cqe. */
+/* get_cq_size doubles the queue. */
 static ssize_t irdma_size_cq(uint32_t cqe)
 {
-	uint32_t entries = 2 * (cqe + 1);
-
-	return entries > IRDMA_CQE ? SV_REFUSED :
-				     (ssize_t)whole_pages(entries * 32) + getpagesize();
+	return whole_pages(2 * (cqe + 1) * 32) + getpagesize();
 }
 
 #define IRDMA_STRAY_SGE "irdma uses sg_list[0] though num_sge is 0, unless sg_list is NULL"
@@ -151,7 +148,7 @@ static enum ibv_wc_opcode irdma_receive_opcode(unsigned int wc_flags)
 	return IBV_WC_SEND;
 }
 
-/* Until then, irdma_uk_cq_poll_cmpl noted only whether there was immediate data. */
+/* Until then, it went only by whether there was immediate data. */
 static enum ibv_wc_opcode irdma_old_receive_opcode(unsigned int wc_flags)
 {
 	return wc_flags & IBV_WC_WITH_IMM ? IBV_WC_RECV_RDMA_WITH_IMM : IBV_WC_RECV;

@@ -299,11 +299,10 @@ Test(drivers, irdma_needs_an_empty_list_to_be_null)
 	cr_assert(!submit(&near, &request) && !next_completion(&near).status);
 }
 
-Test(drivers, irdma_has_101_inline_bytes_and_half_of_max_cqe)
+Test(drivers, irdma_has_101_inline_bytes)
 {
 	connect_on("irdma");
 	cr_assert(inline_granted(101) == 101 && !grants(1, 1, 102));
-	cr_assert(!grants_cq(1 << 19) && errno == EINVAL);
 }
 
 Test(drivers, bnxt_re_advertises_windows_that_it_lacks)
