@@ -115,7 +115,7 @@ static const char *parse_trigger(const char *text, void *value)
 	}
 
 const struct sv_option sv_options[] = {
-	{ "profile", "SOFTVERBS_PROFILE", "NAME", "the kind of device (default)", parse_profile,
+	{ "profile", "SOFTVERBS_PROFILE", "NAME", "the kind of device", parse_profile,
 	  &sv_settings.profile },
 	{ "registration-cost", "SOFTVERBS_REGISTRATION_COST", NULL,
 	  "take as long as a NIC to register memory", parse_switch,
