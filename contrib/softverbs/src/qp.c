@@ -259,6 +259,7 @@ struct ibv_qp *sv_qp_create(struct ibv_context *context, struct ibv_qp_init_attr
 	qp->epoch = sv_epoch;
 	qp->signal_all = attr->sq_sig_all;
 	qp->opcodes = sv_send_opcodes(attr->qp_type);
+	qp->max_message = attr->qp_type == IBV_QPT_UD ? SV_MTU : sv_settings.profile->max_message;
 	qp->attr.cap = cap;
 	qp->locked_bytes = locked_bytes;
 	STAILQ_INIT(&qp->waiting);

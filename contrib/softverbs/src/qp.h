@@ -37,6 +37,7 @@ struct sv_qp {
 	bool signal_all;
 	/* A bit for each that it takes. */
 	uint16_t opcodes;
+	uint32_t max_message;
 	/* The true state; verbs.state is only what the application last saw. */
 	_Atomic uint32_t state;
 

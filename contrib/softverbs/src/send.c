@@ -198,8 +198,8 @@ static int send_datagram(struct sv_qp *qp, struct sv_request *request, struct io
 }
 
 /* Checks the local keys, and lists the memory behind them. Returns a completion status. */
-static inline int gather(struct sv_qp *qp, const struct ibv_send_wr *wr, struct iovec *parts,
-			 int *count)
+static inline __attribute__((always_inline)) int
+gather(struct sv_qp *qp, const struct ibv_send_wr *wr, struct iovec *parts, int *count)
 {
 	struct sv_access access = { .domain = sv_pd(qp->verbs.pd)->domain };
 
@@ -248,7 +248,6 @@ static int change_window(struct sv_qp *qp, const struct send *send)
 static int attempt(struct sv_qp *qp, const struct send *send)
 {
 	bool datagram = qp->verbs.qp_type == IBV_QPT_UD;
-	uint32_t longest = datagram ? SV_MTU : sv_settings.profile->max_message;
 	struct iovec parts[SV_MAX_PARTS];
 	struct sv_request request = {
 		.wr = send->wr,
@@ -266,10 +265,10 @@ static int attempt(struct sv_qp *qp, const struct send *send)
 		return IBV_WC_WR_FLUSH_ERR;
 	if (changes_window(send->wr))
 		return change_window(qp, send);
-	if (send->length > longest)
+	if (send->length > qp->max_message)
 		return sv_refuse(IBV_WC_LOC_LEN_ERR,
 				 "queue pair %#x: a message holds at most %u bytes", request.source,
-				 longest);
+				 qp->max_message);
 	status = gather(qp, send->wr, parts + 1, &request.buffer.count);
 	if (status)
 		return status;
