@@ -1,27 +1,18 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "client.h"
 
-#include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "clock.h"
 #include "compiler.h"
 #include "protocol.h"
 #include "report.h"
+#include "timing.h"
 
 enum { FEWEST_ROUNDS = 5, MOST_ROUNDS = 1000, STEP_MS = 100, WORD = sizeof(uint64_t) };
 
 static struct target target;
 static uint64_t sent[LARGEST_TRANSFER / WORD], received[LARGEST_TRANSFER / WORD];
-
-static double now_us(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
-}
 
 /* The answer goes to `received`. */
 static bool ask(struct node *node, enum request request, const void *bytes, size_t size,
@@ -114,12 +105,6 @@ static void renew(size_t size)
 		sent[i] = ++count * UINT64_C(0x9e3779b97f4a7c15);
 }
 
-static int compare_times(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
 static json_t *describe_step(struct node *node, const char *name, bool passed)
 {
 	return json_pack("{ss sb so*}", "name", name, "passed", passed, "error",
@@ -149,15 +134,14 @@ static bool run_step(struct node *node, const struct step *step)
 	entry = describe_step(node, step->name, passed);
 	json_object_set_new(entry, "bytes", json_integer(step->size));
 	if (passed) {
-		qsort(times, rounds, sizeof(*times), compare_times);
 		json_object_set_new(entry, "rounds", json_integer(rounds));
-		json_object_set_new(entry, "microseconds", json_real(times[rounds / 2]));
+		json_object_set_new(entry, "microseconds", json_real(median(times, rounds)));
 	}
 	report_append("steps", entry);
 	return passed;
 }
 
-static bool greet(struct node *node, const union ibx_address *listener)
+bool client_greet(struct node *node, const union ibx_address *listener)
 {
 	union ibx_address name;
 
@@ -170,7 +154,7 @@ static bool greet(struct node *node, const union ibx_address *listener)
 
 bool client_run(struct node *node, const union ibx_address *listener)
 {
-	if (!report_step(node, "connect", greet(node, listener)))
+	if (!report_step(node, "connect", client_greet(node, listener)))
 		return false;
 	for (size_t i = 0; i < ibx_count(steps); i++)
 		if (!run_step(node, &steps[i]))

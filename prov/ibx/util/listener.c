@@ -27,7 +27,6 @@ static bool answer(struct node *node, const void *bytes, size_t size)
 static bool greet(struct node *node, union ibx_address *client)
 {
 	struct target target = { (uintptr_t)exposed, fi_mr_key(node->region) };
-	const union ibx_address *own = node->info->src_addr;
 	int timeout = node->timeout;
 
 	node->timeout = -1;
@@ -37,9 +36,7 @@ static bool greet(struct node *node, union ibx_address *client)
 	if (node->received_tag != REQUEST_HELLO ||
 	    ibx_address_set(client, request, node->received_size))
 		return node_fail(node, "the first message is not from ibx_info --check");
-	/* The scope of a link-local address is an interface of the host that uses it. */
-	if (ibx_address_is_ipv6(client) && ibx_address_is_ipv6(own))
-		client->in6.sin6_scope_id = own->in6.sin6_scope_id;
+	adopt_scope(client, node->info->src_addr);
 	return node_meet(node, client) && answer(node, &target, sizeof(target));
 }
 

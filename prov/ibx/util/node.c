@@ -39,38 +39,61 @@ static bool succeeded(struct node *node, const char *call, ssize_t ret)
 
 #define TRY(node, call, ...) succeeded(node, #call, call(__VA_ARGS__))
 
-static bool discover(struct node *node, const char *host, const char *port, uint64_t flags)
+struct fi_info *node_hints(enum fi_ep_type type, uint64_t caps)
 {
 	struct fi_info *hints = fi_allocinfo();
+
+	if (!hints)
+		return NULL;
+	hints->caps = caps;
+	hints->ep_attr->type = type;
+	hints->tx_attr->msg_order = caps & FI_RMA ? FI_ORDER_SAW : 0;
+	hints->domain_attr->threading = FI_THREAD_DOMAIN;
+	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (type == FI_EP_MSG) {
+		hints->mode = FI_RX_CQ_DATA;
+		hints->domain_attr->mr_mode |= FI_MR_LOCAL;
+	}
+	hints->fabric_attr->prov_name = strdup("ibx");
+	return hints;
+}
+
+bool node_discover(struct node *node, const char *host, const char *port, uint64_t flags)
+{
+	struct fi_info *hints = node_hints(FI_EP_RDM, FI_TAGGED | FI_RMA | FI_ATOMIC);
 	bool found;
 
 	if (!hints)
 		return node_fail(node, "out of memory");
-	hints->caps = FI_TAGGED | FI_RMA | FI_ATOMIC;
-	hints->ep_attr->type = FI_EP_RDM;
-	hints->tx_attr->msg_order = FI_ORDER_SAW;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
-	hints->domain_attr->mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
-	hints->fabric_attr->prov_name = strdup("ibx");
-	found = TRY(node, fi_getinfo, FI_VERSION(1, 17), host, port, flags, hints, &node->info);
+	warnings_take();
+	found = TRY(node, fi_getinfo, NODE_API, host, port, flags, hints, &node->info);
 	fi_freeinfo(hints);
 	return found;
 }
 
-bool node_open(struct node *node, const char *host, const char *port, uint64_t flags)
+bool node_open_domain(struct node *node)
 {
 	struct fi_cq_attr cq = { .format = FI_CQ_FORMAT_TAGGED };
+
+	return TRY(node, fi_fabric, node->info->fabric_attr, &node->fabric, NULL) &&
+	       TRY(node, fi_domain, node->fabric, node->info, &node->domain, NULL) &&
+	       TRY(node, fi_cq_open, node->domain, &cq, &node->cq, NULL);
+}
+
+bool node_open_endpoint(struct node *node)
+{
 	struct fi_av_attr av = { .type = FI_AV_TABLE };
 
-	warnings_take();
-	return discover(node, host, port, flags) &&
-	       TRY(node, fi_fabric, node->info->fabric_attr, &node->fabric, NULL) &&
-	       TRY(node, fi_domain, node->fabric, node->info, &node->domain, NULL) &&
-	       TRY(node, fi_cq_open, node->domain, &cq, &node->cq, NULL) &&
-	       TRY(node, fi_av_open, node->domain, &av, &node->av, NULL) &&
+	return TRY(node, fi_av_open, node->domain, &av, &node->av, NULL) &&
 	       TRY(node, fi_endpoint, node->domain, node->info, &node->ep, NULL) &&
 	       TRY(node, fi_ep_bind, node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV) &&
 	       TRY(node, fi_ep_bind, node->ep, &node->av->fid, 0) && TRY(node, fi_enable, node->ep);
+}
+
+bool node_open(struct node *node, const char *host, const char *port, uint64_t flags)
+{
+	return node_discover(node, host, port, flags) && node_open_domain(node) &&
+	       node_open_endpoint(node);
 }
 
 void node_close(struct node *node)
@@ -92,6 +115,12 @@ bool node_name(struct node *node, union ibx_address *name)
 
 	memset(name, 0, size);
 	return TRY(node, fi_getname, &node->ep->fid, name, &size);
+}
+
+void adopt_scope(union ibx_address *peer, const union ibx_address *own)
+{
+	if (ibx_address_is_ipv6(peer) && ibx_address_is_ipv6(own))
+		peer->in6.sin6_scope_id = own->in6.sin6_scope_id;
 }
 
 bool node_meet(struct node *node, const union ibx_address *peer)
@@ -147,25 +176,33 @@ static bool take_error(struct node *node)
 	return node_fail(node, "%s", fi_strerror(error.err));
 }
 
+bool node_poll(struct node *node)
+{
+	struct fi_cq_tagged_entry entry;
+	ssize_t ret = fi_cq_read(node->cq, &entry, 1);
+
+	if (ret == -FI_EAVAIL)
+		return take_error(node);
+	if (ret != 1)
+		return ret == -FI_EAGAIN || succeeded(node, "fi_cq_read", ret);
+	node->pending--;
+	if (entry.flags & FI_RECV) {
+		node->received_tag = entry.tag;
+		node->received_size = entry.len;
+	}
+	return true;
+}
+
 bool node_wait(struct node *node)
 {
 	int64_t deadline = ibx_deadline(node->timeout);
-	struct fi_cq_tagged_entry entry;
 
 	for (unsigned int polls = 1; node->pending; polls++) {
-		ssize_t ret = fi_cq_read(node->cq, &entry, 1);
-
-		if (ret == 1) {
-			node->pending--;
-			if (entry.flags & FI_RECV) {
-				node->received_tag = entry.tag;
-				node->received_size = entry.len;
-			}
-		} else if (ret == -FI_EAVAIL) {
-			return take_error(node);
-		} else if (ret != -FI_EAGAIN) {
-			return succeeded(node, "fi_cq_read", ret);
-		} else if (node->timeout < 0) {
+		if (!node_poll(node))
+			return false;
+		if (!node->pending)
+			break;
+		if (node->timeout < 0) {
 			usleep(DOZE_US);
 		} else if (polls % POLLS_BEFORE_YIELD == 0) {
 			if (ibx_now() >= deadline)

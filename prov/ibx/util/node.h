@@ -10,6 +10,8 @@
 
 #include "verbs/address.h"
 
+#define NODE_API FI_VERSION(1, 17)
+
 enum { NODE_ERROR_SIZE = 1536 };
 
 struct node {
@@ -34,6 +36,15 @@ struct node {
 bool node_open(struct node *node, const char *host, const char *port, uint64_t flags);
 void node_close(struct node *node);
 
+/* The steps of node_open(), for those who find an `info` of their own. */
+struct fi_info *node_hints(enum fi_ep_type type, uint64_t caps);
+bool node_discover(struct node *node, const char *host, const char *port, uint64_t flags);
+bool node_open_domain(struct node *node);
+bool node_open_endpoint(struct node *node);
+
+/* The scope of a link-local address is an interface of the host that uses it. */
+void adopt_scope(union ibx_address *peer, const union ibx_address *own);
+
 bool node_name(struct node *node, union ibx_address *name);
 bool node_meet(struct node *node, const union ibx_address *peer);
 
@@ -52,6 +63,9 @@ bool node_write(struct node *node, struct target target, const void *bytes, size
 bool node_read(struct node *node, struct target target, void *bytes, size_t size);
 bool node_fetch_add(struct node *node, struct target target, const uint64_t *addend,
 		    uint64_t *before);
+
+/* Takes one completion, if there is any. */
+bool node_poll(struct node *node);
 
 /* Waits for all that has been started. */
 bool node_wait(struct node *node);

@@ -5,19 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "report.h"
+
 enum { WIDTH = 79, INDENT = 7 };
-
-static const char *string_at(json_t *object, const char *key)
-{
-	const char *string = json_string_value(json_object_get(object, key));
-
-	return string ? string : "";
-}
-
-static long long integer_at(json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
 
 static void print_list(const char *before, json_t *strings)
 {

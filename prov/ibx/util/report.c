@@ -29,6 +29,18 @@ void report_append(const char *key, json_t *value)
 	json_array_append_new(json_object_get(report, key), value);
 }
 
+const char *string_at(json_t *object, const char *key)
+{
+	const char *string = json_string_value(json_object_get(object, key));
+
+	return string ? string : "";
+}
+
+long long integer_at(json_t *object, const char *key)
+{
+	return json_integer_value(json_object_get(object, key));
+}
+
 json_t *text(const char *format, ...)
 {
 	char buffer[TEXT_SIZE];

@@ -13,6 +13,10 @@ void report_append(const char *key, json_t *value);
 
 json_t *report_get(void);
 
+/* "" and 0 if the object lacks the key. */
+const char *string_at(json_t *object, const char *key);
+long long integer_at(json_t *object, const char *key);
+
 /* A string. Paths and variables need not be UTF-8; if one is not, it keeps only its ASCII. */
 __attribute__((format(printf, 1, 2))) json_t *text(const char *format, ...);
 
