@@ -13,6 +13,7 @@
 
 #include "client.h"
 #include "listener.h"
+#include "qualify/keeper.h"
 #include "report.h"
 #include "warnings.h"
 
@@ -126,7 +127,8 @@ static void announce(const union ibx_address *name)
 	json_t *where = describe_address(name);
 
 	fprintf(stderr, "Listening. On the other host, run: ibx_info --check %s --port %u\n",
-		json_string_value(json_object_get(where, "address")), ibx_address_port(name));
+		string_at(where, "address"), ibx_address_port(name));
+	fputs("To try everything, give --qualify in place of --check.\n", stderr);
 	json_decref(where);
 }
 
@@ -136,6 +138,8 @@ bool check_listen(const char *host, const char *port, int timeout)
 	struct node node = { .timeout = timeout };
 	bool passed;
 
+	/* A --check needs none, and a --qualify is told if it is missing. */
+	keeper_start();
 	warnings_catch();
 	passed = report_step(&node, "open", listener_open(&node, host, port, &name));
 	if (passed) {
@@ -145,6 +149,7 @@ bool check_listen(const char *host, const char *port, int timeout)
 	}
 	if (client.any.sa_family)
 		report_set("peer", describe_address(&client));
+	keeper_stop();
 	node_close(&node);
 	return passed;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "protocol.h"
+#include "qualify/relay.h"
 
 static uint64_t exposed[LARGEST_TRANSFER / sizeof(uint64_t)];
 static uint64_t request[LARGEST_TRANSFER / sizeof(uint64_t)];
@@ -64,8 +65,13 @@ bool listener_serve(struct node *node, union ibx_address *client)
 {
 	if (!greet(node, client))
 		return false;
-	while (node->received_tag != REQUEST_GOODBYE)
-		if (!take_request(node) || !serve_request(node))
+	while (node->received_tag != REQUEST_GOODBYE) {
+		if (!take_request(node))
 			return false;
+		if (node->received_tag == REQUEST_QUALIFY)
+			return relay_serve(node, request, node->received_size);
+		if (!serve_request(node))
+			return false;
+	}
 	return true;
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* ibx_info(1): reads the options, runs one of three modes, and prints its report. */
+/* ibx_info(1): reads the options, runs one of four modes, and prints its report. */
 #include <err.h>
 #include <getopt.h>
 #include <rdma/fabric.h>
@@ -10,6 +10,9 @@
 #include "check.h"
 #include "diagnosis.h"
 #include "print.h"
+#include "qualify/checks.h"
+#include "qualify/qualify.h"
+#include "qualify/summary.h"
 #include "quantity.h"
 #include "report.h"
 #include "warnings.h"
@@ -21,11 +24,15 @@ enum { EXIT_USAGE = 2, DEFAULT_TIMEOUT_MS = 10000, LONGEST_TIMEOUT_MS = 86400000
 static const char usage[] =
 	"Usage: ibx_info [--json]\n"
 	"       ibx_info --check [HOST] [OPTION]...\n"
+	"       ibx_info --qualify [HOST] [OPTION]...\n"
 	"       ibx_info --listen ADDRESS [OPTION]...\n"
 	"Lists the RDMA devices and what ibx offers on them, and says what stops or slows it.\n\n"
 	"  -c, --check         verify and time a message, a write, a read and an atomic:\n"
 	"                      on this host, or to ibx_info --listen on HOST\n"
-	"  -l, --listen        serve one check, at that address of this host\n"
+	"  -q, --qualify       try every endpoint, protocol and size, what ibx assumes of the device,\n"
+	"                      and a peer's death, and measure speed: on this host, or to HOST\n"
+	"  -o, --only PATTERN  with --qualify, only those checks, such as rdm or '*/write*'\n"
+	"  -l, --listen        serve one --check or --qualify, at that address of this host\n"
 	"  -p, --port PORT     the listener's port (" DEFAULT_PORT "); with 0, --listen picks one\n"
 	"  -t, --timeout TIME  how long to wait for each answer (10s)\n"
 	"  -j, --json          print JSON\n"
@@ -34,8 +41,8 @@ static const char usage[] =
 	"The status is 0 if ibx can run or the check passed, 1 if not, and 2 for a wrong option.\n";
 
 struct options {
-	bool check, listen, json;
-	const char *host;
+	bool check, qualify, listen, json;
+	const char *host, *only;
 	char port[sizeof("65535")];
 	int timeout;
 };
@@ -62,6 +69,8 @@ static void read_flags(struct options *options, int argc, char **argv)
 {
 	static const struct option flags[] = {
 		{ "check", optional_argument, NULL, 'c' },
+		{ "qualify", optional_argument, NULL, 'q' },
+		{ "only", required_argument, NULL, 'o' },
 		{ "listen", optional_argument, NULL, 'l' },
 		{ "port", required_argument, NULL, 'p' },
 		{ "timeout", required_argument, NULL, 't' },
@@ -71,12 +80,18 @@ static void read_flags(struct options *options, int argc, char **argv)
 		{ 0 },
 	};
 
-	for (int flag; (flag = getopt_long(argc, argv, "clp:t:jhV", flags, NULL)) != -1;) {
+	for (int flag; (flag = getopt_long(argc, argv, "cqo:lp:t:jhV", flags, NULL)) != -1;) {
 		switch (flag) {
 		case 'c':
+		case 'q':
 		case 'l':
-			*(flag == 'c' ? &options->check : &options->listen) = true;
+			options->check |= flag == 'c';
+			options->qualify |= flag == 'q';
+			options->listen |= flag == 'l';
 			options->host = optarg;
+			break;
+		case 'o':
+			options->only = optarg;
 			break;
 		case 'p':
 			read_port(options, optarg);
@@ -99,22 +114,37 @@ static void read_flags(struct options *options, int argc, char **argv)
 	}
 }
 
+static void refuse_wrong_modes(const struct options *options)
+{
+	if (options->check && options->qualify)
+		errx(EXIT_USAGE, "give either --check or --qualify");
+	if ((options->check || options->qualify) && options->listen)
+		errx(EXIT_USAGE, "give --%s on one host, and --listen on the other",
+		     options->check ? "check" : "qualify");
+	if (options->only && !options->qualify)
+		errx(EXIT_USAGE, "--only goes with --qualify");
+	if (!checks_count(options->only))
+		errx(EXIT_USAGE, "--only: no check is called \"%s\"; a report lists them",
+		     options->only);
+}
+
 static void read_options(struct options *options, int argc, char **argv)
 {
 	const char *colon;
 
 	read_flags(options, argc, argv);
-	if (optind < argc && !options->host && (options->check || options->listen))
+	if (optind < argc && !options->host &&
+	    (options->check || options->qualify || options->listen))
 		options->host = argv[optind++];
 	if (optind < argc)
 		errx(EXIT_USAGE, "unexpected argument \"%s\"; --help shows the usage",
 		     argv[optind]);
-	if (options->check && options->listen)
-		errx(EXIT_USAGE, "give --check on one host, and --listen on the other");
+	refuse_wrong_modes(options);
 	if (options->listen && !options->host)
 		errx(EXIT_USAGE, "--listen needs an address; ibx_info without options lists them");
 	if (*options->port && !options->host)
-		errx(EXIT_USAGE, "--port goes with --listen ADDRESS or --check HOST");
+		errx(EXIT_USAGE,
+		     "--port goes with --listen ADDRESS, --check HOST or --qualify HOST");
 	colon = options->host ? strchr(options->host, ':') : NULL;
 	if (colon && !strchr(colon + 1, ':'))
 		errx(EXIT_USAGE, "\"%s\" is no host; give the port with --port", options->host);
@@ -131,7 +161,12 @@ int main(int argc, char **argv)
 	read_options(&options, argc, argv);
 	report_set("version", text(PACKAGE_VERSION));
 	report_set("libfabric", text("%d.%d", FI_MAJOR(fi_version()), FI_MINOR(fi_version())));
-	if (options.check || options.listen) {
+	if (options.qualify) {
+		good = qualify(&(struct qualify_options){ options.host, options.port, options.only,
+							  options.timeout });
+		report_set("passed", json_boolean(good));
+		print = print_qualification;
+	} else if (options.check || options.listen) {
 		good = (options.check ? check_connect : check_listen)(options.host, options.port,
 								      options.timeout);
 		report_set("passed", json_boolean(good));

@@ -87,12 +87,19 @@ static bool find_installed(char folder[PATH_MAX])
 	return realpath(PLUGIN_DIRECTORY, folder) && has_plugin(folder, file);
 }
 
+const char *plugin_path(void)
+{
+	const char *path;
+
+	return dl_iterate_phdr(note_if_plugin, &path) ? path : NULL;
+}
+
 bool plugin_report(void)
 {
 	char search_path[PATH_MAX], folder[PATH_MAX];
-	const char *path;
+	const char *path = plugin_path();
 
-	if (dl_iterate_phdr(note_if_plugin, &path)) {
+	if (path) {
 		report_set("plugin", text("%s", path));
 		return true;
 	}

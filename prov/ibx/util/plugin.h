@@ -4,5 +4,8 @@
 
 #include <stdbool.h>
 
+/* The file that libfabric has loaded, or NULL. */
+const char *plugin_path(void);
+
 /* libfabric must have started. Returns whether it has the plug-in. */
 bool plugin_report(void);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * What --check says to --listen. Each request is a tagged message, and gets one answer. The
+ * What a client says to --listen. Each request is a tagged message, and gets one answer. The
  * listener's CPU fills and shows the memory that RMA works on, so no transfer vouches for itself.
  */
 #pragma once
@@ -17,4 +17,8 @@ enum request {
 	/* Carries a uint64_t. The answer is that many bytes of the target. */
 	REQUEST_SHOW,
 	REQUEST_GOODBYE,
+	/* Carries a struct introduction. The answer describes the listener's host, in JSON. */
+	REQUEST_QUALIFY,
+	/* Only these and a goodbye follow it. See qualify/order.h. */
+	REQUEST_ORDER,
 };

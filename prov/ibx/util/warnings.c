@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_ext.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -42,8 +43,12 @@ void warnings_catch(void)
 {
 	static struct fi_ops_log ops = { .enabled = is_enabled, .log = catch_line };
 	static struct fid_logging logging = { .ops = &ops };
+	static bool started;
 	struct fi_info *providers;
 
+	if (started)
+		return;
+	started = true;
 	asked_level = getenv("FI_LOG_LEVEL");
 	if (!fi_getinfo(fi_version(), NULL, NULL, FI_PROV_ATTR_ONLY, NULL, &providers))
 		fi_freeinfo(providers);
