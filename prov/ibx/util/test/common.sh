@@ -32,6 +32,12 @@ says() {
 	grep -qE -e "$1" "$work/out" "$work/err" || fail "it does not say: $1"
 }
 
+# refuses PATTERN ARGUMENT...
+refuses() {
+	run 2 "$ibx_info" "${@:2}"
+	says "$1"
+}
+
 # finds ID EFFECT CAUSE_PATTERN FIX_PATTERN: also checks that nothing else stops ibx.
 finds() {
 	holds "any(.findings[]; .id == \"$1\" and .effect == \"$2\" and
