@@ -8,6 +8,7 @@ declare -A package_groups=(
 		libfabric-bin libibverbs-dev librdmacm-dev ibverbs-providers libjansson-dev xz-utils"
 	[tests]="libcriterion-dev binutils iproute2 ibverbs-utils rdmacm-utils perftest jq"
 	[lab]="qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd"
+	[module]="gcc make binutils libelf1"
 	[mpi]="openmpi-bin libopenmpi-dev"
 	[hpcc]="hpcc"
 	[bench]="valgrind strace"
