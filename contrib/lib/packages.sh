@@ -9,6 +9,7 @@ declare -A package_groups=(
 	[tests]="libcriterion-dev binutils iproute2 ibverbs-utils rdmacm-utils perftest jq"
 	[lab]="qemu-system-x86 busybox-static cpio kmod iproute2 xz-utils zstd"
 	[module]="gcc make binutils libelf1"
+	[ssh]="openssh-client openssh-server"
 	[mpi]="openmpi-bin libopenmpi-dev"
 	[hpcc]="hpcc"
 	[bench]="valgrind strace"
