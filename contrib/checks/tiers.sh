@@ -45,6 +45,11 @@ plan() {
 	if has_kernel_device; then tier device unit "${everywhere[@]}" "${old_mpis[@]/%/-2}"; fi
 	tier rxe "${old_lab[@]}"
 	if [[ -n $conda ]]; then tier rxe-new "${new_lab[@]}"; fi
+	if [[ -n $full ]]; then
+		tier siw unit "${stock[@]}" ibx_info-check "${programs[@]}" openmpi4-mtl-2
+		tier two-hosts "${everywhere[@]}" ibx_info-check "${old_mpis[@]/%/-4}" outage-{msg,rdm}
+		if [[ -n $conda ]]; then tier two-hosts "${new_mpis[@]/%/-4}" benchmark; fi
+	fi
 	if [[ -n ${IBX_TEST_FABTESTS:-} ]]; then
 		tier rxe-fabtests upstream-{quick,standard,multinode,threaded,complex}
 	fi
@@ -76,7 +81,8 @@ build_trees() {
 fetch_stacks() {
 	local mpi
 	if [[ $1 == *-new/* ]]; then need_conda new; fi
-	if [[ $1 == *" rxe"* ]]; then "$root/contrib/guest/make-image" >/dev/null; fi
+	if [[ $1 =~ \ (rxe|two-hosts) ]]; then LAB_DRIVER=rxe "$root/contrib/guest/make-image"; fi >/dev/null
+	if [[ $1 == *" siw/"* ]]; then LAB_DRIVER=siw "$root/contrib/guest/make-image"; fi >/dev/null
 	for mpi in openmpi4 openmpi5 mpich; do
 		if [[ $1 == */$mpi-* ]]; then build_mpi_suite "$mpi"; fi
 	done
@@ -85,7 +91,9 @@ fetch_stacks() {
 # prepare TIER/TEST...: installs and builds all that the tests need.
 prepare() {
 	local all=" $* " groups=(build tests)
-	if [[ $all == *" rxe"* ]]; then groups+=(lab); fi
+	if [[ $all =~ \ (rxe|siw|two-hosts) ]]; then groups+=(lab); fi
+	if [[ $all == *" siw/"* ]]; then groups+=(module); fi
+	if [[ $all == *" two-hosts/"* ]]; then groups+=(ssh); fi
 	if [[ $all =~ /(openmpi4|hpcc) ]]; then groups+=(mpi hpcc); fi
 	if [[ $all == */instructions* ]]; then groups+=(bench); fi
 	need_packages "${groups[@]}"
@@ -93,12 +101,17 @@ prepare() {
 	fetch_stacks "$all" &
 	build_trees "$all"
 	wait $!
+	# Neither guest would see what the other builds.
+	if [[ $all == *" two-hosts/benchmark "* ]]; then
+		"$root/contrib/bench" --build --tree "$root/build/check"
+	fi
 }
 
 # run_tier TIER LOG_FOLDER TEST...: call it in a subshell.
 run_tier() {
 	local tier=$1 where=() title
-	unset "${!FI_@}" "${!SOFTVERBS_@}"
+	local lab=(LAB_SHARED="$2" LAB_TIMEOUT=7200 "$root/contrib/lab")
+	unset "${!FI_@}" "${!SOFTVERBS_@}" LAB_DRIVER LAB_HOSTS
 	export IBX_TEST_TREE=$root/build/check IBX_TEST_DEVICE=soft IBX_TEST_ADDR=127.0.0.1
 	case $tier in
 	package) title="the build system" ;;
@@ -117,7 +130,15 @@ run_tier() {
 		;&
 	rxe | rxe-new)
 		title="Soft-RoCE in a QEMU guest" IBX_TEST_DEVICE=lab
-		where=(env LAB_SHARED="$2" LAB_TIMEOUT=7200 "$root/contrib/lab")
+		where=(env "${lab[@]}")
+		;;
+	siw)
+		title="Soft-iWARP in a QEMU guest" IBX_TEST_DEVICE=lab
+		where=(env LAB_DRIVER=siw IBX_TEST_DRIVER=siw "${lab[@]}")
+		;;
+	two-hosts)
+		title="Soft-RoCE between two QEMU guests" IBX_TEST_DEVICE=lab
+		where=(env LAB_HOSTS=2 IBX_TEST_DRIVER=rxe "${lab[@]}")
 		;;
 	esac
 	export FI_PROVIDER_PATH=$IBX_TEST_TREE/prov/ibx/.libs
