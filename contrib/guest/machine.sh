@@ -5,10 +5,12 @@
 
 # describe_machine NUMBER: sets `machine` to the command that boots that host.
 describe_machine() {
+	# On a busy host the kernel would give the TSC up, and patch its running code to do so. Under
+	# QEMU 7.2's emulation of two processors, that has ended in a panic.
 	machine=(qemu-system-x86_64 -nodefaults -nic none -display none -no-reboot
 		-smp "${LAB_CPUS:-$((2 / hosts))}" -m "${LAB_MEMORY:-4G}"
 		-kernel "$image/kernel" -initrd "$image/initrd" -serial "file:$job/console$1"
-		-append "console=ttyS0 quiet panic=-1 mitigations=off lab_host=$1"
+		-append "console=ttyS0 quiet panic=-1 mitigations=off tsc=reliable lab_host=$1"
 		-virtfs 'local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap'
 		-virtfs "local,path=$job,mount_tag=job,security_model=none"
 		-virtfs "local,path=${shared//,/,,},mount_tag=shared,security_model=none")
