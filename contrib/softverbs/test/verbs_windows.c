@@ -181,6 +181,8 @@ Test(windows, a_bind_must_suit_its_region)
 
 		open_window(IBV_MW_TYPE_1, cases[i].region_access);
 		status = bind_window(&far, part(0, cases[i].length, IBV_ACCESS_REMOTE_WRITE));
-		cr_assert_eq(status, IBV_WC_MW_BIND_ERR, "case %d has the status %d", i, status);
+		/* Soft-RoCE reports the culprit as flushed. */
+		cr_assert(status == IBV_WC_MW_BIND_ERR || status == IBV_WC_WR_FLUSH_ERR,
+			  "case %d has the status %d", i, status);
 	}
 }

@@ -47,7 +47,7 @@ TEST_EACH_TYPE(arguments, sizes_and_counts_over_the_limits_are_refused)
 	FOR_EACH(call, vectors) {
 		situation("%s", call_name(*call));
 		check_eq(try_post(&near, *call, 100, .local_spans = &too_many), -FI_EINVAL);
-		if (*call < RECV)
+		if (*call < RECV && near.info->tx_attr->iov_limit > 1)
 			check_eq(try_post(&near, *call, SIZE, .local_spans = &wrapping),
 				 -FI_EMSGSIZE);
 	}
@@ -76,11 +76,11 @@ TEST(arguments, keys_and_data_are_never_cut_to_fit)
 			operation.flags = FI_REMOTE_CQ_DATA;
 		if (carries_data(&operation))
 			check_eq(try_operation(&near, operation),
-				 device_is_iwarp() ? -FI_EOPNOTSUPP : -FI_EINVAL);
+				 device_has_cq_data() ? -FI_EINVAL : -FI_EOPNOTSUPP);
 		if (call >= WRITE && is_offered(call))
 			check_eq(try_post(&near, call, SIZE, .remote_region = &wide), -FI_EINVAL);
 	}
-	check_eq(near.info->domain_attr->cq_data_size, device_is_iwarp() ? 0 : 4);
+	check_eq(near.info->domain_attr->cq_data_size, device_has_cq_data() ? 4 : 0);
 	expect_no_harm();
 }
 

@@ -12,7 +12,7 @@ static bool connect_for_atomics(void)
 {
 	struct fi_info *hints, *info;
 
-	if (!device_is_iwarp()) {
+	if (device_has_atomics()) {
 		connect_pair(with_atomics);
 		return true;
 	}

@@ -164,8 +164,9 @@ static const char *host_of(const struct sockaddr *address, char *host)
 
 static bool has_ip_address(const struct ifaddrs *interface)
 {
-	return interface->ifa_addr && (interface->ifa_addr->sa_family == AF_INET ||
-				       interface->ifa_addr->sa_family == AF_INET6);
+	return interface->ifa_addr &&
+	       (interface->ifa_addr->sa_family == AF_INET ||
+		(interface->ifa_addr->sa_family == AF_INET6 && device_has_ipv6()));
 }
 
 TEST(connection, every_address_of_the_test_interface_works_in_its_own_family)
@@ -351,6 +352,8 @@ TEST(connection, a_listener_with_no_address_takes_every_one_and_names_the_one_in
 		struct event request;
 		union name name;
 
+		if (*format == FI_SOCKADDR_IN6 && !device_has_ipv6())
+			break;
 		open_pair(plain);
 		name = copy_name(far.info->src_addr, far.info->src_addrlen);
 		free(far.info->src_addr);

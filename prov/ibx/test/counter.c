@@ -15,14 +15,16 @@ static void await_count(struct side *side, enum counted kind, uint64_t count)
 static void count_each_call(void)
 {
 	uint64_t expected[COUNTED] = { 0 };
-	struct spans pieces = cut(600, 3, false);
+	struct spans pieces = cut(600, 3, false), local = cut_to_fit(600, 3);
 
 	FOR_CALLS(call, SEND, READMSG) {
 		enum counted kind = call < WRITE ? SENDS : call < READ ? WRITES : READS;
 		struct operation operation = { call, SIZE };
 
-		if (call == WRITEMSG || call == READMSG)
-			operation.local_spans = operation.remote_spans = &pieces;
+		if (call == WRITEMSG || call == READMSG) {
+			operation.local_spans = &local;
+			operation.remote_spans = &pieces;
+		}
 		situation("%s", call_name(call));
 		for (int i = 0; i < 3 && can_post(&near, &operation); i++) {
 			if (needs_receive(&near, &operation))

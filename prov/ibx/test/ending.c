@@ -42,21 +42,28 @@ static void expect_the_end(void)
 /* No queue is read until all are posted, so all are accepted. */
 static void fail_between_others(struct operation bad, int error)
 {
-	struct spans pieces = cut(600, 3, false);
+	struct spans pieces = cut(600, 3, false), local = cut_to_fit(600, 3);
+	struct operation later[] = {
+		{ WRITE, SIZE, .id = 3 },
+		{ READMSG, .local_spans = &local, .remote_spans = &pieces, .id = 4 },
+		{ WRITEMSG, SIZE, .flags = FI_FENCE, .id = 5 },
+		{ WRITEMSG, SIZE, .flags = FI_DELIVERY_COMPLETE, .id = 6 },
+	};
+	size_t accepted = 0;
 
 	bad.id = 2;
 	post_receives(&near);
 	post(&near, INJECT_WRITE, SIZE);
 	post(&near, WRITEMSG, SIZE, .flags = FI_COMPLETION, .id = 1);
 	must(try_operation(&near, bad));
-	must(try_post(&near, WRITE, SIZE, .id = 3));
-	must(try_post(&near, READMSG, .local_spans = &pieces, .remote_spans = &pieces, .id = 4));
-	must(try_post(&near, WRITEMSG, SIZE, .flags = FI_FENCE, .id = 5));
-	must(try_post(&near, WRITEMSG, SIZE, .flags = FI_DELIVERY_COMPLETE, .id = 6));
+	/* erdma refuses what comes after a failure, and the endpoint then knows of it. */
+	for (; accepted < COUNT(later) && !try_operation(&near, later[accepted]); accepted++)
+		;
+	check(accepted == COUNT(later) || device_is_by(ALIBABA));
 	expect_done(near.tx, 1);
 	check_eq(expect_error(near.tx, is_inject(bad.call) ? 0 : 2, error).flags,
 		 completion_flags(bad.call));
-	for (uintptr_t id = 3; id <= 6; id++)
+	for (uintptr_t id = 3; id < 3 + accepted; id++)
 		expect_error(near.tx, id, FI_ECANCELED);
 	expect_cancelled_receives(&near);
 	expect_the_end();
@@ -87,7 +94,7 @@ TEST(failure, a_range_that_leaves_its_region_fails_once_whichever_piece_it_is)
 
 	open_pair((struct options){ 0 });
 	for (size_t piece = 0; piece < 3; piece++) {
-		struct spans local = cut(900, 2, false), remote = cut(900, 3, false);
+		struct spans local = cut_to_fit(900, 2), remote = cut(900, 3, false);
 
 		remote.at[piece].offset = MEMORY_SIZE - remote.at[piece].size + 1;
 		for (enum call call = WRITEMSG; call <= READMSG; call += READMSG - WRITEMSG) {
@@ -127,7 +134,7 @@ TEST(failure, a_buffer_outside_its_own_region_fails)
 
 			/* rxe flushes a request whose payload it cannot read. */
 			check_eq(entry.op_context, 1);
-			check(entry.err == FI_EACCES ||
+			check(entry.err == device_bad_key_error() ||
 			      (*call != READ && entry.err == FI_ECANCELED));
 		}
 		expect_the_end();
@@ -269,7 +276,7 @@ TEST(shutdown, does_not_claim_a_delivery_that_was_never_confirmed)
 	sleep_ms(QUIET_MS);
 	must(fi_shutdown(near.ep, 0));
 	/* There the read that confirms it goes with the write. */
-	expect_error(near.tx, 1, device_is_iwarp() ? 0 : FI_ECANCELED);
+	expect_error(near.tx, 1, device_is_iwarp() || device_signals_all() ? 0 : FI_ECANCELED);
 	expect_the_end();
 }
 

@@ -64,7 +64,8 @@ TEST(flow, a_sender_waits_for_a_late_receiver_unless_that_is_not_offered)
 		posted++;
 	check_eq(posted, near.info->tx_attr->size);
 	FOR_CALLS(call, SEND, READMSG)
-		check_eq(try_post(&near, call, SIZE), -FI_EAGAIN);
+		if (can_post(&near, &(struct operation){ call, SIZE }))
+			check_eq(try_post(&near, call, SIZE), -FI_EAGAIN);
 	sleep_ms(300);
 	expect_nothing(&near);
 

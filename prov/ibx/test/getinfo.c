@@ -79,7 +79,8 @@ TEST(getinfo, without_hints_every_entry_is_whole_and_has_its_devices_limits)
 			 FI_MSG | FI_RMA | FI_FENCE);
 		families[six] = true;
 	}
-	check_that(families[0] && families[1], "the device needs an IPv4 and an IPv6 address");
+	check_that(families[0] && families[1] == device_has_ipv6(),
+		   "the device needs an IPv4 and an IPv6 address");
 	fi_freeinfo(all);
 }
 
@@ -143,6 +144,11 @@ TEST_EACH_TYPE(getinfo, an_address_format_selects_its_family)
 		struct fi_info *hints = make_hints(plain), *all;
 
 		hints->addr_format = *format;
+		if (*format == FI_SOCKADDR_IN6 && !device_has_ipv6()) {
+			check_eq(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &all), -FI_ENODATA);
+			fi_freeinfo(hints);
+			break;
+		}
 		all = discover(hints, NULL);
 		for (struct fi_info *info = all; info; info = info->next)
 			check(info->addr_format == *format && info->ep_attr->type == endpoint_type);
@@ -202,7 +208,7 @@ TEST(getinfo, what_needs_a_mode_is_left_out_for_an_application_without_it)
 	hints->mode = ~0ULL;
 	hints->domain_attr->mr_mode = ~3;
 	info = discover(hints, NULL);
-	check_eq(info->mode, device_is_iwarp() ? 0 : FI_RX_CQ_DATA);
+	check_eq(info->mode, device_has_cq_data() ? FI_RX_CQ_DATA : 0);
 	check_eq(info->domain_attr->mr_mode,
 		 FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY);
 	fi_freeinfo(info);

@@ -103,7 +103,7 @@ static void send_each_shape(enum call call, uint64_t flags, size_t size)
 
 TEST_EACH_TYPE(message, vectors_of_every_shape_land_in_order)
 {
-	connect_pair((struct options){ .iov_limit = device_is_iwarp() ? 4 : 8 });
+	connect_pair((struct options){ .iov_limit = device_piece_limit() });
 	send_each_shape(SENDV, 0, 60);
 	send_each_shape(SENDMSG, FI_MORE | FI_INJECT, 61);
 	send_each_shape(SENDMSG, FI_MORE, 5001);

@@ -49,7 +49,7 @@ TEST(mr, the_device_writes_only_to_local_memory_that_allows_it)
 
 	/* On iWARP a read does not land by its region's key. */
 	if (!device_is_iwarp())
-		attempt(READ, source, NULL, FI_EACCES);
+		attempt(READ, source, NULL, device_bad_key_error());
 	expect_zero(source->bytes, SIZE);
 	attempt(READ, sink, NULL, 0);
 	expect_filled(sink->bytes, SIZE, 1);

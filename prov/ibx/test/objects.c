@@ -38,9 +38,9 @@ TEST_EACH_TYPE(objects, no_slot_of_any_table_is_null)
 	const struct options cases[] = {
 		{ .counters = true },
 		{ .counters = true, .threading = FI_THREAD_DOMAIN, .caps = FI_MSG },
-		{ .counters = true, .caps = FI_RMA | (device_is_iwarp() ? 0 : FI_ATOMIC) },
+		{ .counters = true, .caps = FI_RMA | (device_has_atomics() ? FI_ATOMIC : 0) },
 		{ .counters = true,
-		  .caps = FI_RMA | (device_is_iwarp() ? 0 : FI_ATOMIC),
+		  .caps = FI_RMA | (device_has_atomics() ? FI_ATOMIC : 0),
 		  .threading = FI_THREAD_DOMAIN },
 	};
 

@@ -44,7 +44,7 @@ TEST_EACH_TYPE(offsets, a_key_that_no_region_can_have_is_refused)
 
 	connect_pair((struct options){ .offsets = true });
 	forged = *far.memory;
-	forged.key |= UINT64_C(1) << 48;
+	forged.key |= UINT64_C(1) << 63;
 	check_eq(result_of(&near, WRITE, 8, .remote_region = &forged), -FI_EINVAL);
 	expect_traffic(&near);
 }
@@ -54,7 +54,7 @@ TEST_EACH_TYPE(offsets, an_atomic_finds_its_word)
 	uint64_t *word, five = 5;
 	ssize_t ret;
 
-	if (endpoint_type == FI_EP_MSG && device_is_iwarp())
+	if (endpoint_type == FI_EP_MSG && !device_has_atomics())
 		return;
 	connect_pair((struct options){ FI_MSG | FI_RMA | FI_ATOMIC, .offsets = true });
 	word = (uint64_t *)far.memory->bytes + 3;

@@ -61,7 +61,9 @@ TEST(more, a_chain_is_one_post_and_signals_only_what_is_owed)
 {
 	connect_pair((struct options){ .selective = true });
 	/* On iWARP a read has a registration of its own, which has to be ended. */
-	expect_posts(post_a_chain, device_is_iwarp() ? "wRW " : "wrW ");
+	expect_posts(post_a_chain, device_signals_all() ? "WRW " :
+				   device_is_iwarp()	? "wRW " :
+							  "wrW ");
 }
 
 static void deliver_three_writes(void)
@@ -76,7 +78,8 @@ static void deliver_three_writes(void)
 TEST(delivery, a_run_of_writes_is_confirmed_by_one_read)
 {
 	connect_pair((struct options){ 0 });
-	expect_posts(deliver_three_writes, device_is_iwarp() ? "w R w R w R " : "w w w R ");
+	expect_posts(deliver_three_writes,
+		     device_is_iwarp() || device_signals_all() ? "w R w R w R " : "w w w R ");
 }
 
 TEST_EACH_TYPE(more, a_chain_longer_than_the_queue_completes)
@@ -198,7 +201,7 @@ TEST_EACH_TYPE(selective, the_data_of_a_write_is_reported_all_the_same)
 
 	connect_pair((struct options){ .selective = true });
 	if (!can_post(&near, &write)) {
-		check(device_is_iwarp());
+		check(!device_has_cq_data());
 		return;
 	}
 	if (needs_receive(&near, &write))

@@ -78,6 +78,8 @@ TEST(plugin, loading_touches_no_device_and_only_the_first_query_probes_one)
 TEST_EACH_TYPE(plugin, takes_a_lock_on_the_data_path_only_if_the_threading_model_needs_it)
 {
 	static const enum fi_threading models[] = { FI_THREAD_DOMAIN, FI_THREAD_SAFE };
+	/* There the reader of an event queue may have to replace a queue pair. */
+	bool redials = endpoint_type == FI_EP_MSG && device_is_iwarp();
 
 	start_spying();
 	FOR_EACH(model, models) {
@@ -91,6 +93,6 @@ TEST_EACH_TYPE(plugin, takes_a_lock_on_the_data_path_only_if_the_threading_model
 		settle(&near);
 		expect_traffic(&near);
 		check(fi_cntr_read(near.counters[SENDS]));
-		check_eq(spied.locks > 0, *model == FI_THREAD_SAFE);
+		check_eq(spied.locks > 0, *model == FI_THREAD_SAFE || redials);
 	}
 }

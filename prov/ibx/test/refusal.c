@@ -126,6 +126,8 @@ TEST(refusal, of_each_domain_attribute)
 	TOO_MANY(domain_attr, mr_cnt);
 	if (device_is_iwarp()) {
 		REFUSED(domain_attr, resource_mgmt, FI_RM_ENABLED, "FI_RM_ENABLED");
+	}
+	if (!device_has_cq_data()) {
 		REFUSED(domain_attr, cq_data_size, 4, "4");
 	} else {
 		hints->mode = 0;

@@ -132,8 +132,8 @@ TEST_EACH_TYPE(rma, vectors_of_every_shape_land_in_order)
 {
 	static const size_t sizes[] = { 3, 60, 5001 };
 
-	connect_pair((struct options){ .iov_limit = device_is_iwarp() ? 4 : 8 });
-	check(near.info->tx_attr->iov_limit > 1 && near.info->tx_attr->rma_iov_limit > 1);
+	connect_pair((struct options){ .iov_limit = device_piece_limit() });
+	check(near.info->tx_attr->rma_iov_limit > 1);
 	FOR_EACH(size, sizes) {
 		transfer_each_shape(WRITEV, 0, *size);
 		transfer_each_shape(WRITEMSG, 0, *size);
@@ -157,6 +157,10 @@ TEST_EACH_TYPE(rma, each_piece_uses_its_own_descriptor_and_key)
 	connect_pair((struct options){ 0 });
 	expect_traffic(&near);
 	msg.addr = near.peer;
+	if (near.info->tx_attr->iov_limit < PIECES) {
+		check_eq(fi_writemsg(near.ep, &msg, 0), -FI_EINVAL);
+		return;
+	}
 	for (int i = 0; i < PIECES; i++) {
 		ours[i] = add_region(&near, SIZE, FI_READ | FI_WRITE);
 		theirs[i] = add_region(&far, SIZE, FI_REMOTE_READ | FI_REMOTE_WRITE);

@@ -150,7 +150,9 @@ TEST_EACH_TYPE(shared, endpoints_of_two_threads_cannot_share_without_a_lock)
 	open_endpoint(&far, NULL);
 	create_endpoint(&second, NULL);
 	bind_endpoint(&second);
-	check_eq(fi_enable(second.ep), -FI_EINVAL);
+	/* On iWARP a domain for MSG has a lock all the same. */
+	check_eq(fi_enable(second.ep),
+		 endpoint_type == FI_EP_MSG && device_is_iwarp() ? 0 : -FI_EINVAL);
 	close_four();
 }
 

@@ -88,10 +88,35 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
 	return real_post_send(qp, list, bad);
 }
 
-/* ibv_post_send() is an inline call through a table, in a context that librdmacm shares out. */
+static struct ibv_context *contexts[16];
+static size_t context_count;
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct ibv_context *(*next)(struct ibv_device *) = dlsym(RTLD_NEXT, "ibv_open_device");
+	struct ibv_context *context = next(device);
+
+	if (context && context_count < COUNT(contexts))
+		contexts[context_count++] = context;
+	return context;
+}
+
+/* It opens its own after librdmacm has. */
+static struct ibv_context *plugins_context(void)
+{
+	struct ibv_device *device = test_device()->device;
+	size_t index = context_count;
+
+	do
+		check(index);
+	while (contexts[--index]->device != device);
+	return contexts[index];
+}
+
+/* ibv_post_send() is an inline call through a table in the context. */
 const char *record_posts(void (*body)(void))
 {
-	struct ibv_context *context = test_device();
+	struct ibv_context *context = plugins_context();
 
 	memset(posts, 0, sizeof(posts));
 	real_post_send = context->ops.post_send;

@@ -15,6 +15,8 @@
 #include "plugin.h"
 #include "report.h"
 #include "settings.h"
+#include "verbs/interface.h"
+#include "verbs/sibling.h"
 #include "warnings.h"
 
 /* The cache takes half of the limit, and an MPI rank easily reuses 512 MiB of buffers. */
@@ -131,6 +133,36 @@ static bool explain_trial(int timeout)
 	return lacking;
 }
 
+static bool cannot_reach(const struct ibx_interface *from, const struct ibx_interface *to)
+{
+	return (from->device != to->device || from->port_number != to->port_number) &&
+	       ibx_interface_on_subnet(from, &to->address) &&
+	       ibx_sibling_is_deaf(&from->address, &to->address);
+}
+
+/* An MPI spreads a host's ranks over the ports of one subnet. */
+static void report_deaf_siblings(void)
+{
+	struct ibx_candidate *all;
+	int count = ibx_interfaces_survey(&all);
+
+	for (int i = 0; i < count * count && count > 0; i++) {
+		const struct ibx_candidate *from = &all[i / count], *to = &all[i % count];
+
+		if (from->obstacle || to->obstacle ||
+		    !cannot_reach(&from->interface, &to->interface))
+			continue;
+		report_finding(
+			"deaf-sibling", EFFECT_NOTE,
+			text("a process on %s cannot connect to one on %s, since Linux drops "
+			     "an ARP request that comes from this host",
+			     from->interface.name, to->interface.name),
+			text("%s" IBX_SIBLING_CURE, as_root()));
+		break;
+	}
+	free(all);
+}
+
 bool diagnose(int timeout)
 {
 	bool has_port, has_plugin;
@@ -138,6 +170,7 @@ bool diagnose(int timeout)
 	report_set("findings", json_array());
 	ibx_settings_load(note_wrong_setting);
 	has_port = devices_report();
+	report_deaf_siblings();
 	has_plugin = plugin_report();
 	report_locked_memory(has_port && has_plugin && explain_trial(timeout));
 	report_set("registration_cache", json_boolean(cache_can_run()));

@@ -42,14 +42,33 @@ static int choose_interface(struct ibx_domain *domain, const struct fi_info *inf
 		}
 	}
 	free(all);
+	if (best && domain->offsets && ibx_has_quirk(domain->device, IBX_IGNORES_IOVA))
+		return ibx_fail(FI_EINVAL, DOMAIN, "device %s needs FI_MR_VIRT_ADDR", name);
 	return best ? 0 :
 		      ibx_fail(FI_ENODEV, DOMAIN, "device %s has no usable address of that family",
 			       name);
 }
 
+void *ibx_domain_allocate_at_zero(const struct ibx_domain *domain, size_t size)
+{
+	void *memory;
+
+	return posix_memalign(&memory, domain->device->iova_period, size) ? NULL :
+									    memset(memory, 0, size);
+}
+
+static uint64_t flush_address(const struct ibx_domain *domain)
+{
+	return ibx_has_quirk(domain->device, IBX_IGNORES_IOVA) ? (uintptr_t)domain->words : 0;
+}
+
+struct ibx_flush_word ibx_domain_flush_word(const struct ibx_domain *domain)
+{
+	return (struct ibx_flush_word){ domain->flush_word->rkey, flush_address(domain) };
+}
+
 static int open_device(struct ibx_domain *domain)
 {
-	/* A region's remote address must lie as far into its page as its memory does. */
 	size_t page = sysconf(_SC_PAGESIZE);
 	uint64_t *words;
 	int ret;
@@ -58,12 +77,11 @@ static int open_device(struct ibx_domain *domain)
 	if (!domain->pd)
 		return ibx_errno("ibv_alloc_pd");
 	ibx_registrar_open(&domain->registrar, &domain->interface, domain->pd);
-	domain->words = words = aligned_alloc(page, page);
+	domain->words = words = ibx_domain_allocate_at_zero(domain, page);
 	if (!words)
 		return -FI_ENOMEM;
-	memset(words, 0, page);
-	ret = ibx_register(domain->pd, &words[0], sizeof(*words), 0, IBV_ACCESS_REMOTE_READ,
-			   &domain->flush_word);
+	ret = ibx_register(domain->pd, &words[0], sizeof(*words), flush_address(domain),
+			   IBV_ACCESS_REMOTE_READ, &domain->flush_word);
 	if (ret)
 		return ret;
 	return ibx_register(domain->pd, &words[1], page - sizeof(*words), (uintptr_t)&words[1],
@@ -74,10 +92,12 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 {
 	bool automatic = attr->data_progress == FI_PROGRESS_AUTO ||
 			 attr->control_progress == FI_PROGRESS_AUTO;
-	bool one_thread = attr->threading == FI_THREAD_DOMAIN;
+	/* See msg/redial.h. */
+	bool redials = domain->type == FI_EP_MSG && domain->device->iwarp;
+	bool one_thread = attr->threading == FI_THREAD_DOMAIN && !redials;
 
 	/* A region's counter drives every endpoint, whichever thread has its queues. */
-	domain->by_completion = attr->threading == FI_THREAD_COMPLETION && !automatic &&
+	domain->by_completion = attr->threading == FI_THREAD_COMPLETION && !automatic && !redials &&
 				!(domain->caps & FI_RMA_EVENT);
 	domain->lock = (one_thread && !automatic) || domain->by_completion ? NULL : &domain->mutex;
 	if (domain->lock || domain->by_completion)

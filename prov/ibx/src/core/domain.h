@@ -8,6 +8,7 @@
 #include "core/fabric.h"
 #include "core/worker.h"
 #include "hash.h"
+#include "verbs/flush_word.h"
 #include "verbs/interface.h"
 #include "verbs/poller.h"
 #include "verbs/thread_domain.h"
@@ -51,7 +52,7 @@ struct ibx_domain {
 	struct ibx_list targets, region_counters;
 
 	/*
-	 * A registered page that holds nothing. Peers read its first word, at remote address 0, to
+	 * A registered page that holds nothing. Peers read its first word, the flush word, to
 	 * learn that their writes have landed. The rest is a sink for bytes that nobody wants.
 	 */
 	uint64_t *words;
@@ -61,6 +62,11 @@ struct ibx_domain {
 
 int ibx_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **domain,
 		    void *context);
+
+/* Zeroed memory that can be registered at remote address 0. Release it with free(). */
+void *ibx_domain_allocate_at_zero(const struct ibx_domain *domain, size_t size);
+
+struct ibx_flush_word ibx_domain_flush_word(const struct ibx_domain *domain);
 
 /*
  * The verbs access that lets a read land in local memory. iWARP shows the peer that key, so there

@@ -4,7 +4,6 @@
 #include <endian.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "core/targets.h"
 #include "log.h"
@@ -14,8 +13,7 @@
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define ACCESS_FLAGS (LOCAL_ACCESS | REMOTE_ACCESS)
 
-/* Peers may have larger pages than we do. */
-enum { KEY_BITS = 32, LARGEST_PAGE = 65536 };
+enum { KEY_BITS = 32 };
 
 static unsigned int remote_access(const struct ibx_domain *domain, uint64_t access)
 {
@@ -89,9 +87,9 @@ int ibx_mr_decode(const struct ibx_domain *domain, uint64_t key, uint64_t *addre
 {
 	uint64_t start = key >> KEY_BITS;
 
-	if (start >= (domain->offsets ? LARGEST_PAGE : 1))
-		return ibx_fail(FI_EINVAL, EP_DATA, "key %#" PRIx64 " is over %d bytes long", key,
-				domain->offsets ? 6 : 4);
+	if (start >= (domain->offsets ? IBX_LONGEST_PERIOD : 1))
+		return ibx_fail(FI_EINVAL, EP_DATA, "key %#" PRIx64 " is over %d bits long", key,
+				domain->offsets ? 63 : 32);
 	/* An offset that wrapped around would be inside the region again. */
 	if (__builtin_add_overflow(*address, start, address))
 		*address = UINT64_MAX;
@@ -214,7 +212,7 @@ static int register_memory(struct ibx_mr *mr, const void *buffer, size_t size)
 {
 	struct ibx_domain *domain = mr->domain;
 	bool apart = domain->offsets && mr->access & REMOTE_ACCESS;
-	uint64_t start = apart ? (uintptr_t)buffer % getpagesize() : 0;
+	uint64_t start = apart ? (uintptr_t)buffer % domain->device->iova_period : 0;
 	int ret;
 
 	mr->region = (struct ibx_region){

@@ -4,9 +4,9 @@
  * was asked for, and its key dies when it is closed. Its descriptor points to it.
  *
  * Where remote addresses are offsets, the device cannot count from 0: the kernel wants a region's
- * first address to lie as far into its page as its memory does. The upper half of the key is that
- * distance, for the initiator to add. Local transfers name memory by its virtual address, so they
- * take a second registration.
+ * first address to lie as far into the device's page as its memory does. The upper half of the key
+ * is that distance, for the initiator to add. Local transfers name memory by its virtual address,
+ * so they take a second registration.
  */
 #pragma once
 

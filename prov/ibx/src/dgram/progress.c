@@ -83,7 +83,7 @@ static void drain(struct ibx_dgram *ep)
 /* The device needs no peer's help to finish with a datagram, so this does not take long. */
 static void drain_until(struct ibx_dgram *ep, bool (*done)(const struct ibx_dgram *ep))
 {
-	int64_t deadline = ibx_deadline(IBX_FLUSH_TIMEOUT_MS);
+	int64_t deadline = ibx_deadline(ep->base.domain->device->flush_timeout);
 
 	for (drain(ep); !done(ep) && !ep->poller.watch.broken && ibx_now() < deadline; drain(ep))
 		sched_yield();

@@ -279,6 +279,16 @@ static void note_refusal(struct query *query, const char *refusal)
 		snprintf(query->refusals[query->refusal_count++], IBX_REFUSAL_SIZE, "%s", refusal);
 }
 
+static bool match_queues(struct ibx_offer *offer, const struct ibx_device *device)
+{
+	char sizes[2 * sizeof("18446744073709551615") + sizeof(" and ")];
+
+	snprintf(sizes, sizeof(sizes), "%zu and %zu", offer->tx.size, offer->rx.size);
+	return ibx_offer_fits(offer, device) ||
+	       ibx_refuse(offer, "tx_attr.size and rx_attr.size", sizes,
+			  "less, as the device makes no such queue pair");
+}
+
 static int consider(struct query *query, const struct ibx_interface *interface,
 		    enum fi_ep_type type)
 {
@@ -301,7 +311,8 @@ static int consider(struct query *query, const struct ibx_interface *interface,
 	if (!ibx_match(&offer, hints, query->version) ||
 	    !match_place(hints, interface, subnet, &offer, &format) ||
 	    !match_source(query, interface, &offer, &source) ||
-	    !match_destination(query, interface, &offer, &destination)) {
+	    !match_destination(query, interface, &offer, &destination) ||
+	    !match_queues(&offer, interface->device)) {
 		note_refusal(query, offer.refusal);
 		return 0;
 	}

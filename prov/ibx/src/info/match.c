@@ -269,7 +269,8 @@ static bool match_mr_mode(struct ibx_offer *offer, const struct fi_info *hints, 
 
 	if (basic)
 		accepted = BASIC_MR_MODE | (hints->mode & OLD_LOCAL_MR ? FI_MR_LOCAL : 0);
-	offer->remote_mr_mode &= accepted | ~FI_MR_VIRT_ADDR;
+	if (offer->has_offsets)
+		offer->remote_mr_mode &= accepted | ~FI_MR_VIRT_ADDR;
 	if (!(hints->caps & (MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT)) &&
 	    offer->remote_mr_mode & ~accepted)
 		offer->caps &= ~(MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT);

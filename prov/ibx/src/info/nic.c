@@ -2,11 +2,9 @@
 #include "info/nic.h"
 
 #include <arpa/inet.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "compiler.h"
 #include "unsupported.h"
@@ -85,23 +83,12 @@ static struct fi_ops fid_ops = {
 	.tostr = nic_tostr,
 };
 
-/* The last part of where a link in the device's sysfs folder leads, or "" for a software device. */
-static void read_link(const struct ibx_device *device, const char *link, char *name)
-{
-	char path[PATH_MAX], target[PATH_MAX] = "";
-
-	snprintf(path, sizeof(path), "%s/%s", device->context->device->ibdev_path, link);
-	*name = '\0';
-	if (readlink(path, target, sizeof(target) - 1) > 0)
-		snprintf(name, TEXT_SIZE, "%.*s", TEXT_SIZE - 1, basename(target));
-}
-
 static void read_bus(const struct ibx_device *device, struct fi_bus_attr *bus)
 {
 	struct fi_pci_attr *pci = &bus->attr.pci;
 	char name[TEXT_SIZE];
 
-	read_link(device, "device", name);
+	ibx_sysfs_link(device->context->device, "device", name, sizeof(name));
 	if (sscanf(name, "%hx:%hhx:%hhx.%hhx", &pci->domain_id, &pci->bus_id, &pci->device_id,
 		   &pci->function_id) == 4)
 		bus->bus_type = FI_BUS_PCI;
@@ -110,17 +97,6 @@ static void read_bus(const struct ibx_device *device, struct fi_bus_attr *bus)
 const char *ibx_link_layer(const struct ibv_port_attr *port)
 {
 	return port->link_layer == IBV_LINK_LAYER_ETHERNET ? "Ethernet" : "InfiniBand";
-}
-
-/* Width and speed each have one bit set, as ibv_query_port(3) lists them. */
-size_t ibx_link_speed(const struct ibv_port_attr *port)
-{
-	static const size_t lanes[] = { 0, 1, 4, 8, 12, 2, 0, 0, 0 };
-	static const size_t megabits[] = {
-		0, 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000
-	};
-
-	return lanes[ffs(port->active_width)] * megabits[ffs(port->active_speed)] * 1000000;
 }
 
 struct fid_nic *ibx_nic_create(const struct ibx_interface *interface)
@@ -142,7 +118,7 @@ struct fid_nic *ibx_nic_create(const struct ibx_interface *interface)
 	snprintf(nic.network_type, TEXT_SIZE, "%s", ibx_link_layer(port));
 	inet_ntop(interface->address.any.sa_family, ibx_address_host(&interface->address),
 		  nic.address, TEXT_SIZE);
-	read_link(device, "device/driver", nic.driver);
+	ibx_sysfs_link(device->context->device, "device/driver", nic.driver, TEXT_SIZE);
 	read_bus(device, &nic.bus);
 	return duplicate(&nic);
 }

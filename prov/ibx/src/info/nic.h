@@ -10,6 +10,3 @@
 struct fid_nic *ibx_nic_create(const struct ibx_interface *interface);
 
 const char *ibx_link_layer(const struct ibv_port_attr *port);
-
-/* In bits a second. */
-size_t ibx_link_speed(const struct ibv_port_attr *port);

@@ -7,10 +7,13 @@
 #include "error_entry.h"
 #include "verbs/rma_map.h"
 #include "verbs/send_queue.h"
+#include "verbs/trial.h"
 
 enum {
 	DEFAULT_QUEUE_SIZE = 384,
 	DEFAULT_IOV_LIMIT = 4,
+	/* On MSG, what the device cannot take inline is copied. */
+	SMALLEST_INJECT_SIZE = 64,
 	/* RDM's queues are lists in memory: these only say when a post gives -FI_EAGAIN. */
 	RDM_QUEUE_SIZE = 16384,
 	RDM_QUEUE_LIMIT = 1 << 30,
@@ -68,6 +71,7 @@ static void offer_common(struct ibx_offer *offer, const struct ibx_interface *in
 				    FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE,
 		.most.rx_op_flags = FI_COMPLETION,
 		.remote_mr_mode = FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY,
+		.has_offsets = !ibx_has_quirk(interface->device, IBX_IGNORES_IOVA),
 	};
 }
 
@@ -94,7 +98,7 @@ static void offer_msg(struct ibx_offer *offer, const struct ibx_interface *inter
 	offer_queues(offer, device, DEFAULT_QUEUE_SIZE);
 	offer->most.iov_limit = device->max_sge;
 	offer->tx.iov_limit = offer->rx.iov_limit = ibx_min(device->max_sge, DEFAULT_IOV_LIMIT);
-	offer->tx.inject_size = device->max_inline;
+	offer->tx.inject_size = ibx_max(device->max_inline, SMALLEST_INJECT_SIZE);
 	offer->tx.msg_order = RC_ORDER;
 	offer->local_mr_mode = FI_MR_LOCAL | FI_MR_ALLOCATED;
 	if (!device->attr.max_srq)
@@ -104,12 +108,15 @@ static void offer_msg(struct ibx_offer *offer, const struct ibx_interface *inter
 		offer->tx.msg_order |= ATOMIC_ORDER;
 	}
 	offer->rx.msg_order = offer->tx.msg_order;
-	if (device->iwarp) {
+	if (device->iwarp)
 		offer->domain.resource_mgmt = FI_RM_DISABLED;
-	} else {
-		offer->domain.cq_data_size = sizeof(uint32_t);
-		offer->mode = FI_RX_CQ_DATA;
-	}
+	if (!device->tells_immediates)
+		return;
+	offer->domain.cq_data_size = sizeof(uint32_t);
+	offer->mode = FI_RX_CQ_DATA;
+	/* With no mailbox at address 0, a write's entry would have the length of its last part. */
+	if (!offer->has_offsets)
+		offer->tx.rma_iov_limit = 1;
 }
 
 static void offer_rdm(struct ibx_offer *offer)
@@ -153,9 +160,22 @@ static void offer_dgram(struct ibx_offer *offer, const struct ibx_interface *int
 
 const char *ibx_offer_lack(const struct ibx_device *device, enum fi_ep_type type)
 {
-	if (type != FI_EP_DGRAM || !device->iwarp)
+	if (type != FI_EP_DGRAM || device->has_datagrams)
 		return NULL;
-	return "ep_attr.type: asked FI_EP_DGRAM, offered FI_EP_RDM or FI_EP_MSG, as iWARP has no datagrams";
+	return "ep_attr.type: asked FI_EP_DGRAM, offered FI_EP_RDM or FI_EP_MSG, as the device has no datagrams";
+}
+
+/* No driver's limits are near the usual sizes, and a trial takes a NIC milliseconds. */
+bool ibx_offer_fits(const struct ibx_offer *offer, const struct ibx_device *device)
+{
+	bool datagrams = offer->ep.type == FI_EP_DGRAM;
+	struct ibv_qp_cap size = { offer->tx.size + IBX_SQ_SPARE, offer->rx.size,
+				   datagrams ? ibx_min(device->max_sge, 2) : offer->tx.iov_limit,
+				   datagrams ? 1 : offer->rx.iov_limit, device->max_inline };
+
+	return offer->ep.type == FI_EP_RDM ||
+	       ibx_max(offer->tx.size, offer->rx.size) <= DEFAULT_QUEUE_SIZE ||
+	       ibx_device_can_hold(device, datagrams ? IBV_QPT_UD : IBV_QPT_RC, size);
 }
 
 void ibx_offer_make(struct ibx_offer *offer, const struct ibx_interface *interface,

@@ -35,6 +35,8 @@ struct ibx_offer {
 	} most;
 	/* The mr_mode bits needed for any transfer, and those wanted for RMA and atomics. */
 	int local_mr_mode, remote_mr_mode;
+	/* It can do without FI_MR_VIRT_ADDR. */
+	bool has_offsets;
 	/* Why hints were refused: the field, the value asked and the value offered. */
 	char refusal[IBX_REFUSAL_SIZE];
 };
@@ -47,3 +49,6 @@ const char *ibx_offer_lack(const struct ibx_device *device, enum fi_ep_type type
 
 void ibx_offer_make(struct ibx_offer *offer, const struct ibx_interface *interface,
 		    enum fi_ep_type type);
+
+/* Whether the device can make the queues of an offer that hints have enlarged. It tries. */
+bool ibx_offer_fits(const struct ibx_offer *offer, const struct ibx_device *device);

@@ -141,8 +141,10 @@ static ssize_t fetch(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request, v
 	if (ret)
 		return ibx_msg_refuse(ep, ret);
 	request->sg_list = &sge;
-	ret = ep->sender.replays_badly ? land_aside(ep, result->addr, &operation) :
-					 land_in_place(ep, result->addr, *desc, &operation);
+	/* rdmavt refuses a place that is not aligned. */
+	ret = ep->sender.replays_badly || (uintptr_t)result->addr % sizeof(uint64_t) ?
+		      land_aside(ep, result->addr, &operation) :
+		      land_in_place(ep, result->addr, *desc, &operation);
 	ret = ret ? ibx_msg_refuse(ep, ret) : ibx_msg_post(ep, operation);
 	request->sg_list = NULL;
 	return ret;

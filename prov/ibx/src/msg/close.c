@@ -100,9 +100,10 @@ int ibx_msg_finish(struct ibx_msg_endpoint *ep)
 		work->flags &= FI_INJECT;
 	}
 	await_injects(ep, may_wait_for_peer);
-	/* A driver may discard completions with their queue pair, and a shared context outlives it.
+	/* A driver may discard completions with their queue pair, which a shared context outlives.
 	 */
-	if (ep->by_qp.key || has_injects(sq))
+	if (ep->by_qp.key || has_injects(sq) ||
+	    ibx_has_quirk(ep->base.domain->device, IBX_KEEPS_COMPLETIONS))
 		ibx_msg_terminate(ep);
 	if (!ep->lost_inject)
 		return 0;

@@ -198,6 +198,8 @@ static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *com
 		ibx_sq_halt(&ep->sq);
 	} else if (completion->wr_id & IBX_WR_RECEIVE) {
 		ep = ibx_container(ibx_rq_of(completion->wr_id), struct ibx_msg_endpoint, rq);
+		if (completion->status == IBV_WC_WR_FLUSH_ERR && ibx_redial_spares_receive(ep))
+			return;
 		receive_failed(ep, completion->status);
 		ibx_sq_halt(&ep->sq);
 	} else {

@@ -29,7 +29,7 @@ void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status)
 	if (was == IBX_MSG_ENDED)
 		return;
 	if (was == IBX_MSG_REQUESTED)
-		ibx_connection_decline(&ep->connection);
+		ibx_connection_decline(&ep->connection, &ibx_msg_no_data, IBX_MSG_NO_DATA_SIZE);
 	ibx_connection_hang_up(&ep->connection);
 	if (was == IBX_MSG_CONNECTED) {
 		ep->base.statistics.connections_lost += !ep->leaving;
@@ -44,7 +44,7 @@ void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status)
 static void establish(struct ibx_msg_endpoint *ep, const struct ibx_cm_event *event)
 {
 	if (ep->state == IBX_MSG_DIALLING &&
-	    !ibx_msg_hello_read(event, &ep->outcome, &ep->sq.flush_key)) {
+	    !ibx_msg_hello_read(event, &ep->outcome, &ep->sq.flush)) {
 		ibx_warn(EP_CTRL, "%s is not an ibx MSG endpoint", ibx_address_text(&ep->peer));
 		ibx_msg_hang_up(ep, FI_ECONNREFUSED, -EPROTO);
 		return;
@@ -59,23 +59,29 @@ static void handle_event(struct ibx_connection *connection, const struct ibx_cm_
 {
 	struct ibx_msg_endpoint *ep =
 		ibx_container(connection, struct ibx_msg_endpoint, connection);
-	uint32_t no_key;
+	struct ibx_flush_word unused;
 
+	if (event->type == IBX_CM_REMINDER) {
+		ibx_redial_hear_reminder(ep);
+		return;
+	}
 	if (ep->state == IBX_MSG_ENDED) {
 		/* An attempt that was given up may have got through all the same. */
 		if (event->type == IBX_CM_ESTABLISHED)
 			ibx_connection_hang_up(connection);
 	} else if (event->type == IBX_CM_ESTABLISHED) {
 		establish(ep, event);
-	} else {
+	} else if (ep->state != IBX_MSG_DIALLING || !ibx_redial_hear_failure(ep, event)) {
 		if (ep->state == IBX_MSG_DIALLING) {
 			ibx_warn(EP_CTRL, "cannot connect to %s: %s", ibx_address_text(&ep->peer),
 				 fi_strerror(event->error));
-			ibx_msg_hello_read(event, &ep->outcome, &no_key);
+			ibx_msg_hello_read(event, &ep->outcome, &unused);
 		}
 		ep->sq.peer_closed = event->error == FI_ECONNRESET;
 		ibx_msg_hang_up(ep, event->error, event->status);
 	}
+	if (ep->state == IBX_MSG_ENDED && connection->dials_once && connection->dialled)
+		ibx_resolve_remind(connection, 0);
 }
 
 static int bind_address(struct ibx_msg_endpoint *ep, const void *address, size_t size)
@@ -95,7 +101,7 @@ static int take_handle(struct ibx_msg_endpoint *ep, struct fid *handle)
 {
 	bool requested;
 	int ret = ibx_msg_take_handle(ep->base.domain->fabric, handle, &ep->connection, &requested,
-				      &ep->sq.flush_key);
+				      &ep->sq.flush);
 
 	if (ret)
 		return ret;
@@ -117,8 +123,6 @@ int ibx_msg_take_address(struct ibx_msg_endpoint *ep, const struct fi_info *info
 
 	ep->connection.handle = handle_event;
 	ep->connection.type_of_service = ep->base.type_of_service;
-	/* On iWARP a request that lapses fails the queue pair, and the receives in it. */
-	ep->connection.dials_once = ep->base.domain->device->iwarp;
 	ibx_address_set(&ep->peer, info->dest_addr, info->dest_addrlen);
 	ibx_lock(fabric_lock(ep));
 	ret = info->handle ? take_handle(ep, info->handle) :
@@ -156,8 +160,9 @@ static int cm_getpeer(struct fid_ep *fid, void *name, size_t *size)
 }
 
 static int start_locked(struct ibx_msg_endpoint *ep, const union ibx_address *peer,
-			struct ibx_msg_hello *hello, size_t size)
+			struct ibx_msg_hello *hello)
 {
+	size_t size;
 	int ret;
 
 	if (ep->state != (peer ? IBX_MSG_IDLE : IBX_MSG_REQUESTED))
@@ -167,7 +172,8 @@ static int start_locked(struct ibx_msg_endpoint *ep, const union ibx_address *pe
 	ret = ibx_msg_enable(ep);
 	if (ret)
 		return ret;
-	hello->flush_key = htole32(ibx_lengths_flush_key(ep));
+	size = ibx_msg_hello_set_flush(hello, ibx_lengths_flush_word(ep),
+				       ep->base.domain->device->iwarp);
 	ret = peer ? ibx_connection_dial(&ep->connection, peer, hello, size) :
 		     ibx_connection_accept(&ep->connection, hello, size);
 	if (ret)
@@ -191,7 +197,7 @@ static int start(struct ibx_msg_endpoint *ep, const union ibx_address *peer, con
 		return ret;
 	ibx_lock(ep->base.lock);
 	ibx_lock(fabric_lock(ep));
-	ret = start_locked(ep, peer, &hello, ret);
+	ret = start_locked(ep, peer, &hello);
 	ibx_unlock(fabric_lock(ep));
 	ibx_unlock(ep->base.lock);
 	return ret;

@@ -80,7 +80,7 @@ void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 {
 	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
 	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
-	int64_t deadline = ibx_deadline(is_broken(ep) ? 0 : IBX_FLUSH_TIMEOUT_MS);
+	int64_t deadline = ibx_deadline(is_broken(ep) ? 0 : ep->base.domain->device->flush_timeout);
 
 	if (!ep->sq.qp)
 		return;
@@ -92,7 +92,9 @@ void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 	ibx_sq_stop(&ep->sq);
 	if (srx)
 		ibx_events_await_last_receive(ep->sq.qp, &srx->drains_unheard);
-	for (drain(ep); (ep->sq.draining || ibx_rq_used(&ep->rq)) && ibx_now() < deadline;
+	for (drain(ep);
+	     (ibx_sq_is_draining(&ep->sq) || ibx_rq_used(&ep->rq) > ep->redial.flushed) &&
+	     ibx_now() < deadline;
 	     drain(ep))
 		sched_yield();
 	destroy_qp(ep);
@@ -112,11 +114,13 @@ void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now)
 	bool silent = ep->swept_count == (uint32_t)sq->tail + ep->rq.tail;
 
 	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
-	if (is_broken(ep))
+	/* A driver may flush nothing of a connection that has ended, as siw may. */
+	if (is_broken(ep) || ep->state == IBX_MSG_ENDED)
 		ibx_msg_terminate(ep);
 	/* Both of its pollers may be driven, and each sweeps it. */
 	if (now - ep->swept_at < ibx_sweep_interval() || !may_probe(ep))
 		return;
+	ibx_redial_close(&ep->redial);
 	ep->swept_at = now;
 	ep->swept_count = sq->tail + ep->rq.tail;
 	if (ibx_sq_used(sq))
@@ -136,11 +140,10 @@ static void service(struct ibx_task *task)
 		ibx_msg_terminate(ep);
 }
 
-static int create_queues(struct ibx_msg_endpoint *ep)
+static int create_qp(struct ibx_msg_endpoint *ep, struct ibx_connection *connection)
 {
 	struct ibx_domain *domain = ep->base.domain;
 	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
-	uint32_t note_size = ibx_min(sizeof(struct ibx_length_note), domain->device->max_inline);
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &ep->events,
 		.srq = srx ? srx->srq : NULL,
@@ -150,9 +153,37 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 			 .max_recv_wr = srx ? 0 : ep->base.rx.size,
 			 .max_send_sge = ep->base.tx.iov_limit,
 			 .max_recv_sge = srx ? 0 : ep->base.rx.iov_limit,
-			 .max_inline_data = ibx_max(ep->base.inject_size, note_size) },
+			 .max_inline_data = domain->device->max_inline },
 	};
-	uint32_t flush_key = ep->sq.flush_key;
+
+	return ibx_connection_create_qp(connection, domain->device, domain->queues.pd, &attr);
+}
+
+int ibx_msg_replace_qp(struct ibx_msg_endpoint *ep, struct ibx_connection *fresh)
+{
+	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
+	int ret = create_qp(ep, fresh);
+
+	if (ret)
+		return ret;
+	drain(ep);
+	ibx_connection_close(&ep->connection);
+	drain(ep);
+	ep->connection = *fresh;
+	ibx_connection_move(&ep->connection, fresh);
+	ep->sq.qp = ep->rq.qp = ep->connection.id->qp;
+	if (srx) {
+		ibx_hash_remove(&srx->by_qp, &ep->by_qp);
+		ibx_hash_add(&srx->by_qp, &ep->by_qp, ep->sq.qp->qp_num);
+	}
+	return 0;
+}
+
+static int create_queues(struct ibx_msg_endpoint *ep)
+{
+	struct ibx_domain *domain = ep->base.domain;
+	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
+	struct ibx_flush_word flush = ep->sq.flush;
 	struct ibv_qp *qp;
 	int ret;
 
@@ -160,7 +191,7 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 	ibx_sender_init(&ep->sender, ibx_msg_poller_device(ep->tx_poller), INT32_MAX,
 			ibx_endpoint_owed(&ep->base) | IBX_WORK_LOAN, ibx_domain_sink(domain),
 			domain->device);
-	ret = ibx_connection_create_qp(&ep->connection, domain->device, domain->queues.pd, &attr);
+	ret = create_qp(ep, &ep->connection);
 	if (ret)
 		return ret;
 	qp = ep->connection.id->qp;
@@ -171,7 +202,7 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 	} else if (srx) {
 		ibx_hash_add(&srx->by_qp, &ep->by_qp, qp->qp_num);
 	}
-	ep->sq.flush_key = flush_key;
+	ep->sq.flush = flush;
 	return ret;
 }
 
@@ -196,6 +227,7 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 	if (ep->base.enabled)
 		return 0;
 	if ((ret = check_bindings(ep)) || (ret = ibx_lengths_open(ep)) ||
+	    (ret = ibx_redial_open(ep)) ||
 	    (ret = ibx_endpoint_attach(&ep->base, &fabric->connections, 0)))
 		return ret;
 	ret = ibx_msg_poller_join(ep, FI_TRANSMIT, send_depth(ep), &ep->tx_poller);
@@ -207,7 +239,9 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 	ibx_lock(&fabric->lock);
 	ret = create_queues(ep);
 	ep->base.enabled = !ret;
-	ep->allowed = ret || ep->state == IBX_MSG_ENDED ? 0 : ep->base.caps & FI_RECV;
+	ep->allowed = ret || ep->state == IBX_MSG_ENDED || ep->redial.receives ?
+			      0 :
+			      ep->base.caps & FI_RECV;
 	ibx_unlock(&fabric->lock);
 	if (!ret)
 		return 0;
@@ -263,6 +297,8 @@ static int endpoint_close(struct fid *fid)
 		disable(ep);
 	ibx_loans_close(&ep->loans);
 	ibx_lengths_close(&ep->lengths);
+	ibx_outbox_close(&ep->outbox);
+	ibx_redial_close(&ep->redial);
 	if (ep->landing.pin)
 		ibx_pin_release(ep->landing.pin);
 	ibx_shared_leave(&ep->base);

@@ -12,6 +12,8 @@
 #include "hash.h"
 #include "msg/length.h"
 #include "msg/loan.h"
+#include "msg/outbox.h"
+#include "msg/redial.h"
 #include "verbs/connection.h"
 #include "verbs/recv_queue.h"
 #include "verbs/send_queue.h"
@@ -40,6 +42,7 @@ struct ibx_msg_endpoint {
 	bool receives_unusually;
 	struct ibx_list loans;
 	struct ibx_lengths lengths;
+	struct ibx_outbox outbox;
 	/* Where the endpoint's own reads land. It is registered when it is first needed. */
 	struct {
 		struct ibx_pin *pin;
@@ -67,6 +70,7 @@ struct ibx_msg_endpoint {
 	uint32_t swept_count;
 
 	struct ibx_connection connection;
+	struct ibx_redial redial;
 	_Atomic enum ibx_msg_state state;
 	union ibx_address name, peer;
 	/* FI_CONNECTED or the error in its place, and FI_SHUTDOWN. */
@@ -75,6 +79,9 @@ struct ibx_msg_endpoint {
 
 /* endpoint.c. Call with the domain's lock. */
 int ibx_msg_enable(struct ibx_msg_endpoint *ep);
+
+/* Goes on with that bound connection, and a new queue pair. Call with the fabric's lock too. */
+int ibx_msg_replace_qp(struct ibx_msg_endpoint *ep, struct ibx_connection *fresh);
 
 /* Gives the SGE for a word of ep->landing. */
 int ibx_msg_landing(struct ibx_msg_endpoint *ep, uint64_t *word, struct ibv_sge *sge);

@@ -6,6 +6,8 @@
 #include "core/endpoint.h"
 #include "log.h"
 
+const struct ibx_msg_hello ibx_msg_no_data = { .magic = IBX_MSG_MAGIC };
+
 int ibx_msg_hello_write(struct ibx_msg_hello *hello, const void *data, size_t size)
 {
 	if (size && !data)
@@ -22,8 +24,19 @@ int ibx_msg_hello_write(struct ibx_msg_hello *hello, const void *data, size_t si
 	return offsetof(struct ibx_msg_hello, data) + size;
 }
 
+size_t ibx_msg_hello_set_flush(struct ibx_msg_hello *hello, struct ibx_flush_word flush, bool roomy)
+{
+	size_t page_size = flush.address ? IBX_FLUSH_PAGE_SIZE : 0;
+
+	hello->flush_key = htole32(flush.key);
+	if (!roomy)
+		hello->size = ibx_min(hello->size, IBX_MSG_DATA_LIMIT - page_size);
+	ibx_flush_page_write(hello->data + hello->size, flush.address);
+	return offsetof(struct ibx_msg_hello, data) + hello->size + page_size;
+}
+
 bool ibx_msg_hello_read(const struct ibx_cm_event *from, struct ibx_event *event,
-			uint32_t *flush_key)
+			struct ibx_flush_word *flush)
 {
 	struct ibx_msg_hello hello;
 
@@ -32,7 +45,8 @@ bool ibx_msg_hello_read(const struct ibx_cm_event *from, struct ibx_event *event
 		return false;
 	memcpy(event->data, hello.data, hello.size);
 	event->size = hello.size;
-	*flush_key = le32toh(hello.flush_key);
+	*flush = (struct ibx_flush_word){ le32toh(hello.flush_key),
+					  ibx_flush_page_read(hello.data + hello.size) };
 	return true;
 }
 

@@ -22,17 +22,29 @@ struct ibx_msg_hello {
 	uint8_t size;
 	/* Little-endian. */
 	uint32_t flush_key;
-	uint8_t data[IBX_MSG_DATA_LIMIT];
+	/* After the application's bytes, the flush word's page may follow. */
+	uint8_t data[IBX_MSG_DATA_LIMIT + IBX_FLUSH_PAGE_SIZE];
 } __attribute__((packed));
 
-static_assert(sizeof(struct ibx_msg_hello) == IBX_HELLO_LIMIT, "a hello fills a request");
+static_assert(sizeof(struct ibx_msg_hello) - IBX_FLUSH_PAGE_SIZE == IBX_HELLO_LIMIT &&
+		      sizeof(struct ibx_msg_hello) <= IBX_LONGEST_HELLO,
+	      "a hello fills a request");
+
+/* For a reject that the application did not word. Without data it would look like a full backlog.
+ */
+extern const struct ibx_msg_hello ibx_msg_no_data;
+enum { IBX_MSG_NO_DATA_SIZE = offsetof(struct ibx_msg_hello, data) };
 
 /* Leaves the flush key 0. Returns the size to send, or -FI_EINVAL if there is too much data. */
 int ibx_msg_hello_write(struct ibx_msg_hello *hello, const void *data, size_t size);
 
+/* Returns the size to send. Where a request is not `roomy`, an address may cut the data short. */
+size_t ibx_msg_hello_set_flush(struct ibx_msg_hello *hello, struct ibx_flush_word flush,
+			       bool roomy);
+
 /* Copies the application's data into the event. Returns false if the peer is no MSG endpoint. */
 bool ibx_msg_hello_read(const struct ibx_cm_event *from, struct ibx_event *event,
-			uint32_t *flush_key);
+			struct ibx_flush_word *flush);
 
 /* The fi_getopt() of both active and passive endpoints. */
 int ibx_msg_getopt(struct fid *fid, int level, int name, void *value, size_t *size);

@@ -3,7 +3,6 @@
 
 #include <endian.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "log.h"
 #include "msg/endpoint.h"
@@ -11,9 +10,11 @@
 int ibx_lengths_open(struct ibx_msg_endpoint *ep)
 {
 	struct ibx_lengths *lengths = &ep->lengths;
-	size_t page = getpagesize(), size;
+	const struct ibx_device *device = ep->base.domain->device;
+	size_t size;
 
-	if (lengths->mr || !(ep->base.caps & FI_REMOTE_WRITE) || ep->base.domain->device->iwarp)
+	if (lengths->mr || !(ep->base.caps & FI_REMOTE_WRITE) || !device->tells_immediates ||
+	    ibx_has_quirk(device, IBX_IGNORES_IOVA))
 		return 0;
 	/*
 	 * One for each receive that may be waiting to be polled, and one for the write that has
@@ -22,10 +23,9 @@ int ibx_lengths_open(struct ibx_msg_endpoint *ep)
 	lengths->note_count = ibx_round_up_pow2(ep->base.receiver->rx.size + 1);
 	size = sizeof(struct ibx_mailbox) + lengths->note_count * sizeof(struct ibx_length_note);
 	free(lengths->mailbox);
-	lengths->mailbox = aligned_alloc(page, (size + page - 1) / page * page);
+	lengths->mailbox = ibx_domain_allocate_at_zero(ep->base.domain, size);
 	if (!lengths->mailbox)
 		return -FI_ENOMEM;
-	memset(lengths->mailbox, 0, size);
 	lengths->mailbox->note_count = htole64(lengths->note_count);
 	return ibx_register(ep->base.domain->pd, lengths->mailbox, size, 0,
 			    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ |
@@ -40,9 +40,11 @@ void ibx_lengths_close(struct ibx_lengths *lengths)
 	free(lengths->mailbox);
 }
 
-uint32_t ibx_lengths_flush_key(const struct ibx_msg_endpoint *ep)
+struct ibx_flush_word ibx_lengths_flush_word(const struct ibx_msg_endpoint *ep)
 {
-	return (ep->lengths.mr ? ep->lengths.mr : ep->base.domain->flush_word)->rkey;
+	if (ep->lengths.mr)
+		return (struct ibx_flush_word){ ep->lengths.mr->rkey, 0 };
+	return ibx_domain_flush_word(ep->base.domain);
 }
 
 static int ask_for_count(struct ibx_msg_endpoint *ep)
@@ -73,28 +75,24 @@ static int learn_count(struct ibx_msg_endpoint *ep)
 }
 
 int ibx_lengths_make_note(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request,
-			  struct ibx_note_request *storage, size_t size)
+			  struct ibv_sge *sge, size_t size)
 {
 	uint32_t serial = ep->base.statistics.sent.eager.count + ep->lengths.data_writes + 1;
-	uint64_t count;
-	int ret;
+	struct ibx_length_note note = { htole32(serial), htole32(size) };
+	struct ibx_segments copy = { 0 };
+	int ret = learn_count(ep);
+	uint64_t count = le64toh(ep->landing.note_count);
 
-	if (ep->base.domain->device->max_inline < sizeof(storage->note))
-		return ibx_fail(FI_EOPNOTSUPP, EP_DATA,
-				"on this device a write with CQ data has one remote segment");
-	ret = learn_count(ep);
-	count = le64toh(ep->landing.note_count);
-	if (ret || !count)
+	ibx_segments_add(&copy, (uintptr_t)&note, sizeof(note), 0);
+	if (ret || !count || (ret = ibx_outbox_put(ep, IBX_OUTBOX_NOTE, &copy)))
 		return ret;
-	storage->note = (struct ibx_length_note){ htole32(serial), htole32(size) };
-	storage->sge = (struct ibv_sge){ (uintptr_t)&storage->note, sizeof(storage->note), 0 };
+	*sge = (struct ibv_sge){ copy.at->address, sizeof(note), copy.at->key };
 	*request = (struct ibv_send_wr){
-		.sg_list = &storage->sge,
+		.sg_list = sge,
 		.num_sge = 1,
 		.opcode = IBV_WR_RDMA_WRITE,
-		.send_flags = IBV_SEND_INLINE,
-		.wr.rdma = { sizeof(struct ibx_mailbox) + serial % count * sizeof(storage->note),
-			     ep->sq.flush_key },
+		.wr.rdma = { sizeof(struct ibx_mailbox) + serial % count * sizeof(note),
+			     ep->sq.flush.key },
 	};
 	return 1;
 }

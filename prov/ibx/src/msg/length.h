@@ -8,6 +8,8 @@
 
 #include <infiniband/verbs.h>
 
+#include "verbs/flush_word.h"
+
 struct ibx_msg_endpoint;
 
 /* Both are little-endian. */
@@ -34,24 +36,18 @@ struct ibx_lengths {
 	uint64_t asked_at;
 };
 
-/* A request that leaves a note, with what it points to. */
-struct ibx_note_request {
-	struct ibv_sge sge;
-	struct ibx_length_note note;
-};
-
 int ibx_lengths_open(struct ibx_msg_endpoint *ep);
 void ibx_lengths_close(struct ibx_lengths *lengths);
 
-/* The key that the endpoint's hello gives for its flush word. */
-uint32_t ibx_lengths_flush_key(const struct ibx_msg_endpoint *ep);
+/* What the endpoint's hello gives for its flush word. */
+struct ibx_flush_word ibx_lengths_flush_word(const struct ibx_msg_endpoint *ep);
 
 /*
  * Makes the request that has to go before the next write. Returns 1, 0 if the peer has no mailbox,
  * or an error. That is -FI_EAGAIN until the size of the mailbox has been read.
  */
 int ibx_lengths_make_note(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request,
-			  struct ibx_note_request *storage, size_t size);
+			  struct ibv_sge *sge, size_t size);
 
 /* The length of the write that took the latest receive, whose last request had this one. */
 size_t ibx_lengths_take(struct ibx_msg_endpoint *ep, size_t size);

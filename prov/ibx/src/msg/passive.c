@@ -35,7 +35,7 @@ struct request {
 	struct ibx_fabric *fabric;
 	struct ibx_connection connection;
 	struct ibx_event event;
-	uint32_t flush_key;
+	struct ibx_flush_word flush;
 };
 
 static int request_close(struct fid *fid)
@@ -45,6 +45,9 @@ static int request_close(struct fid *fid)
 	ibx_lock(&request->fabric->lock);
 	LIST_REMOVE(&request->handle, link);
 	ibx_eq_withdraw(&request->event);
+	if (request->connection.id)
+		ibx_connection_decline(&request->connection, &ibx_msg_no_data,
+				       IBX_MSG_NO_DATA_SIZE);
 	ibx_connection_close(&request->connection);
 	ibx_unlock(&request->fabric->lock);
 	free(request);
@@ -83,7 +86,7 @@ static int name_device(struct fi_info *info, const struct ibv_context *context)
 	if (count < 0)
 		return count;
 	for (int i = 0; i < count && ret == -FI_ENODEV; i++)
-		if (all[i].device->context == context)
+		if (all[i].device->cm_context == context)
 			ret = ibx_info_set_device(info, &all[i]);
 	free(all);
 	return ret;
@@ -140,7 +143,7 @@ static bool report_request(struct passive *passive, struct request *request,
 	request->fabric = passive->fabric;
 	request->connection.handle = handle_request_event;
 	ibx_connection_adopt(&request->connection, event);
-	if (!ibx_msg_hello_read(event, &request->event, &request->flush_key)) {
+	if (!ibx_msg_hello_read(event, &request->event, &request->flush)) {
 		union ibx_address peer = ibx_connection_peer(&request->connection);
 
 		ibx_warn(EP_CTRL, "refusing %s: it is not an ibx MSG endpoint",
@@ -168,7 +171,7 @@ static void handle_listener_event(struct ibx_connection *connection,
 	}
 	request = calloc(1, sizeof(*request));
 	if (!request || !report_request(passive, request, event)) {
-		ibx_connection_refuse(event->id, NULL, 0);
+		ibx_connection_refuse(event->id, &ibx_msg_no_data, IBX_MSG_NO_DATA_SIZE);
 		free(request);
 	}
 }
@@ -371,7 +374,8 @@ int ibx_msg_open_passive(struct fid_fabric *fabric, struct fi_info *info, struct
 }
 
 int ibx_msg_take_handle(struct ibx_fabric *fabric, struct fid *handle,
-			struct ibx_connection *connection, bool *requested, uint32_t *flush_key)
+			struct ibx_connection *connection, bool *requested,
+			struct ibx_flush_word *flush)
 {
 	struct request *request = find_handle(fabric, handle, FI_CLASS_CONNREQ);
 	struct passive *passive = find_handle(fabric, handle, FI_CLASS_PEP);
@@ -379,7 +383,7 @@ int ibx_msg_take_handle(struct ibx_fabric *fabric, struct fid *handle,
 	*requested = request;
 	if (request) {
 		ibx_connection_move(connection, &request->connection);
-		*flush_key = request->flush_key;
+		*flush = request->flush;
 		return request_close(handle);
 	}
 	if (!passive || passive->listening || !passive->connection.id)

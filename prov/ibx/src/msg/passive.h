@@ -10,4 +10,5 @@
  * to its address. A request's is waiting to be accepted, and *requested says which it was.
  */
 int ibx_msg_take_handle(struct ibx_fabric *fabric, struct fid *handle,
-			struct ibx_connection *connection, bool *requested, uint32_t *flush_key);
+			struct ibx_connection *connection, bool *requested,
+			struct ibx_flush_word *flush);

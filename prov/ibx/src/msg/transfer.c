@@ -53,10 +53,11 @@ int ibx_msg_make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t dire
 	}
 }
 
-/* The send queue holds back a long read on rxe, too. */
+/* The send queue holds back a long read on rxe too, and what follows a read on siw. */
 static bool may_be_fenced(const struct ibx_msg_endpoint *ep, uint64_t flags)
 {
-	return flags & FI_FENCE || (flags & FI_READ && ep->sender.replays_badly);
+	return flags & FI_FENCE || (flags & FI_READ && ep->sender.replays_badly) ||
+	       ep->sender.overtakes_reads;
 }
 
 ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibx_msg_operation operation)
@@ -108,7 +109,7 @@ ssize_t ibx_msg_refuse(struct ibx_msg_endpoint *ep, int error)
 
 static int check_data(const struct ibx_msg_endpoint *ep, uint64_t data)
 {
-	if (ep->base.domain->device->iwarp)
+	if (!ep->base.domain->device->tells_immediates)
 		return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "cq_data_size: asked 4, offered 0");
 	if (data > UINT32_MAX)
 		return ibx_fail(FI_EINVAL, EP_DATA, "CQ data %#llx is over 4 bytes long",
@@ -137,7 +138,7 @@ static int open_source(struct ibx_msg_endpoint *ep, const struct fi_msg *msg, ui
 {
 	struct ibx_segments *local = &source->segments;
 	const struct ibx_endpoint *base = &ep->base;
-	bool registered;
+	bool registered, small, held;
 	int ret;
 
 	source->loan = NULL;
@@ -149,11 +150,16 @@ static int open_source(struct ibx_msg_endpoint *ep, const struct fi_msg *msg, ui
 	    (ret = ibx_check_transmit_size(base, local->size, flags)) ||
 	    (flags & FI_REMOTE_CQ_DATA && (ret = check_data(ep, msg->data))))
 		return ret;
-	if (!reads && local->size <= base->inject_size) {
+	if (!reads && local->size <= base->max_inline) {
 		source->send_flags = IBV_SEND_INLINE | (flags & FI_INJECT ? 0 : IBX_SEND_LENT);
 		return 0;
 	}
-	if (!registered && (ret = check_descriptors(msg)))
+	small = !reads && local->size <= base->inject_size;
+	/* Earlier work may yet fill in the buffer of a transmit that is held back. */
+	held = flags & FI_FENCE || ep->sq.first_staged;
+	if (small && (flags & FI_INJECT || (!registered && !held)))
+		return ep->base.enabled ? ibx_outbox_put(ep, IBX_OUTBOX_DATA, local) : 0;
+	if (!registered && !small && (ret = check_descriptors(msg)))
 		return ret;
 	return ibx_msg_borrow(ep, local, registered, reads, &source->loan);
 }
@@ -204,7 +210,7 @@ static ssize_t post_with_data(struct ibx_msg_endpoint *ep, struct ibx_msg_operat
 			      uint32_t data)
 {
 	struct ibv_send_wr *last = &operation.requests[operation.count - 1];
-	struct ibx_note_request note;
+	struct ibv_sge note;
 	int ret = operation.count == 1 ?
 			  0 :
 			  ibx_lengths_make_note(ep, operation.requests - 1, &note, operation.size);
@@ -296,12 +302,17 @@ int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *m
 		return ret;
 	/* No message is longer, and an SGE's length has only 32 bits. */
 	ibx_segments_gather(&local, &list, IBX_SGE_LIMIT, ep->max_msg_size);
-	/* siw refuses a receive that has no SGE. */
-	if (!list.num_sge && ep->domain->device->iwarp) {
+	if (!list.num_sge && ibx_has_quirk(ep->domain->device, IBX_RECEIVE_NEEDS_SGE)) {
 		sge[list.num_sge++] = ibx_domain_sink(ep->domain);
 		sge->length = 0;
 	}
 	return list.num_sge;
+}
+
+static bool keeps_receives(const struct ibx_msg_endpoint *ep)
+{
+	return ep->redial.receives && ep->rq.capacity && ep->base.caps & FI_RECV &&
+	       ep->state != IBX_MSG_ENDED;
 }
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
@@ -317,6 +328,8 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 	ep->receives_unusually |= !!loan;
 	if (can_receive(ep))
 		ret = receive(ep, ret, slot.context, slot.flags);
+	else if (keeps_receives(ep))
+		ret = ibx_redial_receive(ep, ret, slot.context, slot.flags);
 	else
 		ret = is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
 	if (ret)

@@ -15,6 +15,8 @@ struct ibx_buffer {
 	/* While it is being sent or read into: the operation, and where a read's bytes belong. */
 	struct ibx_op *op;
 	void *destination;
+	/* Whose own receive queue it belongs to, if it is in no shared one. */
+	struct ibx_link *link;
 	/* Of that read, or of the payload of a packet that is parked. */
 	size_t size;
 	/* In the last buffer of a burst: what to report. */

@@ -175,7 +175,8 @@ static IBX_NOINLINE bool hear_packet(struct ibx_link *link, struct ibx_buffer *b
 		ibx_link_disbelieve(link, "a packet before its handshake");
 	if (link->deaf)
 		return true;
-	if (ibv_wc_read_opcode(completion) == IBV_WC_RECV_RDMA_WITH_IMM) {
+	/* No packet has immediate data, and irdma's opcode cannot be trusted. */
+	if (ibv_wc_read_wc_flags(completion) & IBV_WC_WITH_IMM) {
 		*header = (struct ibx_header){ IBX_PACKET_WRITTEN, .ack = link->their_ack,
 					       .tag = size,
 					       .data = be32toh(ibv_wc_read_imm_data(completion)) };
@@ -334,7 +335,8 @@ static IBX_COLD void failed(struct ibx_rdm *ep, struct ibv_cq_ex *completion)
 	struct ibx_link *link;
 
 	if (completion->wr_id & IBX_WR_RECEIVE) {
-		link = sender_of(ep, completion);
+		/* ocrdma names no queue pair for what it flushes in software. */
+		link = ep->srq ? sender_of(ep, completion) : buffer_of(completion)->link;
 		if (link)
 			break_for(link, status);
 		repost(ep, link, buffer_of(completion));

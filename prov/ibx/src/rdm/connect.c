@@ -6,12 +6,12 @@
 #include "rdm/alias.h"
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
+#include "verbs/waiting.h"
 #include "verbs/wildcard.h"
 
 enum {
 	/* For failures that are neither a refusal nor silence. */
 	ATTEMPT_LIMIT = 8,
-	LONGEST_BACK_OFF_MS = 512,
 	/* How long the loser of a crossing waits for the winner's request before it dials again. */
 	CROSSED_WAIT_MS = 100,
 	/* InfiniBand's reason for refusing a queue pair number that is still in time-wait. */
@@ -22,20 +22,24 @@ enum {
 
 static struct ibx_hello make_hello(struct ibx_rdm *ep, enum ibx_verdict verdict)
 {
-	return (struct ibx_hello){
+	struct ibx_flush_word flush = ibx_domain_flush_word(ep->base.domain);
+	struct ibx_hello hello = {
 		.magic = IBX_RDM_MAGIC,
 		.version = IBX_RDM_VERSION,
 		.verdict = verdict,
-		.features = IBX_FEATURE_OFFERS_ONLY |
+		.features = IBX_FEATURE_OFFERS_ONLY | (flush.address ? IBX_FEATURE_FLUSH_PAGE : 0) |
 			    (ep->base.caps & FI_RMA_EVENT ? IBX_FEATURE_NOTICES : 0),
 		.incarnation = ep->incarnation,
 		.serial = ++ep->next_serial,
-		.flush_key = ep->base.domain->flush_word->rkey,
+		.flush_key = flush.key,
 		.payload_size = IBX_RDM_EAGER_SIZE,
 		.window = ep->window,
 		.port = ibx_address_port(&ep->name),
 		.own_context = ep->context,
 	};
+
+	ibx_flush_page_write(hello.flush_page, flush.address);
+	return hello;
 }
 
 static struct ibx_hello read_hello(const struct ibx_cm_event *event)
@@ -72,7 +76,9 @@ static struct ibx_hello for_link(struct ibx_hello hello, const struct ibx_link *
 static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
 {
 	link->credits = link->window = ibx_min(link->ep->window, hello->window);
-	link->sq.flush_key = hello->flush_key;
+	link->sq.flush.key = hello->flush_key;
+	if (hello->features & IBX_FEATURE_FLUSH_PAGE)
+		link->sq.flush.address = ibx_flush_page_read(hello->flush_page);
 	link->notifies = hello->features & IBX_FEATURE_NOTICES;
 	link->hold.takes_rations = hello->features & IBX_FEATURE_OFFERS_ONLY;
 	link->their_stamp = hello->stamp;
@@ -82,8 +88,10 @@ static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
 
 static void back_off(struct ibx_peer *peer)
 {
-	peer->dial_at =
-		ibx_now() + ibx_min(1U << ibx_min(peer->failures++, 16), LONGEST_BACK_OFF_MS);
+	int64_t pause = ibx_waiting_pause(peer->failures++);
+
+	peer->dial_at = ibx_now() + pause;
+	peer->waited += pause;
 }
 
 static void give_up(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
@@ -92,6 +100,7 @@ static void give_up(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
 		 fi_strerror(error));
 	peer->error = peer->request_count ? 0 : error;
 	back_off(peer);
+	peer->waited = 0;
 	ibx_peer_fail_requests(peer, error);
 	if (!ibx_list_is_empty(&peer->lost))
 		ibx_receive_fail_posted(ep, peer->sender, error);
@@ -120,13 +129,17 @@ static bool follows_detour(struct ibx_peer *peer, const struct ibx_cm_event *eve
 }
 
 /* Unless it gives up, the peer's requests dial again at the time that this sets. */
-static void dial_failed(struct ibx_rdm *ep, struct ibx_peer *peer, const struct ibx_cm_event *event)
+static void dial_failed(struct ibx_link *link, const struct ibx_cm_event *event)
 {
 	struct ibx_hello hello = read_hello(event);
+	struct ibx_peer *peer = link->peer;
+	struct ibx_rdm *ep = link->ep;
 
+	peer->waited = link->connection.waited;
 	if (hello.magic == IBX_RDM_MAGIC && hello.verdict == IBX_VERDICT_CROSSED)
 		peer->dial_at = ibx_now() + CROSSED_WAIT_MS;
-	else if (!follows_detour(peer, event) && is_final(peer, event))
+	else if (!ibx_waiting_may_be_busy(&link->connection, ep->base.domain->device, event) &&
+		 !follows_detour(peer, event) && is_final(peer, event))
 		give_up(ep, peer, event->error);
 	else
 		back_off(peer);
@@ -134,8 +147,8 @@ static void dial_failed(struct ibx_rdm *ep, struct ibx_peer *peer, const struct 
 
 static void end_attempt(struct ibx_link *link, const struct ibx_cm_event *event)
 {
-	if (link->state == IBX_LINK_DIALLING)
-		dial_failed(link->ep, link->peer, event);
+	if (link->state == IBX_LINK_DIALLING && link->peer->link == link)
+		dial_failed(link, event);
 	ibx_link_end(link, event->error);
 }
 
@@ -162,12 +175,13 @@ static void handle_link_event(struct ibx_connection *connection, const struct ib
 	struct ibx_link *link = ibx_container(connection, struct ibx_link, connection);
 
 	ibx_rdm_attend(link->ep);
-	link->established |= event->type == IBX_CM_ESTABLISHED;
 	link->sq.peer_closed |= event->error == FI_ECONNRESET;
 	if (event->type == IBX_CM_ENDED)
 		end_attempt(link, event);
-	else if (link->state == IBX_LINK_DIALLING)
+	else if (link->state == IBX_LINK_DIALLING && link->peer->link == link)
 		establish(link, event);
+	else if (link->state == IBX_LINK_DIALLING)
+		ibx_link_end(link, FI_ECONNRESET);
 }
 
 /*
@@ -216,6 +230,7 @@ static int dial(struct ibx_rdm *ep, struct ibx_peer *peer)
 	}
 	hello = for_link(hello, link);
 	ep->channel.crowd = ibx_av_size(ep->av);
+	link->connection.waited = peer->waited;
 	ret = ibx_connection_dial(&link->connection, &to, &hello, sizeof(hello));
 	if (ret) {
 		ibx_link_end(link, -ret);
@@ -315,6 +330,13 @@ static enum ibx_verdict make_way(struct ibx_rdm *ep, struct ibx_peer *peer,
 	if (link->state == IBX_LINK_DIALLING) {
 		if (wins_crossing(ep, request, hello))
 			return IBX_VERDICT_CROSSED;
+		/* To withdraw a request on iWARP blocks until it is answered. So it is left to
+		 * lose. */
+		if (link->connection.dials_once && link->connection.step == IBX_DIAL_REQUEST) {
+			peer->link = NULL;
+			ibx_peer_dial_later(ep, peer);
+			return IBX_VERDICT_NONE;
+		}
 	} else if (link->peer_incarnation == hello->incarnation &&
 		   link->peer_serial > hello->serial) {
 		/* The loser's request from such a crossing, arriving late. */
@@ -387,7 +409,7 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 		verdict = IBX_VERDICT_INCOMPATIBLE;
 	} else if (!ibx_wildcard_admits(listener, event->id)) {
 		verdict = IBX_VERDICT_INCOMPATIBLE;
-	} else if (event->id->verbs != ep->base.domain->device->context &&
+	} else if (event->id->verbs != ep->base.domain->device->cm_context &&
 		   ibx_wildcard_listens(listener)) {
 		send_elsewhere(ep, event->id);
 		return;

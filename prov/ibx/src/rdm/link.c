@@ -7,6 +7,7 @@
 #include <sys/random.h>
 
 #include "cache/cache.h"
+#include "cache/memlock.h"
 #include "clock.h"
 #include "log.h"
 #include "rdm/burst.h"
@@ -19,6 +20,9 @@
 enum {
 	/* With the spare requests, one less than a power of two, which drivers round up to. */
 	SEND_CAPACITY = 124,
+	/* And where locked memory is short: a NIC pins up to this many bytes for each request. */
+	SMALL_CAPACITY = 28,
+	REQUEST_SIZE = 512,
 	/* The most of the endpoint's credits that an idle link holds. */
 	QUIET_LIMIT = 31,
 	/* For an accepted link that cannot be probed. If its dialler is only busy, it dials again.
@@ -109,11 +113,20 @@ static int create_queue_pair(struct ibx_link *link, struct ibv_qp_init_attr *att
 	return ret;
 }
 
+/* The first links get full queues, out of an eighth of the limit on locked memory. */
+static uint32_t send_capacity(const struct ibx_rdm *ep)
+{
+	bool scarce = ep->links.count >= ibx_lockable_size() / 8 / REQUEST_SIZE / SEND_CAPACITY;
+
+	return ibx_min(scarce ? SMALL_CAPACITY : SEND_CAPACITY,
+		       ep->base.domain->device->attr.max_qp_wr - IBX_SQ_SPARE);
+}
+
 static int create_queues(struct ibx_link *link)
 {
 	struct ibx_rdm *ep = link->ep;
 	struct ibx_domain *domain = ep->base.domain;
-	uint32_t capacity = ibx_min(SEND_CAPACITY, domain->device->attr.max_qp_wr - IBX_SQ_SPARE);
+	uint32_t capacity = send_capacity(ep);
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &link->events,
 		.send_cq = ep->poller.cq,
@@ -141,6 +154,8 @@ static int create_queues(struct ibx_link *link)
 	share_credits(link);
 	if (ep->srq)
 		return 0;
+	for (uint32_t i = 0; i < link->inbox->count; i++)
+		link->inbox->buffers[i].link = link;
 	return ibx_result("ibv_post_recv",
 			  ibv_post_recv(link->sq.qp, &link->inbox->buffers->request, &refused));
 }
@@ -206,6 +221,7 @@ void ibx_link_make_ready(struct ibx_link *link)
 	/* With a place in the vector, its removal will close the link even if we never send. */
 	ibx_peer_index(link->peer->base);
 	link->peer->failures = 0;
+	link->peer->waited = 0;
 	link->peer->error = 0;
 	ibx_list_leave(&link->peer->base->lost);
 	ibx_link_schedule(link);
@@ -237,16 +253,22 @@ void ibx_link_disbelieve(struct ibx_link *link, const char *what)
 /* Some drivers discard the completions of a queue pair that is destroyed. */
 static bool expects_completions(const struct ibx_link *link)
 {
-	return link->sq.draining ||
-	       (link->state != IBX_LINK_DIALLING && link->unposted < inbox_size(link->ep));
+	bool may_have_flushed = link->state != IBX_LINK_DIALLING ||
+				ibx_has_quirk(link->ep->base.domain->device, IBX_KEEPS_COMPLETIONS);
+
+	return ibx_sq_is_draining(&link->sq) ||
+	       (may_have_flushed && link->unposted < inbox_size(link->ep));
 }
 
 /* Whatever had arrived is delivered, and the device says which of our requests got through. */
 static void settle_with_device(struct ibx_link *link)
 {
 	struct ibx_rdm *ep = link->ep;
-	int64_t deadline = ibx_deadline(ep->poller.watch.broken ? 0 : IBX_FLUSH_TIMEOUT_MS);
+	int64_t deadline =
+		ibx_deadline(ep->poller.watch.broken ? 0 : ep->base.domain->device->flush_timeout);
 
+	/* ionic takes what has not been polled for flushed. */
+	ibx_rdm_drain(ep);
 	ibx_connection_hang_up(&link->connection);
 	ibx_sq_stop(&link->sq);
 	if (ep->srq && link->state != IBX_LINK_DIALLING)
@@ -370,7 +392,7 @@ void ibx_link_hear_bye(struct ibx_link *link, bool agreed)
 static bool may_probe(const struct ibx_link *link)
 {
 	return link->state == IBX_LINK_READY ||
-	       (link->established && !link->ep->base.domain->device->iwarp);
+	       (link->connection.established && !link->ep->base.domain->device->iwarp);
 }
 
 static bool is_awaited(const struct ibx_link *link)

@@ -125,8 +125,6 @@ struct ibx_link {
 	bool refused;
 	/* The peer counts our reads and writes, and has to be told of each. */
 	bool notifies;
-	/* rdma_cm has finished its handshake. */
-	bool established;
 	/* The counts at the last sweep, and for how many ms nothing has been added to them. */
 	uint64_t swept_tail, swept_ack, silence;
 

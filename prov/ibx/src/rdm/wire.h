@@ -40,6 +40,8 @@ enum ibx_feature {
 	IBX_FEATURE_NOTICES = 1 << 0,
 	/* It obeys IBX_PACKET_OFFERS_ONLY. */
 	IBX_FEATURE_OFFERS_ONLY = 1 << 1,
+	/* Its flush word is at flush_page, and not at address 0. */
+	IBX_FEATURE_FLUSH_PAGE = 1 << 2,
 };
 
 /* The private data of a request, an accept and a reject. */
@@ -69,7 +71,7 @@ struct ibx_hello {
 	/* See rdm/alias.h. After a detour: the alias's hash, and whether it is the sender's alias.
 	 */
 	uint8_t alias_is_own;
-	uint8_t reserved[6];
+	uint8_t flush_page[IBX_FLUSH_PAGE_SIZE];
 	uint64_t alias;
 };
 

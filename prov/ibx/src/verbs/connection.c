@@ -14,7 +14,6 @@
 #include "verbs/waiting.h"
 
 enum {
-	RESOLVE_TIMEOUT_MS = 5000,
 	READ_DEPTH = 16,
 	RNR_RETRY_FOR_EVER = 7,
 	/* 0.64 ms. rdma_cm's default is 655 ms, which stalls a sender that outruns its receiver. */
@@ -31,6 +30,7 @@ int ibx_channel_open(struct ibx_channel *channel)
 	if (!events)
 		return ibx_errno("rdma_create_event_channel");
 	*channel = (struct ibx_channel){ .events = events };
+	ibx_resolver_init(&channel->resolver);
 	ibx_private_fd_start(&channel->private_fd, events->fd);
 	ret = fcntl(events->fd, F_SETFL, O_NONBLOCK) ?
 		      ibx_errno("fcntl") :
@@ -66,10 +66,8 @@ static struct rdma_conn_param terms(const struct ibx_connection *connection)
 /* iWARP has neither timer, and a connection works without them, so failure is no error. */
 static void set_ack_timeout(struct ibx_connection *connection)
 {
-	uint8_t timeout = ibx_ack_timeout();
-
-	rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout,
-			sizeof(timeout));
+	rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
+			&connection->ack_timeout, sizeof(connection->ack_timeout));
 }
 
 static void set_rnr_timer(struct ibx_connection *connection)
@@ -92,9 +90,6 @@ static int reason_for_end(const struct ibx_connection *connection, enum rdma_cm_
 		return FI_ECONNRESET;
 	case RDMA_CM_EVENT_REJECTED:
 		return status == REJECT_TIMEOUT ? FI_ETIMEDOUT : FI_ECONNREFUSED;
-	case RDMA_CM_EVENT_ADDR_ERROR:
-	case RDMA_CM_EVENT_ROUTE_ERROR:
-		return FI_EHOSTUNREACH;
 	case RDMA_CM_EVENT_DEVICE_REMOVAL:
 		return FI_ENODEV;
 	case RDMA_CM_EVENT_UNREACHABLE:
@@ -105,18 +100,15 @@ static int reason_for_end(const struct ibx_connection *connection, enum rdma_cm_
 	}
 }
 
-static int resolve(struct ibx_connection *connection, union ibx_address from, union ibx_address to)
+static int resolve(struct ibx_connection *connection)
 {
-	connection->step = IBX_DIAL_ADDRESS;
 	if (!connection->datagram)
 		set_ack_timeout(connection);
 	if (connection->type_of_service &&
 	    rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
 			    &connection->type_of_service, sizeof(connection->type_of_service)))
 		return ibx_errno("rdma_set_option");
-	if (rdma_resolve_addr(connection->id, &from.any, &to.any, RESOLVE_TIMEOUT_MS))
-		return ibx_errno("rdma_resolve_addr");
-	return 0;
+	return ibx_resolve(connection);
 }
 
 static int turn_on(struct rdma_cm_id *id, int option)
@@ -147,37 +139,73 @@ static int create_id(struct ibx_connection *connection, struct ibx_channel *chan
 int ibx_connection_dial_again(struct ibx_connection *connection)
 {
 	union ibx_address from = ibx_connection_name(connection);
-	union ibx_address to = ibx_connection_peer(connection);
 	struct rdma_cm_id *spent = connection->id, *id;
 	int ret = create_id(connection, connection->channel, &id);
 
 	if (ret)
 		return ret;
+	ibx_resolve_stop(connection);
 	id->qp = spent->qp;
 	spent->qp = NULL;
 	rdma_destroy_id(spent);
 	connection->id = id;
-	return resolve(connection, from, to);
+	return rdma_bind_addr(id, &from.any) ? ibx_errno("rdma_bind_addr") : resolve(connection);
+}
+
+static int hear_resolution(struct ibx_connection *connection, enum rdma_cm_event_type type,
+			   int status)
+{
+	struct rdma_conn_param param = terms(connection);
+	int error;
+
+	/* The owner has given up. */
+	if (!connection->host && !connection->datagram) {
+		ibx_resolve_stop(connection);
+		return 0;
+	}
+	error = ibx_resolve_hear(connection, type, status);
+	if (!error && connection->step == IBX_DIAL_REQUEST && rdma_connect(connection->id, &param))
+		error = -ibx_errno("rdma_connect");
+	return error;
+}
+
+/* A bond's failover, or a peer's new MAC. If the old path is dead, the device will say so. */
+static void log_move(const struct ibx_connection *connection, const char *whose)
+{
+	union ibx_address name = ibx_connection_name(connection);
+
+	ibx_warn(EP_CTRL, "%s link address has changed under %s; its connection goes on if it can",
+		 whose, ibx_address_text(&name));
+}
+
+static int hear_unreachable(struct ibx_connection *connection, int status)
+{
+	if (connection->established) {
+		log_move(connection, "the peer's");
+		return 0;
+	}
+	if (status == -ETIMEDOUT && connection->host && !connection->dials_once)
+		return -ibx_connection_dial_again(connection);
+	return reason_for_end(connection, RDMA_CM_EVENT_UNREACHABLE, status);
 }
 
 /* Takes the next step of dialling. Returns whether the owner has to hear of the event. */
 static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type type,
 		    struct ibx_cm_event *event)
 {
-	struct rdma_conn_param param = terms(connection);
-
 	event->type = IBX_CM_ENDED;
 	switch (type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
-		connection->step = IBX_DIAL_ROUTE;
-		if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
-			event->error = -ibx_errno("rdma_resolve_route");
-		return event->error;
+	case RDMA_CM_EVENT_ADDR_ERROR:
 	case RDMA_CM_EVENT_ROUTE_RESOLVED:
-		connection->step = IBX_DIAL_REQUEST;
-		if ((connection->id->qp || connection->datagram) &&
-		    rdma_connect(connection->id, &param))
-			event->error = -ibx_errno("rdma_connect");
+	case RDMA_CM_EVENT_ROUTE_ERROR:
+		event->error = hear_resolution(connection, type, event->status);
+		return event->error;
+	case RDMA_CM_EVENT_ADDR_CHANGE:
+		log_move(connection, "this host's");
+		return false;
+	case RDMA_CM_EVENT_UNREACHABLE:
+		event->error = hear_unreachable(connection, event->status);
 		return event->error;
 	case RDMA_CM_EVENT_CONNECT_REQUEST:
 		event->type = IBX_CM_REQUEST;
@@ -189,27 +217,27 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 	case RDMA_CM_EVENT_ESTABLISHED:
 		if (connection->dialled)
 			set_rnr_timer(connection);
+		connection->established = true;
 		event->type = IBX_CM_ESTABLISHED;
 		return true;
 	default:
-		if (type == RDMA_CM_EVENT_UNREACHABLE && event->status == -ETIMEDOUT &&
-		    connection->host && !connection->dials_once)
-			event->error = -ibx_connection_dial_again(connection);
-		else
-			event->error = reason_for_end(connection, type, event->status);
+		event->error = reason_for_end(connection, type, event->status);
 		return event->error;
 	}
 }
 
 void ibx_connection_tell(struct ibx_connection *connection, const struct ibx_cm_event *event)
 {
+	ibx_resolve_stop(connection);
 	ibx_waiting_stop(connection, event->type == IBX_CM_ESTABLISHED);
 	connection->handle(connection, event);
 }
 
-static void read_events(struct ibx_channel *channel)
+/* Returns whether there was any. */
+static bool read_events(struct ibx_channel *channel)
 {
 	struct rdma_cm_event *raw;
+	bool any = false;
 
 	while (!rdma_get_cm_event(channel->events, &raw)) {
 		enum rdma_cm_event_type type = raw->event;
@@ -229,13 +257,21 @@ static void read_events(struct ibx_channel *channel)
 		rdma_ack_cm_event(raw);
 		if (advance(connection, type, &event))
 			ibx_connection_tell(connection, &event);
+		any = true;
 	}
+	return any;
 }
 
 int64_t ibx_channel_progress(struct ibx_channel *channel)
 {
+	int64_t next_count, next_turn;
+
+	/* An answer may be there as soon as its question has been asked. */
 	read_events(channel);
-	return ibx_waiting_progress(channel);
+	while (ibx_resolver_progress(channel, &next_turn) && read_events(channel))
+		;
+	next_count = ibx_waiting_progress(channel);
+	return ibx_min(next_count, next_turn);
 }
 
 /* Of a port that a wildcard holds or wants, rdma_cm says what it says of a foreign host. */
@@ -341,13 +377,22 @@ int ibx_connection_listen(struct ibx_connection *connection, int backlog)
 int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx_device *device,
 			     struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
-	if (connection->id->verbs != device->context)
+	struct rdma_cm_id *id = connection->id;
+	int ret;
+
+	if (id->verbs != device->cm_context)
 		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the endpoint's address is not on device %s",
 				device->name);
 	connection->reads_in = ibx_min(connection->reads_in, device->attr.max_qp_rd_atom);
 	connection->reads_out = ibx_min(connection->reads_out, device->attr.max_qp_init_rd_atom);
 	attr->qp_type = connection->datagram ? IBV_QPT_UD : IBV_QPT_RC;
-	return rdma_create_qp(connection->id, pd, attr) ? ibx_errno("rdma_create_qp") : 0;
+	connection->ack_timeout = ibx_ack_timeout(device);
+	connection->dials_once = device->iwarp;
+	/* It takes the context from there. The kernel knows a queue pair by its device alone. */
+	id->verbs = device->context;
+	ret = rdma_create_qp(id, pd, attr) ? ibx_errno("rdma_create_qp") : 0;
+	id->verbs = device->cm_context;
+	return ret;
 }
 
 static void prepare(struct ibx_connection *connection, const void *hello, size_t size)
@@ -367,7 +412,8 @@ int ibx_connection_ask(struct ibx_connection *connection, const union ibx_addres
 	if (ibx_address_is_link_local(&to) && ibx_address_is_link_local(&from))
 		to.in6.sin6_scope_id = from.in6.sin6_scope_id;
 	connection->dialled = true;
-	return resolve(connection, from, to);
+	connection->to = to;
+	return resolve(connection);
 }
 
 int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
@@ -441,19 +487,18 @@ int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size)
 	return ret;
 }
 
-void ibx_connection_decline(struct ibx_connection *connection)
+void ibx_connection_decline(struct ibx_connection *connection, const void *hello, size_t size)
 {
-	rdma_reject(connection->id, NULL, 0);
+	rdma_reject(connection->id, hello, size);
 }
 
 void ibx_connection_hang_up(struct ibx_connection *connection)
 {
+	ibx_resolve_stop(connection);
 	ibx_waiting_stop(connection, false);
 	if (connection->id && connection->id->verbs)
 		rdma_disconnect(connection->id);
-	/*
-	 * The identifier of a repeated request has no device until its address has been resolved.
-	 */
+	/* The identifier of a repeated request has no device if it could not be bound. */
 	else if (connection->id && connection->id->qp)
 		modify_qp(connection, (struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, 0);
 }
@@ -466,6 +511,7 @@ void ibx_connection_destroy_qp(struct ibx_connection *connection)
 
 void ibx_connection_close(struct ibx_connection *connection)
 {
+	ibx_resolve_stop(connection);
 	ibx_waiting_stop(connection, false);
 	ibx_connection_destroy_qp(connection);
 	if (connection->id)
@@ -488,5 +534,6 @@ union ibx_address ibx_connection_name(const struct ibx_connection *connection)
 
 union ibx_address ibx_connection_peer(const struct ibx_connection *connection)
 {
-	return address_of(rdma_get_peer_addr(connection->id));
+	return connection->dialled ? connection->to :
+				     address_of(rdma_get_peer_addr(connection->id));
 }

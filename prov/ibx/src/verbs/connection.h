@@ -12,10 +12,12 @@
 #include "clock.h"
 #include "verbs/address.h"
 #include "verbs/device.h"
+#include "verbs/flush_word.h"
 #include "verbs/fork.h"
+#include "verbs/resolver.h"
 
-/* What an InfiniBand connection request has room for. */
-enum { IBX_HELLO_LIMIT = 56 };
+/* What a connection request has room for on InfiniBand, and as much as is used of iWARP's. */
+enum { IBX_HELLO_LIMIT = 56, IBX_LONGEST_HELLO = 64 };
 
 /* The status of a datagram request that was refused because nobody has the port. */
 enum { IBX_CM_NO_LISTENER = 1 };
@@ -26,6 +28,8 @@ enum ibx_cm_event_type {
 	IBX_CM_ESTABLISHED,
 	/* The attempt failed, or the connection is over. */
 	IBX_CM_ENDED,
+	/* What ibx_resolve_remind() was asked for. */
+	IBX_CM_REMINDER,
 };
 
 struct ibx_cm_event {
@@ -38,7 +42,7 @@ struct ibx_cm_event {
 		struct rdma_ud_param route;
 	};
 	/* The peer's private data, padded with zeroes. */
-	uint8_t hello[IBX_HELLO_LIMIT];
+	uint8_t hello[IBX_LONGEST_HELLO];
 };
 
 struct ibx_channel {
@@ -49,10 +53,8 @@ struct ibx_channel {
 	int64_t next_count;
 	/* How many addresses the job has, as far as the owner knows. */
 	size_t crowd;
+	struct ibx_resolver resolver;
 };
-
-/* What a connection that dials is waiting for. */
-enum ibx_dial_step { IBX_DIAL_ADDRESS, IBX_DIAL_ROUTE, IBX_DIAL_REQUEST };
 
 struct ibx_connection {
 	struct rdma_cm_id *id;
@@ -75,12 +77,16 @@ struct ibx_connection {
 	uint8_t type_of_service;
 	/* How many reads may be under way, in each direction. */
 	uint8_t reads_in, reads_out;
-	/* An unanswered request is not repeated. */
+	uint8_t ack_timeout;
+	/* On iWARP a request that lapses may fail its queue pair, so only the owner can repeat it.
+	 */
 	bool dials_once;
-	bool dialled;
+	bool dialled, established;
 	uint8_t hello_size;
-	uint8_t hello[IBX_HELLO_LIMIT];
+	uint8_t hello[IBX_LONGEST_HELLO];
+	union ibx_address to;
 	enum ibx_dial_step step;
+	struct ibx_resolution resolution;
 	/* While it is unanswered: its peer's host, its place there, and for how many ms. */
 	struct ibx_dialled_host *host;
 	struct ibx_list waiting;
@@ -132,7 +138,7 @@ int ibx_connection_start_qp(struct ibx_connection *connection);
 int ibx_connection_refuse(struct rdma_cm_id *id, const void *hello, size_t size);
 
 /* Rejects an adopted request, which has yet to be closed. */
-void ibx_connection_decline(struct ibx_connection *connection);
+void ibx_connection_decline(struct ibx_connection *connection, const void *hello, size_t size);
 
 /* Tells the peer, and puts the queue pair in error. Harmless in any state. */
 void ibx_connection_hang_up(struct ibx_connection *connection);

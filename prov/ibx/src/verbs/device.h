@@ -9,6 +9,8 @@
 #include <stdbool.h>
 #include <sys/queue.h>
 
+#include "verbs/driver.h"
+
 enum {
 	/* More inline data or SGEs than this would swell every entry of the driver's queues. */
 	IBX_INLINE_LIMIT = 256,
@@ -22,19 +24,28 @@ enum {
  */
 #define IBX_ACCESS_UNORDERED IBV_ACCESS_RELAXED_ORDERING
 
+#define IBX_LONGEST_PERIOD ((size_t)1 << 31)
+
 struct ibx_device {
-	/* librdmacm's own context: rdma_create_qp() takes no other. */
-	struct ibv_context *context;
+	/* Ours, with events that are only ours; and librdmacm's, which the whole process shares. */
+	struct ibv_context *context, *cm_context;
+	const struct ibx_driver *driver;
 	char name[IBV_SYSFS_NAME_MAX];
 	struct ibv_device_attr attr;
 	uint32_t max_inline;
 	uint32_t max_sge;
 	uint32_t max_read_sge;
+	/* A region's iova has to equal its address modulo this. */
+	size_t iova_period;
+	/* For how many ms a flush is waited for. */
+	int flush_timeout;
 	/* No immediate data, no retry when a receive is missing, and reads land as writes. */
 	bool iwarp;
 	/* Has the bugs that verbs/replay.h describes. */
 	bool replays_badly;
-	bool has_atomics;
+	bool has_atomics, has_datagrams;
+	/* A completion says whether its immediate data came with a send or with a write. */
+	bool tells_immediates;
 	/* Memory windows: of type 1, and of type 2 with binds that are safe amid traffic. */
 	bool has_windows, lends_windows;
 	/* On-demand paging for all that ibx posts: of a range, and of the whole address space. */
@@ -48,7 +59,13 @@ struct ibx_device {
 	SLIST_ENTRY(ibx_device) link;
 };
 
-/* Returns NULL, having logged why, for a device that cannot run RC queue pairs. */
+static inline bool ibx_has_quirk(const struct ibx_device *device, enum ibx_quirk quirk)
+{
+	return device->driver->quirks & quirk;
+}
+
+/* For a context of librdmacm's. Returns NULL, having logged why, for a device that cannot run RC
+ * queue pairs. */
 const struct ibx_device *ibx_device_get(struct ibv_context *context);
 
 /* Registers memory at iova, or logs the limit that stood in the way and returns its code. */

@@ -35,7 +35,6 @@ void ibx_watch_stop(struct ibx_watch *watch)
 	pthread_mutex_unlock(&watches_lock);
 }
 
-/* Other libraries in the process may have objects on the same context. Those match no watch. */
 static void tell(struct ibx_watch *watch, const struct ibv_async_event *event)
 {
 	const struct ibv_qp *qp = event->element.qp;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * A device's asynchronous events. They come to librdmacm's context, which all domains share, so
+ * A device's asynchronous events. They come to its one context, which all domains share, so
  * whichever thread reads one logs it, and raises a flag for the owner of what it is about.
  */
 #pragma once

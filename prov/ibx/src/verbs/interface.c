@@ -14,6 +14,9 @@
 #include "verbs/label.h"
 #include "verbs/status.h"
 
+/* For a port that states none, as mana's. */
+enum { USUAL_MESSAGE_SIZE = 1 << 30 };
+
 const char *ibx_obstacle_text(enum ibx_obstacle obstacle)
 {
 	static const char *const texts[] = {
@@ -23,9 +26,21 @@ const char *ibx_obstacle_text(enum ibx_obstacle obstacle)
 		[IBX_INTERFACE_EXCLUDED] = "FI_IBX_INTERFACES leaves it out",
 		[IBX_PORT_INACTIVE] = "its port is not active",
 		[IBX_DEVICE_UNUSABLE] = "its device cannot be used",
+		[IBX_FAMILY_UNUSABLE] = "its device has no IPv6",
 	};
 
 	return texts[obstacle];
+}
+
+/* Width and speed each have one bit set, as ibv_query_port(3) lists them. */
+size_t ibx_link_speed(const struct ibv_port_attr *port)
+{
+	static const size_t lanes[] = { 0, 1, 4, 8, 12, 2, 0, 0, 0 };
+	static const size_t megabits[] = {
+		0, 2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000
+	};
+
+	return lanes[ffs(port->active_width)] * megabits[ffs(port->active_speed)] * 1000000;
 }
 
 bool ibx_port_is_named(const char *pattern, const char *device, unsigned int port)
@@ -79,8 +94,15 @@ static enum ibx_obstacle find_port(struct rdma_cm_id *id, struct ibx_candidate *
 	if (ibv_query_port(id->verbs, id->port_num, &interface->port) ||
 	    interface->port.state != IBV_PORT_ACTIVE)
 		return IBX_PORT_INACTIVE;
+	if (!interface->port.max_msg_sz)
+		interface->port.max_msg_sz = USUAL_MESSAGE_SIZE;
 	interface->device = ibx_device_get(id->verbs);
-	return interface->device ? IBX_NO_OBSTACLE : IBX_DEVICE_UNUSABLE;
+	if (!interface->device)
+		return IBX_DEVICE_UNUSABLE;
+	if (ibx_address_is_ipv6(&interface->address) &&
+	    ibx_has_quirk(interface->device, IBX_IPV4_ONLY))
+		return IBX_FAMILY_UNUSABLE;
+	return IBX_NO_OBSTACLE;
 }
 
 static bool examine(struct rdma_event_channel *channel, struct ibx_candidate *candidate)
@@ -141,18 +163,31 @@ bool ibx_address_is_chosen(const union ibx_address *address)
 	return chosen;
 }
 
-/* Applications take the first entry, so addresses that other hosts can reach come first. */
-static int rank(const struct ibx_candidate *candidate)
+static int nearness(const union ibx_address *address)
 {
-	const union ibx_address *address = &candidate->interface.address;
+	return 2 * ibx_address_is_link_local(address) + ibx_address_is_loopback(address);
+}
 
-	return 4 * ibx_address_is_link_local(address) + 2 * ibx_address_is_loopback(address) +
-	       ibx_address_is_ipv6(address);
+/*
+ * Applications take the first entry. So addresses that other hosts can reach come first, then
+ * InfiniBand, and then the fastest: a management port may have RoCE too.
+ */
+static bool comes_before(const struct ibx_interface *a, const struct ibx_interface *b)
+{
+	if (!a->device != !b->device)
+		return a->device;
+	if (nearness(&a->address) != nearness(&b->address))
+		return nearness(&a->address) < nearness(&b->address);
+	if (a->port.link_layer != b->port.link_layer)
+		return a->port.link_layer == IBV_LINK_LAYER_INFINIBAND;
+	if (ibx_link_speed(&a->port) != ibx_link_speed(&b->port))
+		return ibx_link_speed(&a->port) > ibx_link_speed(&b->port);
+	return !ibx_address_is_ipv6(&a->address) && ibx_address_is_ipv6(&b->address);
 }
 
 static void insert(struct ibx_candidate *sorted, int count, const struct ibx_candidate *candidate)
 {
-	for (; count && rank(&sorted[count - 1]) > rank(candidate); count--)
+	for (; count && comes_before(&candidate->interface, &sorted[count - 1].interface); count--)
 		sorted[count] = sorted[count - 1];
 	sorted[count] = *candidate;
 }

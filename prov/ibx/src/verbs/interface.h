@@ -24,6 +24,7 @@ enum ibx_obstacle {
 	IBX_INTERFACE_EXCLUDED,
 	IBX_PORT_INACTIVE,
 	IBX_DEVICE_UNUSABLE,
+	IBX_FAMILY_UNUSABLE,
 };
 
 /* A local address, and what keeps ibx from using it. */
@@ -36,6 +37,9 @@ struct ibx_candidate {
 };
 
 const char *ibx_obstacle_text(enum ibx_obstacle obstacle);
+
+/* In bits a second. */
+size_t ibx_link_speed(const struct ibv_port_attr *port);
 
 /* Whether a name in FI_IBX_DEVICES, such as "mlx5_*" or "mlx5_0:1", stands for this port. */
 bool ibx_port_is_named(const char *pattern, const char *device, unsigned int port);

@@ -8,6 +8,7 @@
 
 #include "compiler.h"
 #include "settings.h"
+#include "verbs/device.h"
 
 enum {
 	/* Not 7, which rxe in older kernels never counts down. */
@@ -20,12 +21,13 @@ static inline int64_t ibx_sweep_interval(void)
 	return ibx_min(ibx_settings.peer_timeout / 10, IBX_LONGEST_SWEEP_MS);
 }
 
-/*
- * The device waits 4.096 us << this for each acknowledgement, and NICs are known to take twice it.
- */
-static inline uint8_t ibx_ack_timeout(void)
+/* The device waits 4.096 us << this for each acknowledgement. */
+static inline uint8_t ibx_ack_timeout(const struct ibx_device *device)
 {
 	uint64_t nanoseconds = (ibx_settings.peer_timeout - 2 * ibx_sweep_interval()) * 1000000;
+	uint64_t each = nanoseconds / (IBX_RETRY_COUNT + 1);
 
-	return ibx_min(63 - __builtin_clzll(nanoseconds / (IBX_RETRY_COUNT + 1) / 2 / 4096), 31);
+	if (ibx_has_quirk(device, IBX_DOUBLES_TIMEOUT))
+		each /= 2;
+	return ibx_min(63 - __builtin_clzll(each / 4096), 31);
 }

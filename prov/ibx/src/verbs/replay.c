@@ -75,8 +75,7 @@ uint32_t ibx_replay_make_safe(const struct ibx_send_queue *sq, struct ibv_send_w
 		return 0;
 	if (request->opcode == IBV_WR_RDMA_WRITE_WITH_IMM)
 		return follows_read(sq) ? FI_FENCE : 0;
-	if (request->opcode == IBV_WR_RDMA_READ ||
-	    (request->opcode == IBV_WR_RDMA_WRITE && follows_read(sq)))
+	if (request->opcode == IBV_WR_RDMA_WRITE && follows_read(sq))
 		ibx_sq_make_flush(sq, request);
 	return 0;
 }

@@ -49,6 +49,9 @@ void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int c
 		.sink = sink,
 		.replays_badly = device->replays_badly,
 		.iwarp = device->iwarp,
+		.signals_all = ibx_has_quirk(device, IBX_LOSES_LATE_POSTS | IBX_FLUSHES_TOO_MUCH),
+		.overtakes_reads = ibx_has_quirk(device, IBX_OVERTAKES_READS),
+		.posts_singly = ibx_has_quirk(device, IBX_POST_SINGLY),
 		.request = { .sg_list = sender->sge },
 	};
 }
@@ -106,14 +109,21 @@ void ibx_sq_close_window(struct ibx_send_queue *sq)
 	sq->charged = sq->head;
 }
 
+/* That is only on iWARP, where every read takes the slow path. */
+static bool would_overtake(const struct ibx_send_queue *sq)
+{
+	return sq->sender->overtakes_reads && (sq->flush_owed || sq->last_read > sq->tail);
+}
+
 static void open_window(struct ibx_send_queue *sq)
 {
 	struct ibx_sender *sender = sq->sender;
-	uint64_t end = ibx_min(sq->tail + sq->capacity, sq->signaled + sq->quiet_limit);
+	uint32_t run = sender->signals_all ? 1 : sq->quiet_limit;
+	uint64_t end = ibx_min(sq->tail + sq->capacity, sq->signaled + run);
 
-	sq->tangled = sq->first_staged || sq->unconfirmed > sq->tail;
-	if (sq->first_staged || sq->flush_owed || sq->stopped || end <= sq->head ||
-	    sender->credits - (int64_t)(end - sq->head) < sender->low_credits)
+	sq->tangled = sq->first_staged || sq->unconfirmed > sq->tail || sq->stopped;
+	if (sq->first_staged || sq->flush_owed || sq->stopped || would_overtake(sq) ||
+	    end <= sq->head || sender->credits - (int64_t)(end - sq->head) < sender->low_credits)
 		return;
 	sender->credits -= end - sq->head;
 	sq->charged = end;
@@ -207,12 +217,28 @@ static void stage(struct ibx_send_queue *sq, const struct ibv_send_wr *request, 
 	staged->request = *request;
 	staged->index = sq->head - 1;
 	staged->fenced = fenced;
-	copy_buffers(staged, request, lent);
+	if (request->num_sge)
+		copy_buffers(staged, request, lent);
 	if (sq->first_staged)
 		sq->last_staged->request.next = &staged->request;
 	else
 		sq->first_staged = staged;
 	sq->last_staged = staged;
+}
+
+/*
+ * siw, erdma and irdma use the first SGE even if there is none, the last only if there is a list.
+ * siw may answer an empty read with an earlier request's bytes, and rdmavt checks its key.
+ */
+static void make_empty_safe(const struct ibx_send_queue *sq, struct ibv_send_wr *request)
+{
+	unsigned int flags = request->send_flags;
+
+	request->sg_list = NULL;
+	if (request->opcode != IBV_WR_RDMA_READ)
+		return;
+	ibx_sq_make_flush(sq, request);
+	request->send_flags = flags;
 }
 
 /* Gives a request its slot, and then to the device, unless it or earlier work is held back. */
@@ -223,6 +249,8 @@ static void push(struct ibx_send_queue *sq, struct ibv_send_wr *request, struct 
 	struct ibv_send_wr *refused;
 	int ret;
 
+	if (!request->num_sge)
+		make_empty_safe(sq, request);
 	request->send_flags &= ~IBX_SEND_LENT;
 	request->wr_id = (uintptr_t)ibx_sq_assign(sq, work);
 	request->next = NULL;
@@ -247,13 +275,30 @@ static void push_signal(struct ibx_send_queue *sq)
 {
 	struct ibv_send_wr request = { .opcode = IBV_WR_RDMA_WRITE };
 
-	if (sq->flush_owed) {
+	if (sq->flush_owed || would_overtake(sq)) {
 		ibx_sq_make_flush(sq, &request);
 		set_flush_owed(sq, false);
 	} else if (sq->sender->replays_badly) {
 		ibx_replay_make_safe(sq, &request);
 	}
 	push(sq, &request, (struct ibx_work){ 0 }, true, 0);
+}
+
+static int post_chain(struct ibx_send_queue *sq, struct ibv_send_wr *request,
+		      struct ibv_send_wr **refused)
+{
+	int ret = 0;
+
+	if (!sq->sender->posts_singly)
+		return ibv_post_send(sq->qp, request, refused);
+	for (; request && !ret; request = request->next) {
+		struct ibv_send_wr alone = *request, *unused;
+
+		alone.next = NULL;
+		ret = ibv_post_send(sq->qp, &alone, &unused);
+		*refused = ret ? request : NULL;
+	}
+	return ret;
 }
 
 /* Posts the staged requests, up to the first whose fence still has work in front of it. */
@@ -278,7 +323,7 @@ static void release(struct ibx_send_queue *sq)
 	last->request.next = NULL;
 
 	/* siw can report success for a chain that it took only in part. */
-	ret = ibv_post_send(sq->qp, &first->request, &refused);
+	ret = post_chain(sq, &first->request, &refused);
 	recycle(sq->sender, first, last);
 	if (ret || refused)
 		ibx_sq_refused(sq, (refused ? (struct ibx_staged *)refused : first)->index, ret);
@@ -293,6 +338,17 @@ static bool has_long_read(struct ibx_send_queue *sq, const struct ibv_send_wr *r
 	return false;
 }
 
+/* Returns FI_FENCE if the driver needs the request held back until all earlier work has ended. */
+static uint32_t fence_for(const struct ibx_send_queue *sq, struct ibv_send_wr *request)
+{
+	if (sq->sender->replays_badly)
+		return ibx_replay_make_safe(sq, request);
+	if (!sq->sender->overtakes_reads || request->opcode == IBV_WR_RDMA_READ)
+		return 0;
+	request->send_flags &= ~IBV_SEND_FENCE;
+	return would_overtake(sq) ? FI_FENCE : 0;
+}
+
 void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint32_t count,
 		   struct ibx_work work)
 {
@@ -303,8 +359,8 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 	/* The answer to a read or an atomic already comes from the peer's memory. */
 	bool deliver =
 		owed && work.flags & FI_DELIVERY_COMPLETE && requests->opcode < IBV_WR_RDMA_READ;
-	bool signal = !deliver && (owed || due);
-	uint32_t fence = sender->replays_badly ? ibx_replay_make_safe(sq, requests) : 0;
+	bool signal = !deliver && (owed || due || sender->signals_all);
+	uint32_t fence = fence_for(sq, requests);
 	uint32_t singly =
 		sender->replays_badly && has_long_read(sq, requests, count) ? FI_FENCE : 0;
 	uint32_t hold =
@@ -321,7 +377,8 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 	if (deliver && !sq->stopped) {
 		sq->unconfirmed = sq->head;
 		set_flush_owed(sq, true);
-		if (due || ((sender->poller->watched || sender->iwarp) && !(work.flags & FI_MORE)))
+		if (due || ((sender->poller->watched || sender->iwarp || sender->signals_all) &&
+			    !(work.flags & FI_MORE)))
 			push_signal(sq);
 	}
 	if (!(work.flags & FI_MORE))
@@ -369,10 +426,20 @@ int ibx_sq_probe(struct ibx_send_queue *sq)
 	return ret;
 }
 
+/* As a queue pair of siw's fails, a request's completion may come after a later one's. */
+static bool has_ended(const struct ibx_send_slot *slot)
+{
+	const struct ibx_send_queue *sq = slot->queue;
+
+	return slot != &sq->marker && slot != &sq->piece && slot->end <= sq->tail;
+}
+
 void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done)
 {
 	struct ibx_send_queue *sq = last->queue;
 
+	if (has_ended(last))
+		*last = (struct ibx_send_slot){ .queue = sq, .end = sq->tail };
 	while (sq->tail + 1 < last->end) {
 		const struct ibx_work *work = pop(sq);
 
@@ -380,7 +447,7 @@ void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done)
 			done(sq, work);
 	}
 	sq->pieces_posted &= last != &sq->piece;
-	sq->tangled = sq->first_staged || sq->unconfirmed > last->end;
+	sq->tangled = sq->first_staged || sq->unconfirmed > last->end || sq->stopped;
 	if (sq->first_staged)
 		ibx_poller_defer(sq->sender->poller, &sq->task);
 }
@@ -395,7 +462,7 @@ void ibx_sq_halt(struct ibx_send_queue *sq)
 {
 	if (sq->stopped)
 		return;
-	sq->stopped = true;
+	sq->stopped = sq->tangled = true;
 	sq->unposted = sq->first_staged ? sq->first_staged->index : sq->head;
 	drop_held_work(sq);
 	ibx_poller_defer(sq->sender->poller, &sq->task);
@@ -429,7 +496,7 @@ void ibx_sq_stop(struct ibx_send_queue *sq)
 
 	ibx_sq_halt(sq);
 	if (enter_error_state(sq) && !sq->draining && ibx_sq_used(sq) &&
-	    sq->qp->qp_type != IBV_QPT_UD)
+	    sq->qp->qp_type != IBV_QPT_UD && !sq->sender->signals_all)
 		sq->draining = !ibv_post_send(sq->qp, &marker, &refused);
 }
 
@@ -461,6 +528,8 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 	bool placed = !sq->sender->iwarp && (sq->peer_closed || status == IBV_WC_RETRY_EXC_ERR);
 
 	ibx_sq_halt(sq);
+	if (has_ended(last))
+		return;
 	/* The read that it is a piece of has not been posted, and fails with the rest. */
 	if (last == &sq->piece) {
 		sq->part_status = sq->part_status ? sq->part_status : status;
@@ -468,8 +537,11 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 	}
 	while (marker ? sq->tail < sq->unposted : slot_at(sq, sq->tail) != last) {
 		const struct ibx_work *work = &slot_at(sq, sq->tail)->work;
+		bool vouched = work->flags & FI_DELIVERY_COMPLETE ?
+				       placed :
+				       !sq->sender->signals_all || work->kind == IBX_WORK_PART;
 
-		if ((work->flags & FI_DELIVERY_COMPLETE && !placed) || sq->part_status)
+		if (!vouched || sq->part_status)
 			fail_oldest(sq, unconfirmed, failed);
 		else if (pop(sq)->flags & sq->sender->owed)
 			done(sq, work);

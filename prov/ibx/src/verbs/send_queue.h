@@ -20,15 +20,14 @@
 #include <stdatomic.h>
 
 #include "verbs/device.h"
+#include "verbs/flush_word.h"
 #include "verbs/poller.h"
 
 enum {
-	/* Half may be unsignaled, and the longest operation has to fit in the rest. */
+	/* Half may be unsignaled, and the longest operation of MSG's has to fit in the rest. */
 	IBX_SQ_MIN_CAPACITY = 32,
 	/* Beyond its capacity: the queue's own requests before and after one, and the marker. */
 	IBX_SQ_SPARE = 3,
-	/* A device flushes a queue in microseconds. This is for one that has stopped working. */
-	IBX_FLUSH_TIMEOUT_MS = 2000,
 };
 
 /* The flags that the queue acts on. They take a request off the fast path. */
@@ -74,7 +73,9 @@ struct ibx_sender {
 	int64_t low_credits;
 	/* Work with one of these flags owes a completion. */
 	uint32_t owed;
-	bool replays_badly, iwarp;
+	bool replays_badly, iwarp, posts_singly, overtakes_reads;
+	/* No marker would show which unsignaled work got through, so all work is signaled. */
+	bool signals_all;
 	/* Eight registered bytes, for results that nobody wants. */
 	struct ibv_sge sink;
 	struct ibx_staged *unused;
@@ -107,7 +108,7 @@ struct ibx_send_queue {
 	struct ibx_staged *first_staged, *last_staged;
 	/* FI_DELIVERY_COMPLETE work is waiting for a read of the peer's flush word to follow it. */
 	bool flush_owed;
-	uint32_t flush_key;
+	struct ibx_flush_word flush;
 	/* The head after the last such work. */
 	uint64_t unconfirmed;
 	/*
@@ -172,16 +173,22 @@ int ibx_sq_probe(struct ibx_send_queue *sq);
 void ibx_sq_halt(struct ibx_send_queue *sq);
 
 /*
- * Halts, and puts the queue pair in error. sq->draining stays true until the device has accounted
- * for all that it was given; the owner then destroys the queue pair and calls ibx_sq_cancel().
+ * Halts, and puts the queue pair in error. ibx_sq_is_draining() stays true until the device has
+ * accounted for all that it was given; the owner then destroys the queue pair and calls
+ * ibx_sq_cancel().
  */
 void ibx_sq_stop(struct ibx_send_queue *sq);
 void ibx_sq_cancel(struct ibx_send_queue *sq, ibx_work_failed *failed);
 
-/* On a stopped UD queue pair, in place of sq->draining. */
+/* On a stopped UD queue pair, in place of ibx_sq_is_draining(). */
 static inline bool ibx_sq_has_posted_work(const struct ibx_send_queue *sq)
 {
 	return sq->tail < sq->unposted;
+}
+
+static inline bool ibx_sq_is_draining(const struct ibx_send_queue *sq)
+{
+	return sq->sender->signals_all ? ibx_sq_has_posted_work(sq) : sq->draining;
 }
 
 /* Takes work again after ibx_sq_cancel(), once the queue pair is ready to send. */
@@ -215,7 +222,7 @@ static inline void ibx_sq_make_flush(const struct ibx_send_queue *sq, struct ibv
 	*request = (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_READ,
 					 .sg_list = &sq->sender->sink,
 					 .num_sge = 1,
-					 .wr.rdma.rkey = sq->flush_key };
+					 .wr.rdma = { sq->flush.address, sq->flush.key } };
 }
 
 /* Sends the next post to the slow path. Safe from any thread. */

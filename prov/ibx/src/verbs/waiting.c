@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* Time is counted in sweeps. An attempt goes no further while we compute, so that is not counted.
- */
+/* Time is counted in sweeps, since an attempt goes no further while the application computes. */
 #include "verbs/waiting.h"
 
 #include <rdma/fi_errno.h>
@@ -21,6 +20,9 @@ enum {
 	 */
 	CROWD = 1024,
 	LONGEST_ALLOWANCE_MS = 60 * 1000,
+	/* A listener that is not ibx's may reject for ever, in the same way as a full backlog. */
+	FULL_BACKLOG_MS = 10 * 60 * 1000,
+	DOUBLINGS = 9,
 };
 
 struct ibx_dialled_host {
@@ -100,7 +102,7 @@ static bool knock(struct ibx_channel *channel, struct ibx_dialled_host *host)
 {
 	/* A subnet manager that is slow to give the path says nothing of the host. */
 	if (host->knock.id && host->knock.step != IBX_DIAL_REQUEST)
-		return host->knock.step == IBX_DIAL_ADDRESS;
+		return host->knock.step == IBX_DIAL_ADDRESS || host->knock.resolution.failures;
 	ibx_connection_close(&host->knock);
 	host->knock = (struct ibx_connection){ .handle = hear_knock, .datagram = true };
 	if (ibx_connection_bind(&host->knock, channel, &host->ours) ||
@@ -114,14 +116,46 @@ struct count {
 	struct ibx_list overdue;
 };
 
-static bool has_vanished(struct ibx_channel *channel, struct ibx_dialled_host *host)
+int64_t ibx_waiting_patience(const struct ibx_channel *channel)
 {
 	int64_t timeout = ibx_settings.peer_timeout;
-	int64_t allowance = ibx_min(channel->crowd / CROWD * timeout, LONGEST_ALLOWANCE_MS);
 
-	if (host->takes_knocks && (host->silent < timeout / 4 || knock(channel, host)))
+	return timeout + ibx_min(channel->crowd / CROWD * timeout, LONGEST_ALLOWANCE_MS);
+}
+
+int64_t ibx_waiting_pause(unsigned int failures)
+{
+	return ibx_jitter(1 << ibx_min(failures, DOUBLINGS));
+}
+
+bool ibx_waiting_may_be_busy(const struct ibx_connection *connection,
+			     const struct ibx_device *device, const struct ibx_cm_event *event)
+{
+	if (!device->iwarp || *event->hello ||
+	    connection->waited >= (int64_t)ibx_settings.connect_timeout)
+		return false;
+	if (event->error != FI_ECONNREFUSED)
+		return event->error == FI_ETIMEDOUT;
+	if (ibx_has_quirk(device, IBX_REJECTS_AMBIGUOUSLY))
+		return connection->waited < ibx_waiting_patience(connection->channel);
+	return event->status == -ECONNRESET && connection->waited < FULL_BACKLOG_MS;
+}
+
+/* Until then, verbs/resolver.h says when to give up. */
+static bool has_been_asked(struct ibx_dialled_host *host)
+{
+	IBX_LIST_FOREACH(at, &host->connections)
+		if (ibx_container(at, struct ibx_connection, waiting)->step == IBX_DIAL_REQUEST)
+			return true;
+	return false;
+}
+
+static bool has_vanished(struct ibx_channel *channel, struct ibx_dialled_host *host)
+{
+	if (host->takes_knocks && has_been_asked(host) &&
+	    (host->silent < (int64_t)ibx_settings.peer_timeout / 4 || knock(channel, host)))
 		host->silent += ibx_sweep_interval();
-	return host->silent >= timeout + allowance;
+	return host->silent >= ibx_waiting_patience(channel);
 }
 
 static bool waits_on(struct ibx_connection *connection)

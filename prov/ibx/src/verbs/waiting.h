@@ -15,5 +15,18 @@ int ibx_waiting_start(struct ibx_connection *connection, const union ibx_address
 /* Harmless for a connection that is not waiting. */
 void ibx_waiting_stop(struct ibx_connection *connection, bool answered);
 
+/* For how many ms a peer's host, or the way to it, may give no sign of life. */
+int64_t ibx_waiting_patience(const struct ibx_channel *channel);
+
+/* A random pause in ms before the next attempt, which grows with the failures so far. */
+int64_t ibx_waiting_pause(unsigned int failures);
+
+/*
+ * On iWARP a request lapses if its peer is busy, and is rejected without data if many wait there.
+ * Returns whether the event may mean that, and there is time left to ask again.
+ */
+bool ibx_waiting_may_be_busy(const struct ibx_connection *connection,
+			     const struct ibx_device *device, const struct ibx_cm_event *event);
+
 /* Ends the requests whose time is up. Returns when it next has to be called. */
 int64_t ibx_waiting_progress(struct ibx_channel *channel);

@@ -108,10 +108,10 @@ TEST_EACH_TYPE(region, a_peer_reaches_its_new_pages_by_the_old_key_or_gets_an_er
 		situation("%s", replacement->name);
 		region = make_stale(replacement);
 		/* The allocator is free to keep the pages. */
-		check(serves_peer(&region) ? !device_is_iwarp() || replacement->frees :
-					     device_is_iwarp());
+		check(serves_peer(&region) ? device_has_windows() || replacement->frees :
+					     !device_has_windows());
 		must(fi_close(&region.mr->fid));
-		if (device_is_iwarp())
+		if (!device_has_windows())
 			connect_pair((struct options){ 0 });
 	}
 }
@@ -133,12 +133,12 @@ TEST(region, an_atomics_result_and_a_shared_receive_reach_its_new_pages)
 	uint64_t one = 1, *result;
 	struct region region;
 
-	connect_pair((struct options){ FI_MSG | FI_RMA | (device_is_iwarp() ? 0 : FI_ATOMIC),
+	connect_pair((struct options){ FI_MSG | FI_RMA | (device_has_atomics() ? FI_ATOMIC : 0),
 				       .shared = device_shares_receives() });
 	region = make_stale(replacements);
 	own(&near, &region.mr->fid);
 	check(arrives_by(&near, RECV, &region, BUFFER_SIZE));
-	if (device_is_iwarp())
+	if (!device_has_atomics())
 		return;
 	result = (uint64_t *)region.bytes;
 	*(uint64_t *)far.memory->bytes = 42;

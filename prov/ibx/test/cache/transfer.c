@@ -12,6 +12,8 @@ const enum call buffer_calls[] = { SEND, RECV, WRITEMSG, READ };
 
 bool uses_cache(enum call call)
 {
+	if ((call == SEND || call == RECV) && device_registers_each_offer())
+		return false;
 	return device_is_iwarp() ? call == WRITEMSG : call != RECV || !device_is_rxe();
 }
 

@@ -37,7 +37,7 @@ DGRAM_TEST(dgram_failure, a_send_with_a_wrong_descriptor_fails_and_the_endpoint_
 		for (int i = 1; i <= BEHIND; i++)
 			post(&near, SENDMSG, SIZE, .flags = i < BEHIND ? FI_MORE : 0, .id = 2 + i);
 		expect_end(1, 0);
-		expect_end(2, FI_EACCES);
+		expect_end(2, device_bad_key_error());
 		for (int i = 1; i <= BEHIND; i++)
 			expect_error(near.tx, 2 + i, FI_ECANCELED);
 		expect_done(far.rx, 8);

@@ -27,9 +27,9 @@ static void expect_refusal(void)
 	fi_freeinfo(hints);
 }
 
-static void exit_if_iwarp(int unused)
+static void exit_without_datagrams(int unused)
 {
-	if (!device_is_iwarp())
+	if (device_has_datagrams())
 		return;
 	expect_refusal();
 	close_pair();
@@ -39,7 +39,7 @@ static void exit_if_iwarp(int unused)
 /* A child looks at the device, since the body may have settings to make before its first use. */
 void run_on_datagrams(void (*body)(void))
 {
-	int status = reap(start_child(exit_if_iwarp, 0));
+	int status = reap(start_child(exit_without_datagrams, 0));
 
 	if (WIFEXITED(status) && WEXITSTATUS(status) == REFUSED)
 		return;

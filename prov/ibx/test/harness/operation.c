@@ -199,7 +199,7 @@ struct fi_cq_err_entry expect_error(struct fid_cq *cq, uintptr_t id, int error)
 {
 	struct fi_cq_err_entry entry = next_completion(cq);
 
-	check_that(entry.err == error && (uintptr_t)entry.op_context == id,
+	check_that(is_error(entry.err, error) && (uintptr_t)entry.op_context == id,
 		   "operation %zu ended in \"%s\" (%d); expected operation %zu to end in \"%s\"",
 		   (size_t)entry.op_context, fi_strerror(entry.err), entry.prov_errno, (size_t)id,
 		   fi_strerror(error));
@@ -299,6 +299,11 @@ struct spans cut(size_t size, size_t count, bool hole)
 		size -= spans.at[i].size;
 	}
 	return spans;
+}
+
+struct spans cut_to_fit(size_t size, size_t count)
+{
+	return cut(size, count <= device_piece_limit() ? count : 1, false);
 }
 
 void copy_spans(uint8_t *to, const struct spans *to_spans, const uint8_t *from,

@@ -104,6 +104,9 @@ uint8_t peek(const uint8_t *byte);
 /* Cuts size bytes into pieces of WINDOW, apart and in falling order. With a hole, one is empty. */
 struct spans cut(size_t size, size_t count, bool hole);
 
+/* For local buffers: one piece, on a device that takes fewer than count. */
+struct spans cut_to_fit(size_t size, size_t count);
+
 /* What a transfer should do: copies byte by byte, until either list ends. */
 void copy_spans(uint8_t *to, const struct spans *to_spans, const uint8_t *from,
 		const struct spans *from_spans);

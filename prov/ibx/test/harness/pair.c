@@ -57,61 +57,6 @@ struct fi_info *discover(struct fi_info *hints, const char *address)
 	return found;
 }
 
-struct ibv_context *test_device(void)
-{
-	struct fi_info *info =
-		discover(make_hints((struct options){ .caps = FI_MSG }), test_address());
-	struct ibv_context **contexts = rdma_get_devices(NULL), **at = contexts, *context;
-
-	check(contexts);
-	while (*at && strcmp(ibv_get_device_name((*at)->device), info->domain_attr->name) != 0)
-		at++;
-	check(context = *at);
-	rdma_free_devices(contexts);
-	fi_freeinfo(info);
-	return context;
-}
-
-/* Asks verbs, so that what ibx advertises is compared with something that it did not say. */
-bool device_is_iwarp(void)
-{
-	return test_device()->device->transport_type == IBV_TRANSPORT_IWARP;
-}
-
-static struct ibv_device_attr_ex device_attributes(void)
-{
-	struct ibv_device_attr_ex attr;
-
-	insist(ibv_query_device_ex(test_device(), NULL, &attr));
-	return attr;
-}
-
-bool device_is_rxe(void)
-{
-	return device_attributes().orig_attr.vendor_id == 0xffffff;
-}
-
-bool device_pages_on_demand(void)
-{
-	return device_attributes().odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT;
-}
-
-bool device_shares_receives(void)
-{
-	return device_attributes().orig_attr.max_srq;
-}
-
-bool device_is_softverbs(void)
-{
-	struct ibv_device **devices = ibv_get_device_list(NULL);
-	bool soft;
-
-	check(devices && *devices);
-	soft = !strcmp(ibv_get_device_name(*devices), "soft0");
-	ibv_free_device_list(devices);
-	return soft;
-}
-
 void expect_no_offer(void)
 {
 	struct fi_info *hints = make_hints((struct options){ 0 }), *found;

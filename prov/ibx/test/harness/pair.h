@@ -10,6 +10,7 @@
 #include <rdma/fi_rma.h>
 
 #include "check.h"
+#include "traits.h"
 
 #define API_VERSION FI_VERSION(1, 17)
 #define ALL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -108,20 +109,6 @@ struct fi_info *make_hints(struct options options);
 
 /* The entries for an address, checked to be ibx's own. Frees the hints. */
 struct fi_info *discover(struct fi_info *hints, const char *address);
-
-/* Whether the device is iWARP, which lacks CQ data, atomics and waiting for a receive. */
-bool device_is_iwarp(void);
-
-/* Whether it is Soft-RoCE, whose receivers pull large messages; and what else it can do. */
-bool device_is_rxe(void);
-bool device_pages_on_demand(void);
-bool device_shares_receives(void);
-
-/* This opens nothing, so a process may ask before it starts children. */
-bool device_is_softverbs(void);
-
-/* The device at the test's address, as librdmacm has opened it. */
-struct ibv_context *test_device(void);
 
 /* Checks that fi_getinfo() finds nothing at the test's address. */
 void expect_no_offer(void);

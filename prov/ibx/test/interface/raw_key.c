@@ -9,7 +9,7 @@ TEST_EACH_TYPE(raw_key, with_its_base_address_reaches_the_region)
 		uint8_t raw[16];
 		size_t size = 0;
 
-		connect_pair((struct options){ .offsets = offsets });
+		connect_pair((struct options){ .offsets = offsets && device_has_offsets() });
 		check_eq(fi_mr_raw_attr(far.memory->mr, &mapped.address, NULL, &size, 0),
 			 -FI_ETOOSMALL);
 		check_eq(size, far.info->domain_attr->mr_key_size);

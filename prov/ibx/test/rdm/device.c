@@ -24,12 +24,19 @@ static bool fails(atomic_int *countdown)
 
 int rdma_resolve_route(struct rdma_cm_id *id, int timeout)
 {
-	return STEP(rdma_resolve_route, id, timeout);
+	int ret;
+
+	device_use.resolutions++;
+	device_use.routes_under_way++;
+	ret = STEP(rdma_resolve_route, id, timeout);
+	device_use.routes_under_way--;
+	return ret;
 }
 
 int rdma_resolve_addr(struct rdma_cm_id *id, struct sockaddr *from, struct sockaddr *to,
 		      int timeout)
 {
+	device_use.resolutions++;
 	return STEP(rdma_resolve_addr, id, from, to, timeout);
 }
 

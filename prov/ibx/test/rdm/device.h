@@ -16,6 +16,8 @@ struct device_use {
 	atomic_int failing_queue_pair;
 	/* The same for the other calls that make a connection. */
 	atomic_int failing_step;
+	/* The calls to resolve an address or a route, and those of the second that are waiting. */
+	atomic_int resolutions, routes_under_way;
 	/* The port from which the last connection was dialled. */
 	atomic_int origin;
 	/* The newest queue pair. */

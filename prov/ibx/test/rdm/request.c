@@ -497,7 +497,8 @@ struct fi_cq_err_entry expect_entry(struct fid_cq *cq, uintptr_t id, int error)
 {
 	struct fi_cq_err_entry entry = next_entry(cq);
 
-	check_eq(-entry.err, -error);
+	if (!is_error(entry.err, error))
+		check_eq(-entry.err, -error);
 	check_eq(entry.op_context, id);
 	return entry;
 }

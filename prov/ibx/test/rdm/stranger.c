@@ -51,13 +51,15 @@ static void post_receive(uint64_t index)
 			       stranger.mr->lkey };
 	struct ibv_recv_wr *refused, request = { index, NULL, &sge, 1 };
 
-	must(ibv_post_recv(stranger.id->qp, &request, &refused));
+	/* erdma takes none once the connection has ended. */
+	check(!ibv_post_recv(stranger.id->qp, &request, &refused) || device_is_by(ALIBABA));
 }
 
 static void create_queues(void)
 {
 	struct ibv_context *context = stranger.id->verbs;
-	struct ibv_qp_init_attr attr = { .cap = { 4, STRANGER_BUFFERS, 2, 1 },
+	uint32_t pieces = device_piece_limit() > 1 ? 2 : 1;
+	struct ibv_qp_init_attr attr = { .cap = { 4, STRANGER_BUFFERS, pieces, 1 },
 					 .qp_type = IBV_QPT_RC };
 
 	check((stranger.pd = ibv_alloc_pd(context)));
@@ -147,6 +149,9 @@ void stranger_send_half(uint8_t type)
 {
 	uintptr_t start = (uintptr_t)&stranger.memory.out;
 
+	/* Those cannot be made to stop half way. */
+	if (device_piece_limit() == 1 || device_bad_key_error() != FI_EACCES)
+		return;
 	stranger.memory.out = (struct packet){ type, .id = stranger.their_stamp };
 	check(send_out((struct ibv_sge[]){ { start, EAGER_SIZE, stranger.mr->lkey },
 					   { start, 8, ~stranger.mr->lkey } },

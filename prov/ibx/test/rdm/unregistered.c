@@ -168,6 +168,6 @@ RDM_TEST(rdm_unregistered, descriptors_spare_a_large_message_any_registration)
 	receive = make_receive(bob, (struct request){ LARGE, .access = FI_RECV });
 	device_use.regions_made = 0;
 	expect_match(start(receive), start(send));
-	/* iWARP has no windows to lend, and shows the peer the key by which a read lands. */
-	check_eq(device_use.regions_made > 0, device_is_iwarp());
+	/* But for the key that the receiver gets, on a device that has no window to lend. */
+	check_eq(device_use.regions_made > 0, device_registers_each_offer());
 }

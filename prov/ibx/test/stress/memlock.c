@@ -119,8 +119,12 @@ TEST_EACH_TYPE(memlock, an_ordinary_user_is_served_or_told_the_limit_and_the_nee
 	must(setenv("SOFTVERBS_MEMLOCK", "yes", true));
 	log_warnings();
 	prepare_children();
-	check(works_within(64) || endpoint_type == FI_EP_RDM);
-	works_within(96);
-	check(works_within(384));
+	/* A NIC's queues for one MSG endpoint take up to half a megabyte. */
+	if (!device_pins_queues()) {
+		check(works_within(64) || endpoint_type == FI_EP_RDM);
+		works_within(96);
+		check(works_within(384));
+	}
+	check(works_within(2048));
 	check(works_within(USUAL_KIB));
 }

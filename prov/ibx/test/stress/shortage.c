@@ -41,6 +41,7 @@ static bool strikes(const char *function)
 	X(void *, realloc, NULL, (void *a, size_t b), (a, b)) \
 	X(void *, reallocarray, NULL, (void *a, size_t b, size_t c), (a, b, c)) \
 	X(void *, aligned_alloc, NULL, (size_t a, size_t b), (a, b)) \
+	X(int, posix_memalign, ENOMEM, (void **a, size_t b, size_t c), (a, b, c)) \
 	X(char *, strdup, NULL, (const char *a), (a)) \
 	X(void *, mmap, MAP_FAILED, (void *a, size_t b, int c, int d, int e, off_t f), \
 	  (a, b, c, d, e, f)) \

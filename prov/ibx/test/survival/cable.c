@@ -229,6 +229,19 @@ TEST_EACH_TYPE(loss, or_reordering_spares_long_reads_that_cross)
 	read_both_ways("delay 2ms reorder 10%");
 }
 
+TEST_EACH_TYPE(outage, of_half_the_peer_timeout_breaks_no_connection)
+{
+	connect_across((struct options){ 0 });
+	expect_traffic(&near);
+	impair_cable("loss 100%");
+	post(&near, WRITE, SMALL, .id = 1);
+	for (int64_t end = now_ms() + 5000; now_ms() < end; sleep_ms(10))
+		drive_both(&near);
+	mend_cable();
+	expect_done(near.tx, 1);
+	expect_traffic(&near);
+}
+
 static union name unused_address(union name name)
 {
 	check_eq(inet_pton(AF_INET, "192.0.2.77", &name.in.sin_addr), 1);

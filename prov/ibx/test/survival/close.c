@@ -108,10 +108,7 @@ static void inject_some(void)
 
 static bool peer_can_lack_room(enum fi_ep_type type)
 {
-	const char *profile = getenv("SOFTVERBS_PROFILE");
-
-	return !profile || (strcmp(profile, "iwarp") != 0 &&
-			    (type == FI_EP_MSG || strcmp(profile, "no-srq") != 0));
+	return !device_is_iwarp() && (type == FI_EP_MSG || device_shares_receives());
 }
 
 static void outwait_busy_child(enum fi_ep_type type)
@@ -191,11 +188,17 @@ RDM_TEST(close_busy, does_not_wait_for_a_send_that_was_never_reported_on_msg)
 	leave_busy_child(FI_EP_MSG);
 }
 
+static size_t unwanted_size(const struct side *side)
+{
+	return side->info->tx_attr->inject_size < UNWANTED ? SMALL : UNWANTED;
+}
+
 static ssize_t try_unwanted(struct side *side)
 {
 	if (endpoint_type == FI_EP_RDM)
-		return fi_tinject(side->ep, side->memory->bytes, UNWANTED, side->peer, 0);
-	return fi_inject(side->ep, side->memory->bytes, UNWANTED, 0);
+		return fi_tinject(side->ep, side->memory->bytes, unwanted_size(side), side->peer,
+				  0);
+	return fi_inject(side->ep, side->memory->bytes, unwanted_size(side), 0);
 }
 
 /* Leaves an inject that only the peer's application can take. On RDM, that is past the limit. */
@@ -318,5 +321,5 @@ TEST_EACH_TYPE(close_busy, serves_an_inject_that_is_matched_late)
 	must(pthread_create(&thread, NULL, match_late, NULL));
 	close_early(&near, &near.ep->fid);
 	must(pthread_join(thread, NULL));
-	expect_filled(far.memory->bytes, UNWANTED, 7);
+	expect_filled(far.memory->bytes, unwanted_size(&near), 7);
 }

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* A device or a queue that fails ends the operations that depend on it, and says so. */
+#include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,6 +48,18 @@ TEST_EACH_TYPE(device_event, a_fatal_one_wakes_a_sleeper_and_ends_its_receives)
 		check_eq(next_event(&far).error, FI_EIO);
 	else
 		expect_event(&far, FI_SHUTDOWN, &far.ep->fid);
+}
+
+/* librdmacm has one context for the whole process. */
+RDM_TEST(device_event, of_other_code_in_the_process_is_left_to_it)
+{
+	struct ibv_context *shared;
+
+	open_group(2);
+	exchange(alice, bob, SMALL);
+	shared = test_device();
+	check(device_use.queue_pair->context->async_fd != shared->async_fd);
+	check(!(fcntl(shared->async_fd, F_GETFL) & O_NONBLOCK));
 }
 
 RDM_TEST(device_event, a_failed_queue_ends_its_own_endpoint_and_no_other)

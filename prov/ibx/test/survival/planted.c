@@ -47,21 +47,18 @@ TEST(unanswered, a_dialler_outlasts_them_with_its_name_and_its_receives)
 	dial(&near, start_listening(&far), NULL, 0);
 	name = name_of(&near.ep->fid);
 	post(&near, RECV, SMALL, .id = 1);
-	if (device_is_iwarp()) {
-		near.other = NULL;
-		check_eq(next_event(&near).error, FI_ETIMEDOUT);
-		expect_error(near.rx, 1, FI_ECANCELED);
-		return;
-	}
 	check_eq(fi_eq_sread(near.eq, NULL, &entry, sizeof(entry), ATTEMPTS * ATTEMPT_MS + 100, 0),
 		 -FI_EAGAIN);
 	/*
 	 * Only the last request reaches the listener, though that one may run out as it is taken.
 	 */
 	UNTIL(accept_request())
-		check(++lapsed < ATTEMPTS - 1);
+		check(++lapsed < (device_is_iwarp() ? ATTEMPTS + 1 : ATTEMPTS - 1));
 	expect_event(&near, FI_CONNECTED, &near.ep->fid);
 	must(fi_getpeer(far.ep, &later, &(size_t){ sizeof(later) }));
+	/* On iWARP each request comes from a new port. */
+	if (device_is_iwarp())
+		name = name_of(&near.ep->fid);
 	check_eq(later.in.sin_port, name.in.sin_port);
 	post(&far, INJECT, SMALL);
 	expect_done(near.rx, 1);

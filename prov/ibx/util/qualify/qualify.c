@@ -2,6 +2,8 @@
 #include "qualify.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "../report.h"
@@ -15,6 +17,7 @@
 #include "settings.h"
 #include "sizes.h"
 #include "supervisor.h"
+#include "verbs/interface.h"
 #include "waiting.h"
 
 static const struct qualify_options *options;
@@ -34,13 +37,27 @@ static bool find_own_address(struct node *node, union ibx_address *own)
 	       TRY(ibx_address_set, own, node->info->src_addr, node->info->src_addrlen);
 }
 
+/* No attribute has it: an inject may be larger, and is then copied. */
+static uint32_t inline_size_of(const char *device)
+{
+	struct ibx_interface *all = NULL;
+	int count = ibx_interfaces_scan(&all);
+	uint32_t size = 0;
+
+	for (int i = 0; i < count; i++)
+		if (!strcmp(all[i].device->name, device))
+			size = all[i].device->max_inline;
+	free(all);
+	return size;
+}
+
 static bool find_limits(struct link_plan *plan)
 {
 	struct fi_info *info;
 
 	if (!TRY(fabric_find, &plan->host, FI_EP_MSG, FI_MSG, &info))
 		return false;
-	plan->inline_size = info->tx_attr->inject_size;
+	plan->inline_size = inline_size_of(info->domain_attr->name);
 	sizes_set_mtu(info->nic ? info->nic->link_attr->mtu : 0);
 	fi_freeinfo(info);
 	return true;

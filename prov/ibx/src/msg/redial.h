@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Repeats a MSG endpoint's request on iWARP. There a request that lapses or is rejected fails its
+ * queue pair, so the endpoint goes on with a new one, at a new port, and posts its receives again.
+ *
+ * That may fall to a thread that reads only the event queue, so such a domain always has a lock.
+ */
+#pragma once
+
+#include "verbs/connection.h"
+
+struct ibx_msg_endpoint;
+
+struct ibx_redial {
+	/* NULL, or the buffers of each receive in the queue, until the endpoint is connected. */
+	struct ibx_kept_receive *receives;
+	/* How many of them the device has flushed, without their being reported. */
+	uint32_t flushed;
+	unsigned int attempts;
+};
+
+/* For an endpoint that is being enabled. It does nothing unless that may have to dial again. */
+int ibx_redial_open(struct ibx_msg_endpoint *ep);
+void ibx_redial_close(struct ibx_redial *redial);
+
+/* Posts a receive, whose SGEs are in ep->rq, and keeps it. */
+int ibx_redial_receive(struct ibx_msg_endpoint *ep, int count, void *context, uint32_t flags);
+
+/* Returns true if a flushed receive is not to be reported, or not yet. */
+bool ibx_redial_spares_receive(struct ibx_msg_endpoint *ep);
+
+/* These two take connection events. The first returns true if it will try again. */
+bool ibx_redial_hear_failure(struct ibx_msg_endpoint *ep, const struct ibx_cm_event *event);
+void ibx_redial_hear_reminder(struct ibx_msg_endpoint *ep);

@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "verbs/resolver.h"
+
+#include <rdma/fi_errno.h>
+#include <unistd.h>
+
+#include "log.h"
+#include "thread.h"
+#include "verbs/connection.h"
+#include "verbs/sibling.h"
+#include "verbs/waiting.h"
+
+enum {
+	RESOLVE_TIMEOUT_MS = 5000,
+	/* A live host answers ARP within this, so one that has not gives up its turn. */
+	PROMPT_MS = 100,
+	WIDEST_LANE = 64,
+	/* A whole job aims to have this many routes in flight, but each channel may have a few. */
+	JOB_ROUTES = 16384,
+	NARROWEST_LANE = 2,
+};
+
+void ibx_resolver_init(struct ibx_resolver *resolver)
+{
+	for (size_t i = 0; i < ibx_count(resolver->lanes); i++) {
+		ibx_list_init(&resolver->lanes[i].queued);
+		ibx_list_init(&resolver->lanes[i].running);
+	}
+	ibx_list_init(&resolver->resting);
+	resolver->next_wake = IBX_NEVER;
+}
+
+static struct ibx_connection *connection_at(struct ibx_list *at)
+{
+	return ibx_container(at, struct ibx_connection, resolution.list);
+}
+
+static struct ibx_lane *lane_of(const struct ibx_connection *connection)
+{
+	return &connection->channel->resolver.lanes[connection->step];
+}
+
+static bool has_room(const struct ibx_channel *channel, enum ibx_dial_step step)
+{
+	size_t share = ibx_max(JOB_ROUTES / (channel->crowd + 1), NARROWEST_LANE);
+
+	return channel->resolver.lanes[step].running_count <
+	       (step == IBX_DIAL_ROUTE ? ibx_min(share, WIDEST_LANE) : WIDEST_LANE);
+}
+
+void ibx_resolve_stop(struct ibx_connection *connection)
+{
+	struct ibx_resolution *resolution = &connection->resolution;
+
+	if (resolution->has_thread)
+		pthread_join(resolution->thread, NULL);
+	if (resolution->running)
+		lane_of(connection)->running_count--;
+	if (resolution->listed)
+		ibx_list_remove(&resolution->list);
+	resolution->has_thread = resolution->running = resolution->listed = false;
+}
+
+static void move_to(struct ibx_connection *connection, struct ibx_list *list)
+{
+	ibx_resolve_stop(connection);
+	ibx_list_append(list, &connection->resolution.list);
+	connection->resolution.listed = true;
+}
+
+static int ask_for_address(struct ibx_connection *connection)
+{
+	union ibx_address from = ibx_connection_name(connection);
+	int timeout = connection->resolution.is_hopeless ? PROMPT_MS : RESOLVE_TIMEOUT_MS;
+
+	if (rdma_resolve_addr(connection->id, &from.any, &connection->to.any, timeout))
+		return ibx_errno("rdma_resolve_addr");
+	return 0;
+}
+
+static void *wait_for_route(void *arg)
+{
+	struct ibx_connection *connection = arg;
+
+	if (rdma_resolve_route(connection->id, RESOLVE_TIMEOUT_MS))
+		connection->resolution.error = -ibx_errno("rdma_resolve_route");
+	return NULL;
+}
+
+/* librdmacm asks this daemon first, and waits for its answer. */
+static bool has_ibacm(void)
+{
+	return !access("/run/ibacm.sock", F_OK) || !access("/run/ibacm.port", F_OK);
+}
+
+static int ask_for_route(struct ibx_connection *connection)
+{
+	struct ibx_resolution *resolution = &connection->resolution;
+
+	resolution->error = 0;
+	resolution->has_thread = has_ibacm() && !ibx_thread_start(&resolution->thread, "ibx-route",
+								  wait_for_route, connection);
+	if (resolution->has_thread)
+		return 0;
+	wait_for_route(connection);
+	return -resolution->error;
+}
+
+static int run(struct ibx_connection *connection)
+{
+	move_to(connection, &lane_of(connection)->running);
+	lane_of(connection)->running_count++;
+	connection->resolution.running = true;
+	connection->resolution.time = ibx_now();
+	return connection->step == IBX_DIAL_ADDRESS ? ask_for_address(connection) :
+						      ask_for_route(connection);
+}
+
+static void begin_step(struct ibx_connection *connection, enum ibx_dial_step step)
+{
+	ibx_resolve_stop(connection);
+	connection->step = step;
+	connection->resolution.failures = 0;
+	connection->resolution.spent = 0;
+	if (step != IBX_DIAL_REQUEST)
+		move_to(connection, &lane_of(connection)->queued);
+}
+
+int ibx_resolve(struct ibx_connection *connection)
+{
+	union ibx_address from = ibx_connection_name(connection);
+	int ret = 0;
+
+	begin_step(connection, IBX_DIAL_ADDRESS);
+	connection->resolution.is_hopeless = ibx_sibling_is_deaf(&from, &connection->to);
+	if (has_room(connection->channel, IBX_DIAL_ADDRESS) && (ret = run(connection)))
+		ibx_resolve_stop(connection);
+	return ret;
+}
+
+/* A busy administrator, and one that knows no such port, give the same status. */
+static bool may_pass(const struct ibx_connection *connection, int status)
+{
+	return (connection->step == IBX_DIAL_ROUTE || status == -ETIMEDOUT) &&
+	       connection->resolution.spent < ibx_waiting_patience(connection->channel);
+}
+
+static void rest(struct ibx_connection *connection, int64_t until)
+{
+	struct ibx_resolver *resolver = &connection->channel->resolver;
+
+	move_to(connection, &resolver->resting);
+	connection->resolution.time = until;
+	resolver->next_wake = ibx_min(resolver->next_wake, until);
+}
+
+void ibx_resolve_remind(struct ibx_connection *connection, int64_t pause)
+{
+	begin_step(connection, IBX_DIAL_REQUEST);
+	rest(connection, ibx_now() + pause);
+}
+
+static int hear_failure(struct ibx_connection *connection, int status)
+{
+	struct ibx_resolution *resolution = &connection->resolution;
+	int64_t pause = ibx_waiting_pause(resolution->failures++);
+
+	if (connection->step == IBX_DIAL_ADDRESS && resolution->is_hopeless) {
+		ibx_warn(EP_CTRL,
+			 "%s is on another interface of this host, where Linux drops our ARP "
+			 "request. As root, run: " IBX_SIBLING_CURE,
+			 ibx_address_text(&connection->to));
+		return FI_EHOSTUNREACH;
+	}
+	/* Any more time than this was the application's, in which nothing was tried. */
+	resolution->spent += ibx_min(ibx_now() - resolution->time, RESOLVE_TIMEOUT_MS);
+	if (!may_pass(connection, status))
+		return FI_EHOSTUNREACH;
+	resolution->spent += pause;
+	rest(connection, ibx_now() + pause);
+	return 0;
+}
+
+int ibx_resolve_hear(struct ibx_connection *connection, enum rdma_cm_event_type type, int status)
+{
+	if (type == RDMA_CM_EVENT_ADDR_ERROR || type == RDMA_CM_EVENT_ROUTE_ERROR)
+		return hear_failure(connection, status);
+	begin_step(connection,
+		   type == RDMA_CM_EVENT_ADDR_RESOLVED ? IBX_DIAL_ROUTE : IBX_DIAL_REQUEST);
+	return 0;
+}
+
+static void wake_rested(struct ibx_resolver *resolver, int64_t now)
+{
+	struct ibx_list all;
+
+	ibx_list_init(&all);
+	ibx_list_splice(&all, &resolver->resting);
+	resolver->next_wake = IBX_NEVER;
+	while (!ibx_list_is_empty(&all)) {
+		struct ibx_connection *connection = connection_at(all.next);
+
+		if (connection->resolution.time > now)
+			rest(connection, connection->resolution.time);
+		else if (connection->step == IBX_DIAL_REQUEST)
+			ibx_connection_tell(connection,
+					    &(struct ibx_cm_event){ .type = IBX_CM_REMINDER });
+		else
+			move_to(connection, &lane_of(connection)->queued);
+	}
+}
+
+static void fail(struct ibx_connection *connection, int error)
+{
+	ibx_connection_tell(connection, &(struct ibx_cm_event){ IBX_CM_ENDED, .error = error });
+}
+
+/* A call that fails in a thread raises no event. */
+static struct ibx_connection *find_failed_route(struct ibx_lane *routes)
+{
+	IBX_LIST_FOREACH(at, &routes->running)
+		if (connection_at(at)->resolution.error)
+			return connection_at(at);
+	return NULL;
+}
+
+static void fill_lane(struct ibx_channel *channel, enum ibx_dial_step step)
+{
+	struct ibx_list *queued = &channel->resolver.lanes[step].queued;
+
+	while (!ibx_list_is_empty(queued) && has_room(channel, step)) {
+		struct ibx_connection *connection = connection_at(queued->next);
+		int ret = run(connection);
+
+		if (ret)
+			fail(connection, -ret);
+	}
+}
+
+static bool is_busy(const struct ibx_lane *lane)
+{
+	return lane->running_count || !ibx_list_is_empty(&lane->queued);
+}
+
+bool ibx_resolver_progress(struct ibx_channel *channel, int64_t *next)
+{
+	struct ibx_resolver *resolver = &channel->resolver;
+	struct ibx_lane *addresses = &resolver->lanes[IBX_DIAL_ADDRESS];
+	struct ibx_lane *routes = &resolver->lanes[IBX_DIAL_ROUTE];
+	struct ibx_connection *failed;
+	int64_t now;
+
+	*next = IBX_NEVER;
+	if (!is_busy(addresses) && !is_busy(routes) && resolver->next_wake == IBX_NEVER)
+		return false;
+	now = ibx_now();
+	if (now >= resolver->next_wake)
+		wake_rested(resolver, now);
+	IBX_LIST_FOREACH(at, &addresses->running)
+		if (now - connection_at(at)->resolution.time >= PROMPT_MS)
+			ibx_resolve_stop(connection_at(at));
+	while ((failed = find_failed_route(routes)))
+		fail(failed, failed->resolution.error);
+	fill_lane(channel, IBX_DIAL_ADDRESS);
+	fill_lane(channel, IBX_DIAL_ROUTE);
+	*next = ibx_min(resolver->next_wake, now + PROMPT_MS);
+	return true;
+}
