@@ -10,7 +10,7 @@ tier() {
 
 # plan CONDA FULL: every test, in order. Each argument is empty or not.
 plan() {
-	local conda=$1 full=$2
+	local conda=$1 full=$2 nic
 	local stock=(info pingpong-{msg,rdm}) programs=({messages,rma}-{msg,rdm} atomics-rdm)
 	local everywhere=("${stock[@]}" "${programs[@]}" atomics-msg pingpong-dgram)
 	local released=(old-{example,extensions} {old,mixed}-{messages,rma,atomics}-{msg,rdm} mixed-pingpong-dgram)
@@ -21,7 +21,7 @@ plan() {
 
 	if [[ -n $full ]]; then
 		old_lab=(unit stress-lab "${everywhere[@]}" opcodes-{msg,rdm} verbs "${old_mpis[@]/%/-4}"
-			hpcc-2 ibx_info example network)
+			hpcc-2 ibx_info{,-qualify} example network)
 		if [[ -e $root/.git ]]; then old_lab+=(mixed-{messages,rma}-{msg,rdm} mixed-atomics-rdm); fi
 		new_lab=(libraries unit "${everywhere[@]}" opcodes-{msg,rdm} instructions verbs
 			"${new_mpis[@]/%/-4}" network-core)
@@ -30,11 +30,14 @@ plan() {
 	if [[ -n $full ]]; then
 		tier package dependencies distcheck clang tarball clone rpm deb aarch64 newcomer
 	fi
-	tier soft softverbs verbs-programs ibx_info example options extensions unit faults stress \
+	tier soft softverbs verbs-programs ibx_info qualify-faults example options extensions unit faults stress \
 		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
 	tier odp unit-memory {messages,rma}-rdm
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
+	for nic in mlx5 irdma irdma-old bnxt_re hns erdma omni-path; do
+		tier "$nic" unit ibx_info-qualify ${full:+openmpi4-mtl-4}
+	done
 	if [[ -e $root/.git ]]; then tier released "${released[@]}"; fi
 	tier asan softverbs unit faults stress-heap "${programs[@]}" atomics-msg
 	tier tsan softverbs unit faults "${programs[@]}" atomics-msg
@@ -46,8 +49,8 @@ plan() {
 	tier rxe "${old_lab[@]}"
 	if [[ -n $conda ]]; then tier rxe-new "${new_lab[@]}"; fi
 	if [[ -n $full ]]; then
-		tier siw unit "${stock[@]}" ibx_info-check "${programs[@]}" openmpi4-mtl-2
-		tier two-hosts "${everywhere[@]}" ibx_info-check "${old_mpis[@]/%/-4}" outage-{msg,rdm}
+		tier siw unit "${stock[@]}" ibx_info-{check,qualify} "${programs[@]}" openmpi4-mtl-2
+		tier two-hosts "${everywhere[@]}" ibx_info-{check,qualify} "${old_mpis[@]/%/-4}" outage-{msg,rdm}
 		if [[ -n $conda ]]; then tier two-hosts "${new_mpis[@]/%/-4}" benchmark; fi
 	fi
 	if [[ -n ${IBX_TEST_FABTESTS:-} ]]; then
@@ -117,7 +120,9 @@ run_tier() {
 	package) title="the build system" ;;
 	soft | soft-new) title=softverbs ;;
 	released) title="softverbs, with the programs and the plug-in of $released_commit" ;;
-	no-srq | odp | iwarp) title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier ;;
+	no-srq | odp | iwarp | mlx5 | irdma* | bnxt_re | hns | erdma | omni-path)
+		title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier
+		;;
 	asan) title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan ;;
 	tsan)
 		title="softverbs, under TSan" IBX_TEST_TREE=$root/build/tsan
