@@ -19,6 +19,7 @@ enum {
 	FLUSH_TIMEOUT_MS = 2000,
 	/* And this for one that is known to leave some work unflushed. */
 	SHORT_FLUSH_TIMEOUT_MS = 50,
+	ENTRIES_IN_A_MEGABYTE = 32768,
 };
 
 static SLIST_HEAD(, ibx_device) devices;
@@ -76,6 +77,9 @@ static int examine(struct ibx_device *device, struct ibv_context *context)
 	device->clock_khz = attr.hca_core_clock;
 	set_limits(device);
 	examine_memory(device, &attr.odp_caps);
+	/* This queue is never used, and keeps every other away from that offset. */
+	if (ibx_has_quirk(device, IBX_BAD_OFFSET))
+		ibv_create_cq(context, ENTRIES_IN_A_MEGABYTE, NULL, NULL, 0);
 	return ibx_device_try(device);
 }
 

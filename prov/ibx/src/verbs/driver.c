@@ -61,10 +61,12 @@ static const struct ibx_driver drivers[] = {
 	 * siw_reg_user_mr() drops the iova. push_recv_wqe() refuses a receive without an SGE. In
 	 * the error state siw_post_send() leaves work in the ring. siw_qp_sq_process() completes
 	 * a write once TCP has it, and answers no read while a fenced request waits.
+	 * siw_create_qp() takes the offset SIW_INVAL_UOBJ_KEY for an error, though the kernel hands
+	 * it out.
 	 */
 	{ "siw", 0x626d74,
 	  .quirks = IBX_IGNORES_IOVA | IBX_RECEIVE_NEEDS_SGE | IBX_OVERTAKES_READS |
-		    IBX_LOSES_LATE_POSTS },
+		    IBX_BAD_OFFSET | IBX_LOSES_LATE_POSTS },
 	/* pvrdma_reg_user_mr() drops the iova. Its vendor is the hypervisor's to say. */
 	{ "vmw_pvrdma", 0, "vmw_pvrdma", .quirks = IBX_IGNORES_IOVA },
 };

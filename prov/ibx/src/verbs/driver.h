@@ -31,10 +31,12 @@ enum ibx_quirk {
 	/* To poll the completion of a queue pair that is gone reads freed memory. */
 	IBX_KEEPS_COMPLETIONS = 1 << 11,
 	IBX_IPV4_ONLY = 1 << 12,
+	/* It cannot make a queue that the kernel happens to map at one offset, below 1 MiB. */
+	IBX_BAD_OFFSET = 1 << 13,
 	/* On iWARP: a full backlog may give the same status as a port that nobody has. */
-	IBX_REJECTS_AMBIGUOUSLY = 1 << 13,
+	IBX_REJECTS_AMBIGUOUSLY = 1 << 14,
 	/* It may wait twice its timeout for each acknowledgement. */
-	IBX_DOUBLES_TIMEOUT = 1 << 14,
+	IBX_DOUBLES_TIMEOUT = 1 << 15,
 };
 
 struct ibx_driver {
