@@ -147,7 +147,13 @@ static int cm_setname(struct fid *fid, void *name, size_t size)
 
 static int cm_getname(struct fid *fid, void *name, size_t *size)
 {
-	return ibx_address_get(&((struct ibx_msg_endpoint *)fid)->name, name, size);
+	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	int ret;
+
+	ibx_lock(fabric_lock(ep));
+	ret = ibx_address_get(&ep->name, name, size);
+	ibx_unlock(fabric_lock(ep));
+	return ret;
 }
 
 static int cm_getpeer(struct fid_ep *fid, void *name, size_t *size)

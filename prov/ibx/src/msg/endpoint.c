@@ -114,6 +114,7 @@ void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now)
 	bool silent = ep->swept_count == (uint32_t)sq->tail + ep->rq.tail;
 
 	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
+	ibx_redial_sweep(ep);
 	/* A driver may flush nothing of a connection that has ended, as siw may. */
 	if (is_broken(ep) || ep->state == IBX_MSG_ENDED)
 		ibx_msg_terminate(ep);

@@ -29,8 +29,10 @@ size_t ibx_msg_hello_set_flush(struct ibx_msg_hello *hello, struct ibx_flush_wor
 	size_t page_size = flush.address ? IBX_FLUSH_PAGE_SIZE : 0;
 
 	hello->flush_key = htole32(flush.key);
-	if (!roomy)
-		hello->size = ibx_min(hello->size, IBX_MSG_DATA_LIMIT - page_size);
+	if (!roomy && hello->size > IBX_MSG_DATA_LIMIT - page_size) {
+		hello->size = IBX_MSG_DATA_LIMIT - page_size;
+		ibx_warn(EP_CTRL, "on this device connection data is cut to %d bytes", hello->size);
+	}
 	ibx_flush_page_write(hello->data + hello->size, flush.address);
 	return offsetof(struct ibx_msg_hello, data) + hello->size + page_size;
 }

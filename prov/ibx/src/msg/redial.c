@@ -5,7 +5,7 @@
 #include "msg/hello.h"
 #include "verbs/waiting.h"
 
-enum { LOCK_PAUSE_MS = 8 };
+enum { LOCK_PAUSE_MS = 64 };
 
 struct ibx_kept_receive {
 	int count;
@@ -38,7 +38,10 @@ int ibx_redial_receive(struct ibx_msg_endpoint *ep, int count, void *context, ui
 		return -FI_EAGAIN;
 	kept->count = count;
 	memcpy(kept->sge, rq->sge, count * sizeof(*rq->sge));
-	return ibx_rq_post(rq, count, context, flags);
+	if (!ibx_rq_post(rq, count, context, flags))
+		return 0;
+	/* Some drivers take none on a queue pair that has failed. The next one will. */
+	return ep->state == IBX_MSG_DIALLING ? -FI_EAGAIN : -FI_EIO;
 }
 
 bool ibx_redial_spares_receive(struct ibx_msg_endpoint *ep)
@@ -101,19 +104,39 @@ static int dial_afresh(struct ibx_msg_endpoint *ep)
 	return ret ? ret : ibx_connection_dial(connection, &ep->peer, &hello, size);
 }
 
+static void dial_if_dialling(struct ibx_msg_endpoint *ep)
+{
+	int ret = ep->state == IBX_MSG_DIALLING ? dial_afresh(ep) : 0;
+
+	ep->redial.overdue = false;
+	if (ret)
+		ibx_msg_hang_up(ep, -ret, 0);
+}
+
+void ibx_redial_sweep(struct ibx_msg_endpoint *ep)
+{
+	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
+
+	if (!ep->redial.overdue)
+		return;
+	ibx_lock(lock);
+	if (ep->redial.overdue)
+		dial_if_dialling(ep);
+	ibx_unlock(lock);
+}
+
 /* The fabric's lock is held, which otherwise comes after the domain's. */
 void ibx_redial_hear_reminder(struct ibx_msg_endpoint *ep)
 {
-	int ret;
-
 	if (!ep->base.lock)
 		return;
 	if (pthread_mutex_trylock(ep->base.lock)) {
-		ibx_resolve_remind(&ep->connection, ibx_jitter(LOCK_PAUSE_MS));
+		ep->redial.overdue = ep->state == IBX_MSG_DIALLING;
+		if (ep->redial.overdue)
+			ibx_resolve_remind(&ep->connection, ibx_jitter(LOCK_PAUSE_MS));
 		return;
 	}
-	if (ep->state == IBX_MSG_DIALLING && (ret = dial_afresh(ep)))
-		ibx_msg_hang_up(ep, -ret, 0);
+	dial_if_dialling(ep);
 	/* No further flush may come to end the receives that were spared. */
 	if (ep->state == IBX_MSG_ENDED && ep->sq.qp) {
 		ibx_sq_halt(&ep->sq);

@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "verbs/connection.h"
 
 struct ibx_msg_endpoint;
@@ -17,6 +19,8 @@ struct ibx_redial {
 	/* How many of them the device has flushed, without their being reported. */
 	uint32_t flushed;
 	unsigned int attempts;
+	/* It is time to dial again, and the reader of the event queue did not get the lock. */
+	atomic_bool overdue;
 };
 
 /* For an endpoint that is being enabled. It does nothing unless that may have to dial again. */
@@ -28,6 +32,9 @@ int ibx_redial_receive(struct ibx_msg_endpoint *ep, int count, void *context, ui
 
 /* Returns true if a flushed receive is not to be reported, or not yet. */
 bool ibx_redial_spares_receive(struct ibx_msg_endpoint *ep);
+
+/* For the data path, which has the domain's lock. It dials if that is overdue. */
+void ibx_redial_sweep(struct ibx_msg_endpoint *ep);
 
 /* These two take connection events. The first returns true if it will try again. */
 bool ibx_redial_hear_failure(struct ibx_msg_endpoint *ep, const struct ibx_cm_event *event);

@@ -86,9 +86,9 @@ static void take_terms(struct ibx_link *link, const struct ibx_hello *hello)
 	link->peer_serial = hello->serial;
 }
 
-static void back_off(struct ibx_peer *peer)
+static void back_off(struct ibx_peer *peer, unsigned int *count)
 {
-	int64_t pause = ibx_waiting_pause(peer->failures++);
+	int64_t pause = ibx_waiting_pause((*count)++);
 
 	peer->dial_at = ibx_now() + pause;
 	peer->waited += pause;
@@ -99,8 +99,8 @@ static void give_up(struct ibx_rdm *ep, struct ibx_peer *peer, int error)
 	ibx_warn(EP_CTRL, "cannot connect to %s: %s", ibx_address_text(&peer->address),
 		 fi_strerror(error));
 	peer->error = peer->request_count ? 0 : error;
-	back_off(peer);
-	peer->waited = 0;
+	back_off(peer, &peer->failures);
+	peer->waited = peer->busy_count = 0;
 	ibx_peer_fail_requests(peer, error);
 	if (!ibx_list_is_empty(&peer->lost))
 		ibx_receive_fail_posted(ep, peer->sender, error);
@@ -138,11 +138,12 @@ static void dial_failed(struct ibx_link *link, const struct ibx_cm_event *event)
 	peer->waited = link->connection.waited;
 	if (hello.magic == IBX_RDM_MAGIC && hello.verdict == IBX_VERDICT_CROSSED)
 		peer->dial_at = ibx_now() + CROSSED_WAIT_MS;
-	else if (!ibx_waiting_may_be_busy(&link->connection, ep->base.domain->device, event) &&
-		 !follows_detour(peer, event) && is_final(peer, event))
+	else if (ibx_waiting_may_be_busy(&link->connection, ep->base.domain->device, event))
+		back_off(peer, &peer->busy_count);
+	else if (!follows_detour(peer, event) && is_final(peer, event))
 		give_up(ep, peer, event->error);
 	else
-		back_off(peer);
+		back_off(peer, &peer->failures);
 }
 
 static void end_attempt(struct ibx_link *link, const struct ibx_cm_event *event)

@@ -220,7 +220,7 @@ void ibx_link_make_ready(struct ibx_link *link)
 	link->patience = link->window / 2;
 	/* With a place in the vector, its removal will close the link even if we never send. */
 	ibx_peer_index(link->peer->base);
-	link->peer->failures = 0;
+	link->peer->failures = link->peer->busy_count = 0;
 	link->peer->waited = 0;
 	link->peer->error = 0;
 	ibx_list_leave(&link->peer->base->lost);

@@ -40,7 +40,8 @@ struct ibx_peer {
 	struct ibx_list dialling_later;
 	int64_t dial_at;
 	unsigned int failures;
-	/* For how many ms the requests that came to nothing on iWARP have waited in all. */
+	/* The requests that found it busy on iWARP, and for how many ms they have waited in all. */
+	unsigned int busy_count;
 	int64_t waited;
 	/* Why it could not be reached, for a call that cannot be queued to hear of it. */
 	int error;

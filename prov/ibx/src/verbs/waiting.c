@@ -135,7 +135,7 @@ bool ibx_waiting_may_be_busy(const struct ibx_connection *connection,
 	    connection->waited >= (int64_t)ibx_settings.connect_timeout)
 		return false;
 	if (event->error != FI_ECONNREFUSED)
-		return event->error == FI_ETIMEDOUT;
+		return event->error == FI_ETIMEDOUT && event->status == -ETIMEDOUT;
 	if (ibx_has_quirk(device, IBX_REJECTS_AMBIGUOUSLY))
 		return connection->waited < ibx_waiting_patience(connection->channel);
 	return event->status == -ECONNRESET && connection->waited < FULL_BACKLOG_MS;

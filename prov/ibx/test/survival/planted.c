@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../rdm/device.h"
 #include "../rdm/request.h"
 #include "log.h"
 
@@ -62,6 +63,20 @@ TEST(unanswered, a_dialler_outlasts_them_with_its_name_and_its_receives)
 	check_eq(later.in.sin_port, name.in.sin_port);
 	post(&far, INJECT, SMALL);
 	expect_done(near.rx, 1);
+}
+
+/* The provider's thread holds the domain's lock whenever it looks at the connection. */
+TEST(unanswered, a_dialler_with_automatic_progress_asks_again_without_a_call)
+{
+	int before;
+
+	must(setenv("SOFTVERBS_CONNECT_TIMEOUT", "700", true));
+	open_side(&near, (struct options){ .progress = FI_PROGRESS_AUTO });
+	open_side(&far, (struct options){ 0 });
+	dial(&near, start_listening(&far), NULL, 0);
+	before = device_use.resolutions;
+	UNTIL(device_use.resolutions > before + 2)
+		sleep_ms(10);
 }
 
 TEST_EACH_TYPE(port_event, is_logged_and_traffic_goes_on)
