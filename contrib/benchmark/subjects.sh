@@ -28,7 +28,7 @@ tagged="tagged:latency tagged:stream $one_sided"
 streams=$(echo {tagged,write,read}:stream)
 delivered=$(echo {tagged,write}:{latency,stream})
 all="$tagged message:latency message:stream tagged:chained write:chained tagged:posts write:posts"
-ibx='libibx-fi.so ' libfabric='libfabric.so* ' ucx='- rc_* on *'
+ibx='libibx-fi.so ' libfabric='libfabric.so* ' ucx='* rc_* on *'
 
 subject plain verbs 'verbs_speed *' "$untagged message:steps"
 subject ibx-msg 'fabric ibx msg' "${ibx}ibx on *" "$untagged write:chained write:posts" FI_PROVIDER=ibx

@@ -7,35 +7,77 @@
 
 #include "common/report.h"
 
-static struct ibv_context **devices;
-static struct ibv_context_ops *real;
-static int device_count;
+enum { CONTEXT_LIMIT = 256 };
+
+static struct watched {
+	struct ibv_context *context;
+	struct ibv_context_ops real;
+} watched[CONTEXT_LIMIT];
+static int context_count;
 static void *caller;
 static long posts;
 
+static struct watched *find(const struct ibv_context *context)
+{
+	for (int i = 0; i < context_count; i++)
+		if (watched[i].context == context)
+			return &watched[i];
+	return NULL;
+}
+
+static struct ibv_context *add(struct ibv_context *context)
+{
+	if (context_count == CONTEXT_LIMIT)
+		ft_fail("more than %d device contexts are open", CONTEXT_LIMIT);
+	if (context && !find(context))
+		watched[context_count++].context = context;
+	return context;
+}
+
+/* These two take the place of libibverbs' own, for every library in the process. */
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct ibv_context *(*real)(struct ibv_device *) = dlsym(RTLD_NEXT, "ibv_open_device");
+
+	return add(real(device));
+}
+
+int ibv_close_device(struct ibv_context *context)
+{
+	int (*real)(struct ibv_context *) = dlsym(RTLD_NEXT, "ibv_close_device");
+	struct watched *one = find(context);
+
+	if (one)
+		*one = watched[--context_count];
+	return real(context);
+}
+
+/* The rdma_cm of softverbs opens its contexts without that call. */
+static void add_those_of_rdma_cm(void)
+{
+	struct ibv_context **contexts = rdma_get_devices(NULL);
+
+	if (!contexts)
+		ft_fail("rdma_get_devices: %m");
+	for (int i = 0; contexts[i]; i++)
+		add(contexts[i]);
+	rdma_free_devices(contexts);
+}
+
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *request, struct ibv_send_wr **refused)
 {
-	int index = 0;
-
-	while (devices[index] != qp->context)
-		index++;
 	posts++;
 	caller = __builtin_return_address(0);
-	return real[index].post_send(qp, request, refused);
+	return find(qp->context)->real.post_send(qp, request, refused);
 }
 
 void ft_spy_start(void)
 {
-	if (!devices) {
-		devices = rdma_get_devices(&device_count);
-		if (!devices)
-			ft_fail("rdma_get_devices: %m");
-		real = ft_allocate(device_count * sizeof(*real));
-	}
+	add_those_of_rdma_cm();
 	posts = 0;
-	for (int i = 0; i < device_count; i++) {
-		real[i] = devices[i]->ops;
-		devices[i]->ops.post_send = post_send;
+	for (int i = 0; i < context_count; i++) {
+		watched[i].real = watched[i].context->ops;
+		watched[i].context->ops.post_send = post_send;
 	}
 }
 
@@ -43,8 +85,8 @@ struct ft_sighting ft_spy_stop(void)
 {
 	Dl_info place;
 
-	for (int i = 0; i < device_count; i++)
-		devices[i]->ops.post_send = real[i].post_send;
+	for (int i = 0; i < context_count; i++)
+		watched[i].context->ops.post_send = watched[i].real.post_send;
 	return (struct ft_sighting){ posts, posts && dladdr(caller, &place) ?
 						    basename(place.dli_fname) :
 						    "-" };

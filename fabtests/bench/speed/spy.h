@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Watches ibv_post_send on the devices that rdma_cm opened, whoever calls it. */
+/* Watches ibv_post_send on every device that the process has open, whoever calls it. */
 #ifndef FT_SPY_H
 #define FT_SPY_H
 
