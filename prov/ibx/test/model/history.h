@@ -96,6 +96,9 @@ struct history {
 	uint64_t seed;
 	/* Whether the device's faults can break a connection. */
 	bool lossy;
+	/* Whether receivers have so little room that a message of any size may wait at its sender.
+	 */
+	bool cramped;
 	uint32_t now;
 	size_t node_count, life_count, record_count;
 	struct node nodes[NODE_LIMIT];
@@ -192,5 +195,5 @@ void pass_time(void);
 void judge(void);
 void print_history(void);
 
-/* play.c: fills in a history that has only its seed and `lossy`, and judges it. */
+/* play.c: fills in a history that has only its seed and climate, and judges it. */
 void play(void);

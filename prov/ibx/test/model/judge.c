@@ -102,7 +102,8 @@ static void judge_holes(struct record *lost)
 	unsigned int injects = 0;
 
 	if (lost->kind == RMA_READ || waits_for_match(lost) || lost->error == FI_ECANCELED ||
-	    lost->bad_address || !is_missing(lost))
+	    lost->bad_address || !is_missing(lost) ||
+	    (history->cramped && lost->kind == MESSAGE && sender_closed_on(lost)))
 		return;
 	FOR_RECORDS_IN(earlier, history->records, lost + 1)
 		injects += share_stream(earlier, lost) && is_inject(earlier->operation.call) &&

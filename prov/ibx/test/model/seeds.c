@@ -78,6 +78,7 @@ static void run_job(int number)
 		must(*setting ? putenv(*setting) : 0);
 	history = &job->history;
 	history->lossy = climate->lossy;
+	history->cramped = getenv("FI_IBX_UNEXPECTED_LIMIT");
 	for (uint64_t i = 0, seed = job->first; i < SEEDS_OF_A_JOB && seed <= last_seed;
 	     i++, seed += COUNT(climates)) {
 		history->seed = seed;
