@@ -123,7 +123,11 @@ run_tier() {
 	no-srq | odp | iwarp | mlx5 | irdma* | bnxt_re | hns | erdma | omni-path)
 		title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier
 		;;
-	asan) title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan ;;
+	asan)
+		title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan
+		# gcc's runtime can misjudge a plug-in's thread-local block, and then crashes in its leak check.
+		export ASAN_OPTIONS="intercept_tls_get_addr=0 ${ASAN_OPTIONS:-}"
+		;;
 	tsan)
 		title="softverbs, under TSan" IBX_TEST_TREE=$root/build/tsan
 		# Each test is a process, which would sleep for a second as it exits.
