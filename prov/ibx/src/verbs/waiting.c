@@ -155,7 +155,8 @@ static bool has_vanished(struct ibx_channel *channel, struct ibx_dialled_host *h
 	if (host->takes_knocks && has_been_asked(host) &&
 	    (host->silent < (int64_t)ibx_settings.peer_timeout / 4 || knock(channel, host)))
 		host->silent += ibx_sweep_interval();
-	return host->silent >= ibx_waiting_patience(channel);
+	/* Up to one sweep of the silence came before the first count. */
+	return host->silent + ibx_sweep_interval() >= ibx_waiting_patience(channel);
 }
 
 static bool waits_on(struct ibx_connection *connection)
