@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "process.h"
 
+#include <glob.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -59,12 +61,39 @@ const char *log_of_child(void (*body)(int arg), int arg)
 	return log;
 }
 
+/* Returns the process that watches the child's memory, or 0 if there is none. */
+static pid_t find_watcher(pid_t child)
+{
+	char text[64] = "";
+	pid_t watcher = 0;
+	glob_t lists;
+
+	snprintf(text, sizeof(text), "/proc/%d/task/*/children", child);
+	if (glob(text, 0, NULL, &lists))
+		return 0;
+	for (size_t i = 0; i < lists.gl_pathc && !watcher; i++) {
+		FILE *list = fopen(lists.gl_pathv[i], "re");
+
+		if (list && fgets(text, sizeof(text), list))
+			watcher = (pid_t)strtol(text, NULL, 10);
+		if (list)
+			fclose(list);
+	}
+	globfree(&lists);
+	return watcher;
+}
+
+/* The watcher shares the child's memory, and so keeps its queue pairs for a moment longer. */
 void kill_child(pid_t child)
 {
+	pid_t watcher = find_watcher(child);
 	int status;
 
+	must(prctl(PR_SET_CHILD_SUBREAPER, 1));
 	must(kill(child, SIGKILL));
 	status = reap(child);
+	if (watcher)
+		waitpid(watcher, NULL, __WALL);
 	check_that(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL,
 		   "the child had ended already, with status %#x", status);
 }
