@@ -363,8 +363,8 @@ static void break_and_replace(int unused)
 	after = measure_capacity();
 	fprintf(stderr, "%zu connections hold %zu requests, and %zu after as many have broken\n",
 		crowd_size, capacity, after);
-	/* RDM's shares vary by a few requests. A leak would take some for each connection. */
-	check(after + crowd_size / 10 >= capacity);
+	/* Sweeps change what idle RDM links hold. A leak would take one or more for each link. */
+	check(after + crowd_size / 2 >= capacity);
 	kill_crowd();
 	forget_crowd();
 }
