@@ -35,7 +35,7 @@ plan() {
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
 	tier odp unit-memory {messages,rma}-rdm
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
-	for nic in mlx5 irdma irdma-old bnxt_re hns erdma omni-path; do
+	for nic in mlx5 irdma ${full:+irdma-old bnxt_re hns erdma omni-path}; do
 		tier "$nic" unit ibx_info-qualify ${full:+openmpi4-mtl-4}
 	done
 	if [[ -e $root/.git ]]; then tier released "${released[@]}"; fi
