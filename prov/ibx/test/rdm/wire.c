@@ -278,7 +278,8 @@ RDM_TEST(rdm_wire, a_notice_is_understood)
 	counter = alice->counters[WRITES];
 	must(fi_mr_bind(alice->memory->mr, &counter->fid, FI_REMOTE_WRITE));
 	memcpy(notice.payload, &alice->memory->key, 4);
-	check_eq(stranger_connect(alice), 1 | 2);
+	/* The third feature depends on the device. */
+	check_eq(stranger_connect(alice) & ~4, 1 | 2);
 	stranger_send(&(struct packet){ ACCESSED, A_READ, .tag = 5, .size = 4 });
 	stranger_send(&notice);
 	check_eq(expect_entry(alice->rx, 0, 0).data, DATA);
