@@ -77,6 +77,17 @@ static bool is_reached(struct target lent, enum operation operation, uint32_t of
 	return reached;
 }
 
+/* On iWARP a refusal only ends the connection, and Soft-iWARP may lose what is posted meanwhile. */
+static bool has_connection_ended(void)
+{
+	struct ibv_qp_init_attr unused;
+	struct ibv_qp_attr attr;
+
+	return plain.id->verbs->device->transport_type == IBV_TRANSPORT_IWARP &&
+	       !ibv_query_qp(plain.id->qp, &attr, IBV_QP_STATE, &unused) &&
+	       attr.qp_state != IBV_QPS_RTS;
+}
+
 /* The word lies in the guard of an empty transfer, so the peer verifies that it has not changed. */
 static bool is_refused(struct target lent, uint32_t offset)
 {
@@ -90,6 +101,8 @@ static bool is_refused(struct target lent, uint32_t offset)
 		return false;
 	if (read_word(ARENA_START))
 		return fail("the write was not refused");
+	if (has_connection_ended())
+		return peer_do(ORDER_VERIFY, &nothing);
 	/* Some drivers refuse the read's post, before the write's error has been polled. */
 	if (!tested.failures && link_wait(0))
 		return fail("the write completed, and no read could follow it");
