@@ -112,10 +112,13 @@ static void *count_in_own_slot(void *number)
 
 static void threads_accumulate(void)
 {
-	long *slots = zeroed(THREADS * sizeof(long));
+	long *slots = zeroed(THREADS * sizeof(long)), zero = 0, first;
 
 	MPI_Win_create(slots, THREADS * sizeof(long), sizeof(long), MPI_INFO_NULL, world, &window);
 	MPI_Win_lock_all(0, window);
+	/* MPICH's threads race to make its table of a window's targets: see docs/mpi.md. */
+	MPI_Fetch_and_op(&zero, &first, MPI_LONG, right, 0, MPI_SUM, window);
+	MPI_Win_flush(right, window);
 	in_threads(count_in_own_slot);
 	MPI_Win_unlock_all(window);
 	MPI_Win_free(&window);
