@@ -283,9 +283,10 @@ static bool match_queues(struct ibx_offer *offer, const struct ibx_device *devic
 {
 	char sizes[2 * sizeof("18446744073709551615") + sizeof(" and ")];
 
+	if (ibx_offer_fits(offer, device))
+		return true;
 	snprintf(sizes, sizeof(sizes), "%zu and %zu", offer->tx.size, offer->rx.size);
-	return ibx_offer_fits(offer, device) ||
-	       ibx_refuse(offer, "tx_attr.size and rx_attr.size", sizes,
+	return ibx_refuse(offer, "tx_attr.size and rx_attr.size", sizes,
 			  "less, as the device makes no such queue pair");
 }
 
