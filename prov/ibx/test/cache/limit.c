@@ -22,6 +22,7 @@ TEST(cache_limit, a_buffer_and_its_parts_are_registered_once_for_every_call)
 	regions = device_use.regions;
 	check_eq(registrations_for(WRITEMSG, bytes + 1, BUFFER_SIZE - 2), 1);
 	check_eq(registrations_for(WRITEMSG, bytes, BUFFER_SIZE), 1);
+	check_eq(registrations_for(WRITEMSG, bytes, BUFFER_SIZE), 0);
 	/* The whole has taken the place of the part. */
 	UNTIL(device_use.regions == regions + 1)
 		;

@@ -63,10 +63,12 @@ int registrations_for(enum call call, uint8_t *bytes, size_t size)
 	return device_use.regions_made - before;
 }
 
+/* After a discard, nothing is kept there until every other thread has slept or run on. */
 void expect_cached(enum call call, uint8_t *bytes, size_t size)
 {
 	registrations_for(call, bytes, size);
-	check_eq(registrations_for(call, bytes, size), 0);
+	UNTIL(!registrations_for(call, bytes, size))
+		sleep_ms(1);
 }
 
 void map_again(uint8_t *bytes, size_t size)
