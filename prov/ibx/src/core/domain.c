@@ -121,7 +121,7 @@ static void destroy(struct ibx_domain *domain)
 	ibx_registrar_close(&domain->registrar);
 	ibx_thread_domain_close(&domain->queues);
 	if (domain->pd)
-		ibx_result("ibv_dealloc_pd", ibv_dealloc_pd(domain->pd));
+		ibx_destroy(IBX_OBJECT_PD, domain->pd);
 	if (domain->eq)
 		domain->eq->users--;
 	domain->fabric->users--;

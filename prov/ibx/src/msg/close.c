@@ -102,7 +102,7 @@ int ibx_msg_finish(struct ibx_msg_endpoint *ep)
 	await_injects(ep, may_wait_for_peer);
 	/* A driver may discard completions with their queue pair, which a shared context outlives.
 	 */
-	if (ep->by_qp.key || has_injects(sq) ||
+	if (ep->by_qp.key || has_injects(sq) || ep->connection.unanswered ||
 	    ibx_has_quirk(ep->base.domain->device, IBX_KEEPS_COMPLETIONS))
 		ibx_msg_terminate(ep);
 	if (!ep->lost_inject)

@@ -54,12 +54,20 @@ static void drain(struct ibx_msg_endpoint *ep)
 		ibx_msg_poller_drain(ep->rx_poller);
 }
 
+static bool expects_completions(const struct ibx_msg_endpoint *ep)
+{
+	return ibx_sq_is_draining(&ep->sq) || ibx_rq_used(&ep->rq) > ep->redial.flushed;
+}
+
 /* From here on the device has nothing of the endpoint's, in its queue pair or its queues. */
 static void destroy_qp(struct ibx_msg_endpoint *ep)
 {
 	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
 
 	ibx_lock(lock);
+	if (!expects_completions(ep))
+		ibx_connection_reap_if_slow(&ep->connection, ep->base.domain->device,
+					    ep->sq.timed_out);
 	ibx_connection_destroy_qp(&ep->connection);
 	ibx_unlock(lock);
 	ep->sq.qp = NULL;
@@ -92,10 +100,7 @@ void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 	ibx_sq_stop(&ep->sq);
 	if (srx)
 		ibx_events_await_last_receive(ep->sq.qp, &srx->drains_unheard);
-	for (drain(ep);
-	     (ibx_sq_is_draining(&ep->sq) || ibx_rq_used(&ep->rq) > ep->redial.flushed) &&
-	     ibx_now() < deadline;
-	     drain(ep))
+	for (drain(ep); expects_completions(ep) && ibx_now() < deadline; drain(ep))
 		sched_yield();
 	destroy_qp(ep);
 	ibx_msg_cancel_all(ep);

@@ -65,7 +65,7 @@ static int shared_close(struct fid *fid)
 	if (ret)
 		return ret;
 	if (srx->srq)
-		ibx_result("ibv_destroy_srq", ibv_destroy_srq(srx->srq));
+		ibx_destroy(IBX_OBJECT_SRQ, srx->srq);
 	ibx_loans_close(&srx->loans);
 	ibx_hash_close(&srx->by_qp);
 	ibx_endpoint_release(&srx->base);

@@ -16,6 +16,7 @@
 #include "rdm/receive.h"
 #include "rdm/transmit.h"
 #include "unsupported.h"
+#include "verbs/reaper.h"
 #include "verbs/status.h"
 
 enum {
@@ -88,7 +89,7 @@ static void close_queues(struct ibx_rdm *ep)
 {
 	ep->poller.watch.srq = NULL;
 	if (ep->srq)
-		ibx_result("ibv_destroy_srq", ibv_destroy_srq(ep->srq));
+		ibx_destroy(IBX_OBJECT_SRQ, ep->srq);
 	ibx_slab_destroy(ep->inbox);
 	ep->srq = NULL;
 	ep->inbox = NULL;

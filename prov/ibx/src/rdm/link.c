@@ -253,7 +253,7 @@ void ibx_link_disbelieve(struct ibx_link *link, const char *what)
 /* Some drivers discard the completions of a queue pair that is destroyed. */
 static bool expects_completions(const struct ibx_link *link)
 {
-	bool may_have_flushed = link->state != IBX_LINK_DIALLING ||
+	bool may_have_flushed = link->state != IBX_LINK_DIALLING || link->connection.unanswered ||
 				ibx_has_quirk(link->ep->base.domain->device, IBX_KEEPS_COMPLETIONS);
 
 	return ibx_sq_is_draining(&link->sq) ||
@@ -276,6 +276,9 @@ static void settle_with_device(struct ibx_link *link)
 	for (ibx_rdm_drain(ep); expects_completions(link) && ibx_now() < deadline;
 	     ibx_rdm_drain(ep))
 		sched_yield();
+	if (!expects_completions(link))
+		ibx_connection_reap_if_slow(&link->connection, ep->base.domain->device,
+					    link->sq.timed_out);
 	ibx_connection_close(&link->connection);
 	link->sq.qp = NULL;
 	ibx_rdm_drain(ep);

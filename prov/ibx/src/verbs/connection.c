@@ -9,7 +9,9 @@
 
 #include "compiler.h"
 #include "log.h"
+#include "verbs/events.h"
 #include "verbs/liveness.h"
+#include "verbs/reaper.h"
 #include "verbs/status.h"
 #include "verbs/waiting.h"
 
@@ -164,9 +166,12 @@ static int hear_resolution(struct ibx_connection *connection, enum rdma_cm_event
 		return 0;
 	}
 	error = ibx_resolve_hear(connection, type, status);
-	if (!error && connection->step == IBX_DIAL_REQUEST && rdma_connect(connection->id, &param))
-		error = -ibx_errno("rdma_connect");
-	return error;
+	if (error || connection->step != IBX_DIAL_REQUEST)
+		return error;
+	if (rdma_connect(connection->id, &param))
+		return -ibx_errno("rdma_connect");
+	connection->unanswered = connection->dials_once;
+	return 0;
 }
 
 /* A bond's failover, or a peer's new MAC. If the old path is dead, the device will say so. */
@@ -194,6 +199,7 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 		    struct ibx_cm_event *event)
 {
 	event->type = IBX_CM_ENDED;
+	connection->unanswered &= type == RDMA_CM_EVENT_ADDR_CHANGE;
 	switch (type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
 	case RDMA_CM_EVENT_ADDR_ERROR:
@@ -496,9 +502,9 @@ void ibx_connection_hang_up(struct ibx_connection *connection)
 {
 	ibx_resolve_stop(connection);
 	ibx_waiting_stop(connection, false);
-	if (connection->id && connection->id->verbs)
-		rdma_disconnect(connection->id);
 	/* The identifier of a repeated request has no device if it could not be bound. */
+	if (connection->id && connection->id->verbs && !connection->unanswered)
+		rdma_disconnect(connection->id);
 	else if (connection->id && connection->id->qp)
 		modify_qp(connection, (struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR }, 0);
 }
@@ -516,6 +522,19 @@ void ibx_connection_close(struct ibx_connection *connection)
 	ibx_connection_destroy_qp(connection);
 	if (connection->id)
 		rdma_destroy_id(connection->id);
+	connection->id = NULL;
+}
+
+void ibx_connection_reap_if_slow(struct ibx_connection *connection, const struct ibx_device *device,
+				 bool timed_out)
+{
+	struct rdma_cm_id *id = connection->id;
+	bool slow = connection->unanswered || (timed_out && ibx_has_quirk(device, IBX_AWAITS_ARP));
+
+	if (!slow || !id || !id->qp || rdma_migrate_id(id, NULL))
+		return;
+	ibx_events_forget(id->qp);
+	ibx_reap(IBX_OBJECT_CONNECTION, id);
 	connection->id = NULL;
 }
 

@@ -82,6 +82,8 @@ struct ibx_connection {
 	 */
 	bool dials_once;
 	bool dialled, established;
+	/* On iWARP: until its request is answered or lapses, the kernel blocks whoever ends it. */
+	bool unanswered;
 	uint8_t hello_size;
 	uint8_t hello[IBX_LONGEST_HELLO];
 	union ibx_address to;
@@ -146,6 +148,13 @@ void ibx_connection_hang_up(struct ibx_connection *connection);
 /* From its return the device touches no buffer, and adds no completion. */
 void ibx_connection_destroy_qp(struct ibx_connection *connection);
 void ibx_connection_close(struct ibx_connection *connection);
+
+/*
+ * For a queue pair in error whose work has all completed. If the kernel would block the call that
+ * destroys it, this closes the connection through verbs/reaper.h. Otherwise it does nothing.
+ */
+void ibx_connection_reap_if_slow(struct ibx_connection *connection, const struct ibx_device *device,
+				 bool timed_out);
 
 union ibx_address ibx_connection_name(const struct ibx_connection *connection);
 union ibx_address ibx_connection_peer(const struct ibx_connection *connection);

@@ -56,7 +56,8 @@ static const struct ibx_driver drivers[] = {
 	 */
 	{ "qedr", 0x1077,
 	  .quirks = IBX_RECEIVE_NEEDS_SGE | IBX_KEEPS_COMPLETIONS | IBX_REJECTS_AMBIGUOUSLY },
-	{ "rxe", 0xffffff, .quirks = IBX_REPLAYS_BADLY },
+	/* Until rxe_skb_tx_dtor(), a packet holds the reference that __rxe_cleanup() waits for. */
+	{ "rxe", 0xffffff, .quirks = IBX_REPLAYS_BADLY | IBX_AWAITS_ARP },
 	/*
 	 * siw_reg_user_mr() drops the iova. push_recv_wqe() refuses a receive without an SGE. In
 	 * the error state siw_post_send() leaves work in the ring. siw_qp_sq_process() completes

@@ -37,6 +37,8 @@ enum ibx_quirk {
 	IBX_REJECTS_AMBIGUOUSLY = 1 << 14,
 	/* It may wait twice its timeout for each acknowledgement. */
 	IBX_DOUBLES_TIMEOUT = 1 << 15,
+	/* To destroy a queue pair waits, for up to 3 s, while a packet of its waits for ARP. */
+	IBX_AWAITS_ARP = 1 << 16,
 };
 
 struct ibx_driver {

@@ -35,6 +35,13 @@ void ibx_watch_stop(struct ibx_watch *watch)
 	pthread_mutex_unlock(&watches_lock);
 }
 
+void ibx_events_forget(struct ibv_qp *qp)
+{
+	pthread_mutex_lock(&watches_lock);
+	qp->qp_context = NULL;
+	pthread_mutex_unlock(&watches_lock);
+}
+
 static void tell(struct ibx_watch *watch, const struct ibv_async_event *event)
 {
 	const struct ibv_qp *qp = event->element.qp;

@@ -31,6 +31,9 @@ int ibx_events_prepare(struct ibv_context *context);
 void ibx_watch_start(struct ibx_watch *watch, struct ibv_cq *cq);
 void ibx_watch_stop(struct ibx_watch *watch);
 
+/* For a queue pair that is going to outlive its ibx_qp_events. */
+void ibx_events_forget(struct ibv_qp *qp);
+
 /* Handles every event that waits, whichever watch it is for. */
 void ibx_events_read(struct ibv_context *context);
 

@@ -6,6 +6,7 @@
 
 #include "verbs/liveness.h"
 #include "verbs/poll_adapter.h"
+#include "verbs/reaper.h"
 #include "verbs/status.h"
 #include "verbs/timestamp.h"
 
@@ -91,8 +92,8 @@ void ibx_poller_close(struct ibx_poller *poller)
 	ibx_alarm_close(&poller->alarm);
 	if (ibv_cq_ex_to_cq(poller->current) != poller->cq)
 		free(poller->current);
-	ibx_result("ibv_destroy_cq", ibv_destroy_cq(poller->cq));
-	ibx_result("ibv_destroy_comp_channel", ibv_destroy_comp_channel(poller->channel));
+	ibx_destroy(IBX_OBJECT_CQ, poller->cq);
+	ibx_destroy(IBX_OBJECT_COMP_CHANNEL, poller->channel);
 }
 
 int ibx_poller_arm(struct ibx_poller *poller)

@@ -528,6 +528,7 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 	bool placed = !sq->sender->iwarp && (sq->peer_closed || status == IBV_WC_RETRY_EXC_ERR);
 
 	ibx_sq_halt(sq);
+	sq->timed_out |= status == IBV_WC_RETRY_EXC_ERR;
 	if (has_ended(last))
 		return;
 	/* The read that it is a piece of has not been posted, and fails with the rest. */

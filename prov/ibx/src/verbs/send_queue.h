@@ -125,6 +125,8 @@ struct ibx_send_queue {
 	atomic_bool peer_closed;
 	/* Once stopped: the first slot that the device never saw, and a request to follow it. */
 	bool stopped, draining;
+	/* The device has given up on a peer that does not acknowledge. */
+	bool timed_out;
 	uint64_t unposted;
 	struct ibx_send_slot marker;
 	/* Why an IBX_WORK_PART failed, kept for the end of its operation. */

@@ -7,6 +7,8 @@
 
 #include <infiniband/verbs.h>
 
+#include "verbs/reaper.h"
+
 struct ibx_thread_domain {
 	/* For creating the queues: a parent domain, or else the plain protection domain. */
 	struct ibv_pd *pd;
@@ -29,7 +31,7 @@ static inline void ibx_thread_domain_close(struct ibx_thread_domain *domain)
 {
 	if (!domain->td)
 		return;
-	ibv_dealloc_pd(domain->pd);
-	ibv_dealloc_td(domain->td);
+	ibx_destroy(IBX_OBJECT_PD, domain->pd);
+	ibx_destroy(IBX_OBJECT_TD, domain->td);
 	domain->td = NULL;
 }

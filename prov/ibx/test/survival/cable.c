@@ -14,6 +14,13 @@ static void drop_everything(void)
 	impair_cable("loss 100%");
 }
 
+/* Each packet then waits 3 s for ARP, and keeps its queue pair from being destroyed. */
+static void drop_everything_and_forget_neighbours(void)
+{
+	drop_everything();
+	in_lab("ip neigh flush dev lab0 && ip neigh flush dev lab1");
+}
+
 /* Leaves the side with a rendezvous and a receive that wait, and nothing on the wire. */
 static void start_waiting(struct side *side, struct request *waiting[2])
 {
@@ -49,7 +56,7 @@ RDM_TEST(cut, fails_what_only_waits_within_the_default_time_and_the_address_work
 	bystander = start_receive(alice, SMALL, 1, .peer = carol);
 	start_waiting(alice, alices);
 	start_waiting(bob, bobs);
-	drop_everything();
+	drop_everything_and_forget_neighbours();
 	deadline = now_ms() + DEFAULT_TIMEOUT_MS;
 	expect_lost_in_time(alices, deadline);
 	expect_lost_in_time(bobs, deadline);
@@ -135,7 +142,7 @@ TEST(cut, ends_an_idle_connection_at_both_ends_and_a_new_one_works)
 	connect_across((struct options){ .wait = FI_WAIT_FD });
 	post(&near, RECV, SMALL, .id = 1);
 	post(&far, RECV, SMALL, .id = 2);
-	drop_everything();
+	drop_everything_and_forget_neighbours();
 	began = now_ms();
 	UNTIL(fi_cq_sread(near.rx, &entry, 1, NULL, 100) == -FI_EAVAIL)
 		drive(&far);
