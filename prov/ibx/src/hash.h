@@ -65,8 +65,6 @@ static inline struct ibx_list *ibx_list_pop(struct ibx_list *head)
 
 	head->next = first->next;
 	head->next->previous = head;
-	if (head->previous == first)
-		head->previous = head;
 	return first;
 }
 

@@ -93,7 +93,7 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 	bool automatic = attr->data_progress == FI_PROGRESS_AUTO ||
 			 attr->control_progress == FI_PROGRESS_AUTO;
 	/* See msg/redial.h. */
-	bool redials = domain->type == FI_EP_MSG && domain->device->iwarp;
+	bool redials = domain->type != FI_EP_RDM && domain->device->iwarp;
 	bool one_thread = attr->threading == FI_THREAD_DOMAIN && !redials;
 
 	/* A region's counter drives every endpoint, whichever thread has its queues. */

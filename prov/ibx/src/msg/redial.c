@@ -16,8 +16,7 @@ int ibx_redial_open(struct ibx_msg_endpoint *ep)
 {
 	struct ibx_redial *redial = &ep->redial;
 
-	if (!ep->base.domain->device->iwarp || !ep->base.lock || ep->state != IBX_MSG_IDLE ||
-	    redial->receives)
+	if (!ep->base.domain->device->iwarp || ep->state != IBX_MSG_IDLE || redial->receives)
 		return 0;
 	redial->receives = calloc(ep->base.rx.size, sizeof(*redial->receives));
 	return redial->receives ? 0 : -FI_ENOMEM;
@@ -57,7 +56,7 @@ bool ibx_redial_hear_failure(struct ibx_msg_endpoint *ep, const struct ibx_cm_ev
 	struct ibx_connection *connection = &ep->connection;
 	int64_t pause = ibx_waiting_pause(ep->redial.attempts++);
 
-	if (!ep->base.lock || !ibx_waiting_may_be_busy(connection, ep->base.domain->device, event))
+	if (!ibx_waiting_may_be_busy(connection, ep->base.domain->device, event))
 		return false;
 	connection->waited += pause;
 	ibx_resolve_remind(connection, pause);
@@ -128,8 +127,6 @@ void ibx_redial_sweep(struct ibx_msg_endpoint *ep)
 /* The fabric's lock is held, which otherwise comes after the domain's. */
 void ibx_redial_hear_reminder(struct ibx_msg_endpoint *ep)
 {
-	if (!ep->base.lock)
-		return;
 	if (pthread_mutex_trylock(ep->base.lock)) {
 		ep->redial.overdue = ep->state == IBX_MSG_DIALLING;
 		if (ep->redial.overdue)
