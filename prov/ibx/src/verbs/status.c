@@ -13,8 +13,9 @@ int ibx_log_errno(const char *call)
 	int code = errno > 0 ? errno : FI_EOTHER;
 	struct rlimit limit;
 
-	/* A NIC's queues are pinned too, and a driver does not say which memory it lacked. */
-	if (code == ENOMEM && !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY)
+	/* A driver does not say which memory it lacked. For a post it is room in the queue. */
+	if (code == ENOMEM && !strstr(call, "_post_") && !getrlimit(RLIMIT_MEMLOCK, &limit) &&
+	    limit.rlim_cur != RLIM_INFINITY)
 		ibx_warn(CORE, "%s: %s; the locked-memory limit (ulimit -l) is %zu KiB", call,
 			 fi_strerror(code), (size_t)limit.rlim_cur / 1024);
 	else
