@@ -150,6 +150,8 @@ void ibx_dgram_service(struct ibx_task *task)
 	struct ibx_dgram *ep = ibx_container(task, struct ibx_dgram, sq.task);
 
 	ibx_sq_service(&ep->sq);
+	if (ep->sq.stopped && ibx_has_quirk(ep->base.domain->device, IBX_CANNOT_RESET))
+		ep->poller.watch.broken = true;
 	if (ep->poller.watch.broken)
 		end_all(ep);
 	else if (ep->sq.stopped)

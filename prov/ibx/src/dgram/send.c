@@ -24,7 +24,13 @@ static void write_header(const struct ibx_dgram *ep, const struct ibx_route *rou
 	       ibx_address_host_size(&ep->name));
 }
 
-/* Takes the payload from where it is if the device can, and otherwise copies it into the packet. */
+/* A wrong descriptor fails the queue pair, so it is used only where that can be mended. */
+static bool goes_uncopied(const struct ibx_dgram *ep, const struct ibx_dgram_op *send)
+{
+	return send->registered && send->local.count == 1 && !(send->flags & FI_INJECT) &&
+	       !ibx_has_quirk(ep->base.domain->device, IBX_CANNOT_RESET);
+}
+
 static void add_payload(const struct ibx_dgram *ep, struct ibx_dgram_op *send,
 			struct ibx_datagram *packet, struct ibv_send_wr *request)
 {
@@ -33,7 +39,7 @@ static void add_payload(const struct ibx_dgram *ep, struct ibx_dgram_op *send,
 
 	if (sge->length + send->local.size <= ep->base.max_inline) {
 		request->send_flags |= IBV_SEND_INLINE | IBX_SEND_LENT;
-	} else if (send->registered && send->local.count == 1 && !(send->flags & FI_INJECT)) {
+	} else if (goes_uncopied(ep, send)) {
 		piece = ibx_segments_take(&send->local, UINT64_MAX);
 		sge[request->num_sge++] = (struct ibv_sge){ piece.address, piece.size, piece.key };
 	}

@@ -30,7 +30,9 @@ void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status)
 		return;
 	if (was == IBX_MSG_REQUESTED)
 		ibx_connection_decline(&ep->connection, &ibx_msg_no_data, IBX_MSG_NO_DATA_SIZE);
-	ibx_connection_hang_up(&ep->connection);
+	/* This thread may not poll. The next sweep does, and then hangs up. */
+	if (!ep->sq.peer_closed || !ibx_has_quirk(ep->base.domain->device, IBX_FLUSHES_UNPOLLED))
+		ibx_connection_hang_up(&ep->connection);
 	if (was == IBX_MSG_CONNECTED) {
 		ep->base.statistics.connections_lost += !ep->leaving;
 		report(ep, &ep->shutdown, FI_SHUTDOWN);

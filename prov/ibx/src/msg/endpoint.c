@@ -92,6 +92,8 @@ void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 
 	if (!ep->sq.qp)
 		return;
+	if (ibx_has_quirk(ep->base.domain->device, IBX_FLUSHES_UNPOLLED))
+		drain(ep);
 	ibx_lock(lock);
 	ibx_msg_hang_up(ep, FI_ECONNABORTED, 0);
 	ibx_unlock(lock);

@@ -27,17 +27,21 @@ static const struct ibx_driver drivers[] = {
 	{ "erdma", 0x1ded, .quirks = IBX_LOSES_LATE_POSTS | IBX_IPV4_ONLY },
 	/* Before rdma-core 46, set_ext_sge_param() left no room for more than this inline. */
 	{ "hns", 0x19e5, .max_inline = 32 },
-	/* ionic_poll_vcq_cq() drops a pending flush when it has filled an array of one. */
-	{ "ionic", 0, "ionic", .quirks = IBX_POLL_PLAINLY },
+	/*
+	 * ionic_poll_vcq_cq() drops a pending flush when it has filled an array of one. After
+	 * ionic_flush_qp(), ionic_poll_recv() and ionic_poll_send() return nothing.
+	 */
+	{ "ionic", 0, "ionic", .quirks = IBX_POLL_PLAINLY | IBX_FLUSHES_UNPOLLED },
 	/*
 	 * irdma_wc_read_opcode() never tells the two kinds of immediate data apart, and
 	 * set_ib_wc_op_rq() does only since commit 7f2d095ff. irdma_uk_post_receive() copies the
 	 * first SGE even if there is none. irdma_upost_send() asks for a new flush only if the ring
 	 * was empty. irdma_cm_event_connect_error() reports a reset for a port that nobody has.
+	 * irdma_modify_qp_roce() takes the reset state for the error state.
 	 */
 	{ "irdma", 0x8086,
 	  .quirks = IBX_POLL_PLAINLY | IBX_OPCODE_IN_DOUBT | IBX_RECEIVE_NEEDS_SGE |
-		    IBX_LOSES_LATE_POSTS | IBX_REJECTS_AMBIGUOUSLY },
+		    IBX_LOSES_LATE_POSTS | IBX_REJECTS_AMBIGUOUSLY | IBX_CANNOT_RESET },
 	/*
 	 * mana_ib_post_send_request() ignores the inline flag, works only when ready to send, and
 	 * has room for 128 reads. Before rdma-core 61, gdma_write_sge() repeated the first SGE.

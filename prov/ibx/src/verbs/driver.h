@@ -39,6 +39,11 @@ enum ibx_quirk {
 	IBX_DOUBLES_TIMEOUT = 1 << 15,
 	/* To destroy a queue pair waits, for up to 3 s, while a packet of its waits for ARP. */
 	IBX_AWAITS_ARP = 1 << 16,
+	/* To put a queue pair in error turns the completions that wait to be polled into flushes.
+	 */
+	IBX_FLUSHES_UNPOLLED = 1 << 17,
+	/* A queue pair that has failed cannot be reset. */
+	IBX_CANNOT_RESET = 1 << 18,
 };
 
 struct ibx_driver {

@@ -19,6 +19,17 @@ static void expect_end(uintptr_t id, int error)
 		check_eq(entry.err, error);
 }
 
+/* irdma cannot reset a queue pair, so there the descriptor is not used. */
+static void expect_copy(const struct region *wrong)
+{
+	fill(wrong->bytes, SIZE, 1);
+	post(&far, RECV, SIZE, .id = 1);
+	post(&near, SEND, SIZE, .local_region = wrong, .id = 2);
+	expect_done(near.tx, 2);
+	expect_done(far.rx, 1);
+	expect_filled(far.memory->bytes, SIZE, 1);
+}
+
 DGRAM_TEST(dgram_failure, a_send_with_a_wrong_descriptor_fails_and_the_endpoint_goes_on)
 {
 	struct region wrong;
@@ -27,6 +38,10 @@ DGRAM_TEST(dgram_failure, a_send_with_a_wrong_descriptor_fails_and_the_endpoint_
 	connect_datagrams(.tx_size = 32, .rx_size = 16);
 	wrong = *add_region(&near, SIZE, FI_SEND);
 	wrong.bytes = near.memory->bytes;
+	if (device_is_by(INTEL)) {
+		expect_copy(&wrong);
+		return;
+	}
 	/* Often enough to go round the device's queues. */
 	for (int round = 0; round < 12; round++) {
 		situation("round %d", round);
@@ -56,6 +71,11 @@ DGRAM_TEST(dgram_failure, a_queue_pair_in_error_comes_back_with_its_receives)
 	post(&far, RECV, 8, .id = 1);
 	must(ibv_modify_qp(device_use.queue_pair, &(struct ibv_qp_attr){ .qp_state = IBV_QPS_ERR },
 			   IBV_QP_STATE));
+	if (device_is_by(INTEL)) {
+		expect_error(far.rx, 1, FI_EIO);
+		check_eq(try_post(&far, SEND, 8), -FI_EIO);
+		return;
+	}
 	UNTIL(device_use.queue_pair->state == IBV_QPS_RTS)
 		drive(&far);
 	post(&near, INJECT, 8);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <rdma/rdma_cma.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "request.h"
 
@@ -68,6 +69,22 @@ int rdma_accept(struct rdma_cm_id *id, struct rdma_conn_param *parameters)
 	struct rdma_conn_param sent = altered(*parameters, device_use.alter_accept);
 
 	return STEP(rdma_accept, id, &sent);
+}
+
+ssize_t readlink(const char *path, char *target, size_t size)
+{
+	if (device_use.is_ionic && strstr(path, "/device/driver"))
+		return stpncpy(target, "drivers/ionic", size) - target;
+	return NEXT(readlink)(path, target, size);
+}
+
+int rdma_disconnect(struct rdma_cm_id *id)
+{
+	struct ibv_wc lost;
+
+	while (device_use.is_ionic && id->qp && ibv_poll_cq(id->qp->recv_cq, 1, &lost) > 0)
+		;
+	return NEXT(rdma_disconnect)(id);
 }
 
 int rdma_create_qp(struct rdma_cm_id *id, struct ibv_pd *pd, struct ibv_qp_init_attr *attr)

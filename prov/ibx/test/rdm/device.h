@@ -22,6 +22,8 @@ struct device_use {
 	atomic_int origin;
 	/* The newest queue pair. */
 	struct ibv_qp *_Atomic queue_pair;
+	/* The device has that driver's name, and loses unpolled completions in a disconnect. */
+	atomic_bool is_ionic;
 	/* If set, the device's next asynchronous event. */
 	struct ibv_async_event *_Atomic event;
 	/* If set, changes the private data of each request or accept before it goes. */

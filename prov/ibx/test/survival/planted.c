@@ -96,3 +96,18 @@ TEST_EACH_TYPE(port_event, is_logged_and_traffic_goes_on)
 	check(strstr(log, ibv_event_type_str(IBV_EVENT_PORT_ACTIVE)));
 	expect_traffic(&near);
 }
+
+TEST(ionic, a_message_that_came_before_the_disconnect_is_received)
+{
+	device_use.is_ionic = true;
+	connect_pair((struct options){ 0 });
+	post(&near, RECV, SMALL, .id = 1);
+	post(&near, RECV, SMALL, .id = 2);
+	near.other = far.other = NULL;
+	post(&far, SEND, SMALL, .id = 3);
+	expect_done(far.tx, 3);
+	must(fi_shutdown(far.ep, 0));
+	expect_event(&near, FI_SHUTDOWN, &near.ep->fid);
+	expect_done(near.rx, 1);
+	expect_error(near.rx, 2, FI_ECANCELED);
+}
