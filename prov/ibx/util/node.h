@@ -8,7 +8,7 @@
 #include <rdma/fi_domain.h>
 #include <rdma/fi_endpoint.h>
 
-#include "verbs/address.h"
+#include "address.h"
 
 #define NODE_API FI_VERSION(1, 17)
 

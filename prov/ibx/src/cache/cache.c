@@ -38,7 +38,7 @@ struct entry {
 	bool kept;
 	unsigned int forks;
 	int64_t expires;
-	struct ibx_list link;
+	struct ibx_list list;
 };
 
 static struct cache {
@@ -66,9 +66,9 @@ static size_t pinned_size(struct ibx_range bytes)
 	return pages.end - pages.start;
 }
 
-static struct entry *entry_at(struct ibx_list *link)
+static struct entry *entry_at(struct ibx_list *list)
 {
-	return ibx_container(link, struct entry, link);
+	return ibx_container(list, struct entry, list);
 }
 
 static struct entry *entry_of(struct ibx_interval *bytes)
@@ -82,12 +82,12 @@ static void retire(struct entry *entry)
 {
 	ibx_watcher_remove(ibx_keeper_watcher(), &entry->watched);
 	ibx_intervals_remove(&cache.tree, &entry->bytes);
-	ibx_list_remove(&entry->link);
+	ibx_list_remove(&entry->list);
 	cache.count--;
 	cache.size -= pinned_size(entry->bytes.range);
 	entry->kept = false;
 	if (!entry->users)
-		ibx_list_append(&cache.garbage, &entry->link);
+		ibx_list_append(&cache.garbage, &entry->list);
 }
 
 static void lose(struct ibx_watched *watched)
@@ -115,7 +115,7 @@ static struct entry *take_garbage(void)
 	ibx_keeper_lock();
 	if (!ibx_list_is_empty(&cache.garbage)) {
 		entry = entry_at(cache.garbage.next);
-		ibx_list_remove(&entry->link);
+		ibx_list_remove(&entry->list);
 	}
 	ibx_keeper_unlock();
 	return entry;
@@ -305,7 +305,7 @@ static bool is_sound(struct entry *entry)
 static void make_youngest(struct entry *entry)
 {
 	entry->expires = ibx_now() + ibx_settings.cache_lifetime;
-	ibx_list_append(&cache.by_age, &entry->link);
+	ibx_list_append(&cache.by_age, &entry->list);
 }
 
 /* Returns how much had gone through the buffer before. */
@@ -396,7 +396,7 @@ static struct entry *choose(const struct ibx_cache_request *request)
 	while ((entry = find(request))) {
 		if (is_sound(entry)) {
 			entry->users++;
-			ibx_list_remove(&entry->link);
+			ibx_list_remove(&entry->list);
 			make_youngest(entry);
 			return entry;
 		}

@@ -289,7 +289,6 @@ static int remove_one(struct ibx_av *av, fi_addr_t index)
 static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint64_t flags)
 {
 	struct ibx_av *av = (struct ibx_av *)fid;
-	struct ibx_av_view *view;
 	int ret = 0;
 
 	if (flags)
@@ -300,7 +299,9 @@ static int av_remove(struct fid_av *fid, fi_addr_t *indices, size_t count, uint6
 	for (size_t i = 0; i < count; i++)
 		if (remove_one(av, indices[i]))
 			ret = -FI_EINVAL;
-	LIST_FOREACH(view, &av->views, link) {
+	IBX_LIST_FOREACH(at, &av->views) {
+		struct ibx_av_view *view = ibx_container(at, struct ibx_av_view, list);
+
 		view->stale = true;
 		view->limit = 0;
 	}
@@ -401,7 +402,7 @@ int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct f
 	*bound = av;
 	pthread_mutex_lock(&av->lock);
 	view->removals = av->removals;
-	LIST_INSERT_HEAD(&av->views, view, link);
+	ibx_list_append(&av->views, &view->list);
 	pthread_mutex_unlock(&av->lock);
 	return 0;
 }
@@ -409,19 +410,15 @@ int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct f
 void ibx_av_unwatch(struct ibx_av *av, struct ibx_av_view *view)
 {
 	pthread_mutex_lock(&av->lock);
-	LIST_REMOVE(view, link);
+	ibx_list_remove(&view->list);
 	pthread_mutex_unlock(&av->lock);
 }
 
 static int av_close(struct fid *fid)
 {
 	struct ibx_av *av = (struct ibx_av *)fid;
-	struct ibx_av_view *view;
-	int users = 0, ret;
+	int ret = ibx_check_unused(ibx_list_length(&av->views), "address vector");
 
-	LIST_FOREACH(view, &av->views, link)
-		users++;
-	ret = ibx_check_unused(users, "address vector");
 	if (ret)
 		return ret;
 	av->domain->users--;
@@ -469,6 +466,7 @@ int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	av->domain->users++;
 	av->context_bits = attr->rx_ctx_bits;
 	av->lowest_free = NO_ENTRY;
+	ibx_list_init(&av->views);
 	pthread_mutex_init(&av->lock, NULL);
 	*opened = &av->fid;
 	return 0;

@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "address.h"
 #include "core/domain.h"
-#include "verbs/address.h"
 
 /* How an endpoint learns, at no cost to its fast path, that what it has kept may be wrong. */
 struct ibx_av_view {
@@ -16,7 +16,7 @@ struct ibx_av_view {
 	atomic_bool stale;
 	/* How many of the vector's removals it has heard of. */
 	uint64_t removals;
-	LIST_ENTRY(ibx_av_view) link;
+	struct ibx_list list;
 };
 
 struct ibx_av {
@@ -35,7 +35,7 @@ struct ibx_av {
 	uint32_t last_serial;
 	/* How many of the top bits of an fi_addr_t name a receive context. */
 	int context_bits;
-	LIST_HEAD(, ibx_av_view) views;
+	struct ibx_list views;
 };
 
 int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,

@@ -9,8 +9,8 @@
  */
 #pragma once
 
+#include "address.h"
 #include "core/domain.h"
-#include "verbs/address.h"
 
 struct ibx_completion {
 	struct fi_cq_tagged_entry entry;

@@ -10,7 +10,7 @@
 void ibx_eq_report(struct ibx_eq *eq, struct ibx_event *event)
 {
 	event->eq = eq;
-	TAILQ_INSERT_TAIL(&eq->events, event, link);
+	ibx_list_append(&eq->events, &event->list);
 	ibx_wait_wake(&eq->wait);
 }
 
@@ -18,7 +18,7 @@ void ibx_eq_withdraw(struct ibx_event *event)
 {
 	if (!event->eq)
 		return;
-	TAILQ_REMOVE(&event->eq->events, event, link);
+	ibx_list_remove(&event->list);
 	event->eq = NULL;
 	fi_freeinfo(event->info);
 	event->info = NULL;
@@ -50,7 +50,7 @@ static ssize_t copy_event(struct ibx_event *event, void *buf, size_t len)
 
 static ssize_t take(struct ibx_eq *eq, uint32_t *type, void *buf, size_t len, uint64_t flags)
 {
-	struct ibx_event *event = TAILQ_FIRST(&eq->events);
+	struct ibx_event *event = ibx_list_first(&eq->events, struct ibx_event, list);
 	ssize_t ret;
 
 	if (!event)
@@ -83,7 +83,7 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *type, void *buf, size_t len
 
 static bool has_event(void *eq)
 {
-	return !TAILQ_EMPTY(&((struct ibx_eq *)eq)->events);
+	return !ibx_list_is_empty(&((struct ibx_eq *)eq)->events);
 }
 
 static ssize_t eq_sread(struct fid_eq *fid, uint32_t *type, void *buf, size_t len, int timeout,
@@ -107,7 +107,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *entry, uin
 	struct ibx_event *event;
 
 	ibx_lock(eq->wait.lock);
-	event = TAILQ_FIRST(&eq->events);
+	event = ibx_list_first(&eq->events, struct ibx_event, list);
 	if (event && event->error) {
 		entry->fid = event->fid;
 		entry->context = event->fid->context;
@@ -207,10 +207,8 @@ static int eq_close(struct fid *fid)
 	if (ret)
 		return ret;
 	/* With nothing bound, only the application's own events are left. */
-	for (struct ibx_event *next, *event = TAILQ_FIRST(&eq->events); event; event = next) {
-		next = TAILQ_NEXT(event, link);
-		free(event);
-	}
+	IBX_LIST_FOREACH(at, &eq->events)
+		free(ibx_container(at, struct ibx_event, list));
 	ibx_wait_close(&eq->wait);
 	eq->fabric->users--;
 	free(eq);
@@ -250,7 +248,7 @@ int ibx_eq_open(struct fid_fabric *fid, struct fi_eq_attr *attr, struct fid_eq *
 		goto close_wait;
 	eq->fid = (struct fid_eq){ { FI_CLASS_EQ, context, &fid_ops }, &eq_ops };
 	eq->fabric = fabric;
-	TAILQ_INIT(&eq->events);
+	ibx_list_init(&eq->events);
 	fabric->users++;
 	*opened = &eq->fid;
 	return 0;

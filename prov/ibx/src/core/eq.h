@@ -9,7 +9,7 @@
 #include "error_entry.h"
 
 struct ibx_event {
-	TAILQ_ENTRY(ibx_event) link;
+	struct ibx_list list;
 	/* The queue that holds it, until it is read. */
 	struct ibx_eq *eq;
 	uint32_t type;
@@ -28,7 +28,7 @@ struct ibx_eq {
 	struct fid_eq fid;
 	struct ibx_fabric *fabric;
 	struct ibx_wait wait;
-	TAILQ_HEAD(, ibx_event) events;
+	struct ibx_list events;
 	uint8_t error_data[IBX_ERROR_DATA_LIMIT];
 	atomic_int users;
 };

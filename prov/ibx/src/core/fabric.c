@@ -58,6 +58,19 @@ static int fabric_trywait(struct fid_fabric *fabric, struct fid **fids, int coun
 	return ret;
 }
 
+static void close_handle(struct ibx_hash_node *handle, void *unused)
+{
+	fi_close((struct fid *)(uintptr_t)handle->key);
+}
+
+static void destroy(struct ibx_fabric *fabric)
+{
+	ibx_hash_close(&fabric->handles);
+	ibx_hash_close(&fabric->requests);
+	ibx_channel_close(&fabric->channel);
+	free(fabric);
+}
+
 static int fabric_close(struct fid *fid)
 {
 	struct ibx_fabric *fabric = (struct ibx_fabric *)fid;
@@ -66,12 +79,10 @@ static int fabric_close(struct fid *fid)
 	if (ret)
 		return ret;
 	ibx_opened_remove(&fabric->opened);
-	while (!LIST_EMPTY(&fabric->handles))
-		fi_close(LIST_FIRST(&fabric->handles)->fid);
+	ibx_hash_visit(&fabric->handles, close_handle, NULL);
 	ibx_alarm_close(&fabric->alarm);
-	ibx_channel_close(&fabric->channel);
 	pthread_mutex_destroy(&fabric->lock);
-	free(fabric);
+	destroy(fabric);
 	return 0;
 }
 
@@ -91,9 +102,10 @@ int ibx_fabric_open(const struct ibx_transports *transports, const char *name,
 
 	if (!fabric)
 		return -FI_ENOMEM;
-	if ((ret = ibx_channel_open(&fabric->channel)) || (ret = ibx_alarm_open(&fabric->alarm))) {
-		ibx_channel_close(&fabric->channel);
-		free(fabric);
+	if ((ret = ibx_hash_open(&fabric->handles, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&fabric->requests, IBX_HASH_SMALL)) ||
+	    (ret = ibx_channel_open(&fabric->channel)) || (ret = ibx_alarm_open(&fabric->alarm))) {
+		destroy(fabric);
 		return ret;
 	}
 	fabric->ops = (struct fi_ops_fabric){

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <rdma/fi_atomic.h>
-#include <sys/queue.h>
 
 #include "alarm.h"
 #include "core/opened.h"
@@ -27,12 +26,6 @@ struct ibx_transports {
 			    struct fi_atomic_attr *attr, uint64_t flags);
 };
 
-/* A fid that may come back as an fi_info's handle. Those left over close with the fabric. */
-struct ibx_handle {
-	struct fid *fid;
-	LIST_ENTRY(ibx_handle) link;
-};
-
 struct ibx_fabric {
 	struct fid_fabric fid;
 	struct fi_ops_fabric ops;
@@ -42,7 +35,10 @@ struct ibx_fabric {
 	struct ibx_channel channel;
 	struct ibx_alarm alarm;
 	struct ibx_source connections;
-	LIST_HEAD(, ibx_handle) handles;
+	/* By address, the fids that may come back as an fi_info's handle. They close with it. */
+	struct ibx_hash handles;
+	/* Those that are connection requests, by their senders. */
+	struct ibx_hash requests;
 	atomic_int users;
 	struct ibx_opened opened;
 	char name[IBX_ADDRESS_TEXT];

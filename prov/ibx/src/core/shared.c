@@ -126,11 +126,7 @@ int ibx_srx_control(struct fid *fid, int command, void *arg)
 
 int ibx_srx_check_unused(const struct ibx_endpoint *srx)
 {
-	int users = 0;
-
-	IBX_LIST_FOREACH(at, &srx->sharers)
-		users++;
-	return ibx_check_unused(users, "shared receive context");
+	return ibx_check_unused(ibx_list_length(&srx->sharers), "shared receive context");
 }
 
 static struct ibx_endpoint *oldest_enabled(const struct ibx_endpoint *srx)

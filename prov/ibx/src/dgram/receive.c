@@ -43,16 +43,10 @@ void ibx_dgram_replenish(struct ibx_dgram *ep)
 	}
 }
 
-static void move(struct ibx_list *member, struct ibx_list *to)
-{
-	ibx_list_remove(member);
-	ibx_list_append(to, member);
-}
-
 static void recycle(struct ibx_dgram *receiver, struct ibx_dgram_op *receive)
 {
 	ibx_hash_remove(&receiver->receives_by_context, &receive->by_context);
-	move(&receive->list, &receiver->unused_receives);
+	ibx_list_move(&receiver->unused_receives, &receive->list);
 }
 
 /* It has our family, and if it needs a scope, that is ours too. */
@@ -69,19 +63,6 @@ static union ibx_address sender_of(const struct ibx_dgram *ep, const struct ibx_
 static size_t payload_size(const struct ibx_dgram *ep, const struct ibx_datagram *packet)
 {
 	return packet->size - sizeof(packet->routing) - ibx_dgram_payload_offset(&ep->name);
-}
-
-static size_t scatter(struct ibx_segments *to, const uint8_t *from, size_t size)
-{
-	size_t copied = 0;
-
-	while (copied < size && to->size) {
-		struct ibx_segment piece = ibx_segments_take(to, size - copied);
-
-		memcpy((void *)(uintptr_t)piece.address, from + copied, piece.size);
-		copied += piece.size;
-	}
-	return copied;
 }
 
 static void report(struct ibx_dgram *ep, const struct ibx_datagram *packet,
@@ -107,7 +88,7 @@ static void deliver(struct ibx_dgram *ep, const struct ibx_datagram *packet,
 	struct fi_cq_tagged_entry entry = {
 		.op_context = receive->context,
 		.flags = FI_MSG | FI_RECV | (packet->has_data ? FI_REMOTE_CQ_DATA : 0),
-		.len = scatter(&receive->local, packet->bytes + offset, size),
+		.len = ibx_segments_write(&receive->local, packet->bytes + offset, size),
 		.data = packet->data,
 	};
 
@@ -137,7 +118,7 @@ static void match(struct ibx_dgram *ep)
 				*receive = receiver->posted_receives.next;
 
 		deliver(ep, (struct ibx_datagram *)packet, (struct ibx_dgram_op *)receive);
-		move(packet, &ep->spent);
+		ibx_list_move(&ep->spent, packet);
 		recycle(receiver, (struct ibx_dgram_op *)receive);
 	}
 	ibx_dgram_replenish(ep);
@@ -168,7 +149,7 @@ void ibx_dgram_take_arrivals(struct ibx_dgram *ep)
 			ibx_warn(EP_DATA, "dropping a datagram that %s", fault);
 			ep->logged_foreign = true;
 		}
-		move(at, fault ? &ep->spent : &ep->unexpected);
+		ibx_list_move(fault ? &ep->spent : &ep->unexpected, at);
 	}
 	match(ep);
 }
@@ -191,7 +172,7 @@ ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 		return ret;
 	receive->context = msg->context;
 	receive->flags = flags;
-	move(&receive->list, &ep->posted_receives);
+	ibx_list_move(&ep->posted_receives, &receive->list);
 	ibx_hash_add(&ep->receives_by_context, &receive->by_context, (uintptr_t)receive->context);
 	match(ep);
 	IBX_LIST_FOREACH(at, &ep->base.sharers)

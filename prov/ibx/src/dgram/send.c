@@ -43,10 +43,7 @@ static void add_payload(const struct ibx_dgram *ep, struct ibx_dgram_op *send,
 		piece = ibx_segments_take(&send->local, UINT64_MAX);
 		sge[request->num_sge++] = (struct ibv_sge){ piece.address, piece.size, piece.key };
 	}
-	for (; send->local.size; sge->length += piece.size) {
-		piece = ibx_segments_take(&send->local, UINT64_MAX);
-		memcpy(packet->bytes + sge->length, (void *)(uintptr_t)piece.address, piece.size);
-	}
+	sge->length += ibx_segments_read(&send->local, packet->bytes + sge->length, SIZE_MAX);
 }
 
 static void post(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, struct ibx_dgram_op *send)

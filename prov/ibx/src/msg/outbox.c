@@ -35,18 +35,13 @@ int ibx_outbox_put(struct ibx_msg_endpoint *ep, enum ibx_outbox_use use,
 {
 	int ret = ep->outbox.pin ? 0 : open_outbox(ep);
 	size_t size = segments->size;
-	char *entry, *end;
+	char *entry;
 
 	if (ret)
 		return ret;
-	entry = end = ep->outbox.entries + (ep->sq.head + use) % entry_count(ep) * entry_size(ep);
-	while (segments->size) {
-		struct ibx_segment part = ibx_segments_take(segments, size);
-
-		end = mempcpy(end, (void *)(uintptr_t)part.address, part.size);
-	}
-	ibx_segments_clear(segments);
-	ibx_segments_add(segments, (uintptr_t)entry, size, ep->outbox.pin->mr->lkey);
+	entry = ep->outbox.entries + (ep->sq.head + use) % entry_count(ep) * entry_size(ep);
+	ibx_segments_read(segments, entry, size);
+	ibx_segments_set(segments, entry, size, ep->outbox.pin->mr->lkey);
 	return 0;
 }
 

@@ -16,7 +16,7 @@ enum { DEFAULT_BACKLOG = 65536 };
 
 struct passive {
 	struct fid_pep fid;
-	struct ibx_handle handle;
+	struct ibx_hash_node handle;
 	struct ibx_fabric *fabric;
 	struct ibx_eq *eq;
 	struct ibx_connection connection;
@@ -31,7 +31,7 @@ struct passive {
 /* Lives until it is accepted or rejected, or its fabric is closed. It may outlive its listener. */
 struct request {
 	struct fid fid;
-	struct ibx_handle handle;
+	struct ibx_hash_node handle, by_sender;
 	struct ibx_fabric *fabric;
 	struct ibx_connection connection;
 	struct ibx_event event;
@@ -43,7 +43,8 @@ static int request_close(struct fid *fid)
 	struct request *request = (struct request *)fid;
 
 	ibx_lock(&request->fabric->lock);
-	LIST_REMOVE(&request->handle, link);
+	ibx_hash_remove(&request->fabric->handles, &request->handle);
+	ibx_hash_remove(&request->fabric->requests, &request->by_sender);
 	ibx_eq_withdraw(&request->event);
 	if (request->connection.id)
 		ibx_connection_decline(&request->connection, &ibx_msg_no_data,
@@ -59,12 +60,7 @@ static struct fi_ops request_ops = IBX_FID_OPS(request_close, IBX_ENOSYS, IBX_EN
 /* Compares pointers only, since a handle that was used before points to freed memory. */
 static void *find_handle(struct ibx_fabric *fabric, struct fid *fid, size_t class)
 {
-	struct ibx_handle *handle;
-
-	LIST_FOREACH(handle, &fabric->handles, link)
-		if (handle->fid == fid)
-			return fid->fclass == class ? fid : NULL;
-	return NULL;
+	return ibx_hash_find(&fabric->handles, (uintptr_t)fid) && fid->fclass == class ? fid : NULL;
 }
 
 /* If the peer gives up waiting, it is fi_accept() that fails. */
@@ -115,31 +111,28 @@ static int describe_request(struct passive *passive, struct request *request)
 }
 
 /* A dialler that gets no answer asks again from the same address. Nobody tells us that it has. */
-static void drop_superseded(const struct request *newer)
+static void supersede(struct request *newer)
 {
-	union ibx_address peer = ibx_connection_peer(&newer->connection);
-	struct ibx_handle *handle;
+	union ibx_address peer = ibx_connection_peer(&newer->connection), from;
+	struct ibx_list *bucket =
+		ibx_hash_bucket(&newer->fabric->requests, ibx_address_hash(&peer));
 
-	LIST_FOREACH(handle, &newer->fabric->handles, link) {
-		const struct request *older = (struct request *)handle->fid;
-		union ibx_address from;
+	IBX_LIST_FOREACH(at, bucket) {
+		struct request *older = ibx_container(at, struct request, by_sender.list);
 
-		if (handle->fid->fclass != FI_CLASS_CONNREQ || !older->event.eq)
+		if (!older->event.eq)
 			continue;
 		from = ibx_connection_peer(&older->connection);
-		if (ibx_address_same_host(&from, &peer) &&
-		    ibx_address_port(&from) == ibx_address_port(&peer)) {
-			request_close(handle->fid);
-			return;
-		}
+		if (!ibx_address_compare(&from, &peer))
+			request_close(&older->fid);
 	}
+	ibx_hash_add(&newer->fabric->requests, &newer->by_sender, ibx_address_hash(&peer));
 }
 
 static bool report_request(struct passive *passive, struct request *request,
 			   const struct ibx_cm_event *event)
 {
 	request->fid = (struct fid){ FI_CLASS_CONNREQ, NULL, &request_ops };
-	request->handle.fid = &request->fid;
 	request->fabric = passive->fabric;
 	request->connection.handle = handle_request_event;
 	ibx_connection_adopt(&request->connection, event);
@@ -153,8 +146,8 @@ static bool report_request(struct passive *passive, struct request *request,
 	if (!ibx_wildcard_admits(&passive->connection, event->id) ||
 	    describe_request(passive, request))
 		return false;
-	drop_superseded(request);
-	LIST_INSERT_HEAD(&passive->fabric->handles, &request->handle, link);
+	supersede(request);
+	ibx_hash_add(&passive->fabric->handles, &request->handle, (uintptr_t)request);
 	ibx_eq_report(passive->eq, &request->event);
 	return true;
 }
@@ -296,24 +289,24 @@ static int passive_control(struct fid *fid, int command, void *arg)
 	return 0;
 }
 
+/* The requests that the application has not seen go with their listener. */
+static void close_if_unseen(struct ibx_hash_node *node, void *listener)
+{
+	struct request *request = ibx_container(node, struct request, by_sender);
+
+	if (request->event.eq && request->event.fid == listener)
+		request_close(&request->fid);
+}
+
 static int passive_close(struct fid *fid)
 {
 	struct passive *passive = (struct passive *)fid;
 	struct ibx_fabric *fabric = passive->fabric;
-	struct ibx_handle *handle, *next;
 
 	ibx_lock(&fabric->lock);
-	LIST_REMOVE(&passive->handle, link);
+	ibx_hash_remove(&fabric->handles, &passive->handle);
 	ibx_connection_close(&passive->connection);
-	/* The requests that the application has not seen go with the listener. */
-	for (handle = LIST_FIRST(&fabric->handles); handle; handle = next) {
-		struct request *request = (struct request *)handle->fid;
-
-		next = LIST_NEXT(handle, link);
-		if (handle->fid->fclass == FI_CLASS_CONNREQ && request->event.eq &&
-		    request->event.fid == fid)
-			request_close(handle->fid);
-	}
+	ibx_hash_visit(&fabric->requests, close_if_unseen, fid);
 	ibx_unlock(&fabric->lock);
 	if (passive->eq)
 		passive->eq->users--;
@@ -354,9 +347,8 @@ int ibx_msg_open_passive(struct fid_fabric *fabric, struct fi_info *info, struct
 	passive->fid = (struct fid_pep){ { FI_CLASS_PEP, context, &fid_ops }, &ep_ops, &cm_ops };
 	passive->fabric = (struct ibx_fabric *)fabric;
 	passive->fabric->users++;
-	passive->handle.fid = &passive->fid.fid;
 	ibx_lock(&passive->fabric->lock);
-	LIST_INSERT_HEAD(&passive->fabric->handles, &passive->handle, link);
+	ibx_hash_add(&passive->fabric->handles, &passive->handle, (uintptr_t)passive);
 	ibx_unlock(&passive->fabric->lock);
 	passive->connection.handle = handle_listener_event;
 	passive->connection.listens = true;

@@ -78,7 +78,7 @@ static int add_slab(struct ibx_pool *pool, uint32_t count)
 
 	if (ret)
 		return ret;
-	SLIST_INSERT_HEAD(&pool->slabs, slab, link);
+	ibx_list_append(&pool->slabs, &slab->list);
 	take_in(pool, slab);
 	return 0;
 }
@@ -94,16 +94,17 @@ static void grow(struct ibx_pool *pool)
 int ibx_pool_open(struct ibx_pool *pool, struct ibx_endpoint *owner)
 {
 	*pool = (struct ibx_pool){ .owner = owner, .may_grow = true };
+	ibx_list_init(&pool->slabs);
 	return add_slab(pool, IBX_FIRST_SLAB);
 }
 
-/* The newest come first. */
+/* The newest go first. */
 static void drop_slabs(struct ibx_pool *pool, uint32_t kept)
 {
 	while (pool->count > kept) {
-		struct ibx_slab *slab = SLIST_FIRST(&pool->slabs);
+		struct ibx_slab *slab = (struct ibx_slab *)pool->slabs.previous;
 
-		SLIST_REMOVE_HEAD(&pool->slabs, link);
+		ibx_list_remove(&slab->list);
 		pool->count -= slab->count;
 		ibx_slab_destroy(slab);
 	}
@@ -116,8 +117,6 @@ void ibx_pool_close(struct ibx_pool *pool)
 
 void ibx_pool_sweep(struct ibx_pool *pool)
 {
-	struct ibx_slab *slab;
-
 	pool->may_grow = true;
 	if (pool->unused_count < pool->count || pool->count <= 2 * IBX_FIRST_SLAB ||
 	    ibx_lockable_size() == SIZE_MAX)
@@ -125,8 +124,8 @@ void ibx_pool_sweep(struct ibx_pool *pool)
 	drop_slabs(pool, 2 * IBX_FIRST_SLAB);
 	pool->unused = NULL;
 	pool->unused_count = pool->count = 0;
-	SLIST_FOREACH(slab, &pool->slabs, link)
-		take_in(pool, slab);
+	IBX_LIST_FOREACH(at, &pool->slabs)
+		take_in(pool, (struct ibx_slab *)at);
 }
 
 bool ibx_pool_has_plenty(struct ibx_pool *pool, uint32_t count)

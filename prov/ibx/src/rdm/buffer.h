@@ -2,8 +2,6 @@
 /* Registered buffers of one packet each: those that receive, and those that data is copied into. */
 #pragma once
 
-#include <sys/queue.h>
-
 #include "core/endpoint.h"
 #include "rdm/wire.h"
 #include "verbs/send_queue.h"
@@ -41,7 +39,7 @@ ibx_buffer_has_stamp(const volatile struct ibx_buffer *buffer, uint32_t stamp)
 
 /* Buffers in one mapping. */
 struct ibx_slab {
-	SLIST_ENTRY(ibx_slab) link;
+	struct ibx_list list;
 	/* Whose statistics have it as pinned. */
 	struct ibx_endpoint *owner;
 	struct ibv_mr *mr;
@@ -65,7 +63,7 @@ struct ibx_pool {
 	bool may_grow;
 	/* Those that links have sent unsignaled, and so may keep while they are idle. */
 	uint32_t quiet_count;
-	SLIST_HEAD(, ibx_slab) slabs;
+	struct ibx_list slabs;
 	struct ibx_endpoint *owner;
 };
 

@@ -333,6 +333,7 @@ int ibx_rdm_open_matching(struct ibx_rdm *ep)
 	ep->any_source = ep->base.caps & FI_DIRECTED_RECV ? 0 : FI_ADDR_UNSPEC;
 	ep->min_multi_recv = DEFAULT_MIN_MULTI_RECV;
 	ibx_list_init(&ep->loose_receives);
+	ibx_list_init(&ep->poller.tasks);
 	if ((ret = ibx_matcher_open(&ep->tagged)) || (ret = ibx_matcher_open(&ep->untagged)) ||
 	    (ret = ibx_hash_open(&ep->listed_receives, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->claims, IBX_HASH_SMALL)))

@@ -97,33 +97,3 @@ void ibx_op_end_wait(struct ibx_op *op, int error)
 	ibx_list_remove(&op->waiting);
 	ibx_op_release(op, error, 0);
 }
-
-void ibx_segments_read(struct ibx_segments *segments, void *to, size_t size)
-{
-	for (size_t done = 0; done < size && segments->size;) {
-		struct ibx_segment part = ibx_segments_take(segments, size - done);
-
-		memcpy((char *)to + done, (void *)(uintptr_t)part.address, part.size);
-		done += part.size;
-	}
-}
-
-void ibx_segments_write(struct ibx_segments *segments, const void *from, size_t size)
-{
-	for (size_t done = 0; done < size && segments->size;) {
-		struct ibx_segment part = ibx_segments_take(segments, size - done);
-
-		memcpy((void *)(uintptr_t)part.address, (const char *)from + done, part.size);
-		done += part.size;
-	}
-}
-
-void ibx_segments_truncate(struct ibx_segments *segments, uint64_t size)
-{
-	uint32_t i = segments->first;
-
-	segments->size = size = ibx_min(size, segments->size);
-	for (; size; size -= segments->at[i++].size)
-		segments->at[i].size = ibx_min(segments->at[i].size, size);
-	segments->count = i;
-}

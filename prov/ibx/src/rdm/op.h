@@ -122,8 +122,3 @@ IBX_INLINE bool ibx_copy_words(void *to, const void *from, size_t size)
 	memcpy((char *)to + size - 8, (const char *)from + size - 8, 8);
 	return true;
 }
-
-/* These copy as much of size as the segments hold, and take it off them. */
-void ibx_segments_read(struct ibx_segments *segments, void *to, size_t size);
-void ibx_segments_write(struct ibx_segments *segments, const void *from, size_t size);
-void ibx_segments_truncate(struct ibx_segments *segments, uint64_t size);

@@ -9,8 +9,8 @@
 
 #include <rdma/rdma_cma.h>
 
+#include "address.h"
 #include "clock.h"
-#include "verbs/address.h"
 #include "verbs/device.h"
 #include "verbs/flush_word.h"
 #include "verbs/fork.h"

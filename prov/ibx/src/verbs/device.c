@@ -22,7 +22,7 @@ enum {
 	ENTRIES_IN_A_MEGABYTE = 32768,
 };
 
-static SLIST_HEAD(, ibx_device) devices;
+static struct ibx_list devices = { &devices, &devices };
 static pthread_mutex_t devices_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void examine_memory(struct ibx_device *device, const struct ibv_odp_caps *paging)
@@ -106,7 +106,7 @@ static struct ibx_device *add_device(struct ibv_context *context)
 	ibx_info(CORE, "device %s: %u bytes inline, polled with %s, treated as %s", device->name,
 		 device->max_inline, device->has_cq_ex ? "ibv_cq_ex" : "ibv_poll_cq",
 		 device->driver->name ? device->driver->name : "a plain one");
-	SLIST_INSERT_HEAD(&devices, device, link);
+	ibx_list_append(&devices, &device->list);
 	return device;
 }
 
@@ -126,6 +126,19 @@ static bool is_inherited(const struct ibv_context *context)
 	return getpid() != loader && write(context->cmd_fd, "", 0) < 0 && errno == EACCES;
 }
 
+/* librdmacm closes the context of a device that is removed, and another may take its place. */
+static struct ibx_device *find_or_add(struct ibv_context *context)
+{
+	IBX_LIST_FOREACH(at, &devices) {
+		struct ibx_device *device = ibx_container(at, struct ibx_device, list);
+
+		if (device->cm_context == context &&
+		    !strcmp(device->name, ibv_get_device_name(context->device)))
+			return device;
+	}
+	return add_device(context);
+}
+
 const struct ibx_device *ibx_device_get(struct ibv_context *context)
 {
 	struct ibx_device *device;
@@ -137,15 +150,7 @@ const struct ibx_device *ibx_device_get(struct ibv_context *context)
 		return NULL;
 	}
 	pthread_mutex_lock(&devices_lock);
-	/*
-	 * librdmacm closes the context of a device that is removed, and another may take its place.
-	 */
-	SLIST_FOREACH(device, &devices, link)
-		if (device->cm_context == context &&
-		    !strcmp(device->name, ibv_get_device_name(context->device)))
-			break;
-	if (!device)
-		device = add_device(context);
+	device = find_or_add(context);
 	pthread_mutex_unlock(&devices_lock);
 	return device;
 }

@@ -7,15 +7,13 @@
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
-#include <sys/queue.h>
 
+#include "list.h"
+#include "segments.h"
 #include "verbs/driver.h"
 
-enum {
-	/* More inline data or SGEs than this would swell every entry of the driver's queues. */
-	IBX_INLINE_LIMIT = 256,
-	IBX_SGE_LIMIT = 8,
-};
+/* More inline data than this would swell every entry of the driver's queues. */
+enum { IBX_INLINE_LIMIT = 256 };
 
 /*
  * For memory that is not looked at before its completion. A NIC may then write it in any order, and
@@ -56,7 +54,7 @@ struct ibx_device {
 	bool has_single_threaded_cq;
 	/* The rate of the clock that stamps its completions, or 0. */
 	uint64_t clock_khz;
-	SLIST_ENTRY(ibx_device) link;
+	struct ibx_list list;
 };
 
 static inline bool ibx_has_quirk(const struct ibx_device *device, enum ibx_quirk quirk)

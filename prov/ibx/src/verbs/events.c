@@ -12,7 +12,7 @@
 enum { DRAIN_TIMEOUT_MS = 200 };
 
 /* An object outlives each event about it: destroying it waits for the acknowledgement. */
-static LIST_HEAD(, ibx_watch) watches;
+static struct ibx_list watches = { &watches, &watches };
 static pthread_mutex_t watches_lock = PTHREAD_MUTEX_INITIALIZER;
 
 int ibx_events_prepare(struct ibv_context *context)
@@ -24,14 +24,14 @@ void ibx_watch_start(struct ibx_watch *watch, struct ibv_cq *cq)
 {
 	watch->cq = cq;
 	pthread_mutex_lock(&watches_lock);
-	LIST_INSERT_HEAD(&watches, watch, link);
+	ibx_list_append(&watches, &watch->list);
 	pthread_mutex_unlock(&watches_lock);
 }
 
 void ibx_watch_stop(struct ibx_watch *watch)
 {
 	pthread_mutex_lock(&watches_lock);
-	LIST_REMOVE(watch, link);
+	ibx_list_remove(&watch->list);
 	pthread_mutex_unlock(&watches_lock);
 }
 
@@ -42,10 +42,13 @@ void ibx_events_forget(struct ibv_qp *qp)
 	pthread_mutex_unlock(&watches_lock);
 }
 
-static void tell(struct ibx_watch *watch, const struct ibv_async_event *event)
+static void tell(struct ibx_watch *watch, const struct ibv_context *context,
+		 const struct ibv_async_event *event)
 {
 	const struct ibv_qp *qp = event->element.qp;
 
+	if (watch->cq->context != context)
+		return;
 	switch (event->event_type) {
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
 		if (qp->recv_cq == watch->cq && qp->qp_context)
@@ -95,13 +98,10 @@ static void report(const char *device, const struct ibv_async_event *event)
 
 static void handle(struct ibv_context *context, const struct ibv_async_event *event)
 {
-	struct ibx_watch *watch;
-
 	report(ibv_get_device_name(context->device), event);
 	pthread_mutex_lock(&watches_lock);
-	LIST_FOREACH(watch, &watches, link)
-		if (watch->cq->context == context)
-			tell(watch, event);
+	IBX_LIST_FOREACH(at, &watches)
+		tell(ibx_container(at, struct ibx_watch, list), context, event);
 	pthread_mutex_unlock(&watches_lock);
 }
 

@@ -8,7 +8,8 @@
 #include <infiniband/verbs.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <sys/queue.h>
+
+#include "list.h"
 
 /* The context of a queue pair that uses a watched queue is NULL, or points to this. */
 struct ibx_qp_events {
@@ -22,7 +23,7 @@ struct ibx_watch {
 	struct ibv_srq *_Atomic srq;
 	/* The device or one of the queues has failed, and will complete nothing more. */
 	atomic_bool broken;
-	LIST_ENTRY(ibx_watch) link;
+	struct ibx_list list;
 };
 
 /* Once for each context, so that reading never blocks. */

@@ -4,7 +4,7 @@
 
 #include <net/if.h>
 
-#include "verbs/address.h"
+#include "address.h"
 #include "verbs/device.h"
 
 struct ibx_interface {

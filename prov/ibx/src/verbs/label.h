@@ -4,7 +4,7 @@
 
 #include <net/if.h>
 
-#include "verbs/address.h"
+#include "address.h"
 
 /* Writes the name of the interface that has the address under that label. */
 void ibx_label_owner(const char *label, const union ibx_address *address, char name[IF_NAMESIZE]);

@@ -71,7 +71,7 @@ int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, 
 	int ret;
 
 	*poller = (struct ibx_poller){ .polls_left = 1, .size = size };
-	TAILQ_INIT(&poller->tasks);
+	ibx_list_init(&poller->tasks);
 	ret = ibx_alarm_open(&poller->alarm);
 	if (ret)
 		return ret;
@@ -122,7 +122,7 @@ bool ibx_poller_is_sweep_due(struct ibx_poller *poller, int64_t now)
 void ibx_task_cancel(struct ibx_task *task)
 {
 	if (task->poller)
-		TAILQ_REMOVE(&task->poller->tasks, task, link);
+		ibx_list_remove(&task->list);
 	task->poller = NULL;
 }
 
@@ -130,7 +130,7 @@ void ibx_poller_run_tasks(struct ibx_poller *poller)
 {
 	struct ibx_task *task;
 
-	while ((task = TAILQ_FIRST(&poller->tasks))) {
+	while ((task = ibx_list_first(&poller->tasks, struct ibx_task, list))) {
 		ibx_task_cancel(task);
 		task->run(task);
 	}

@@ -10,7 +10,6 @@
 
 #include <infiniband/verbs.h>
 #include <stdbool.h>
-#include <sys/queue.h>
 
 #include "alarm.h"
 #include "compiler.h"
@@ -36,14 +35,14 @@ struct ibx_task {
 	void (*run)(struct ibx_task *task);
 	/* Where it is waiting to run, if anywhere. */
 	struct ibx_poller *poller;
-	TAILQ_ENTRY(ibx_task) link;
+	struct ibx_list list;
 };
 
 struct ibx_poller {
 	/* The driver's own, a wrapper around that, or an adapter over ibv_poll_cq(). */
 	struct ibv_cq_ex *current;
 	struct ibv_poll_cq_attr attr;
-	TAILQ_HEAD(, ibx_task) tasks;
+	struct ibx_list tasks;
 	/* For the owner to count down between its looks at the clock. A task cuts it short. */
 	int polls_left;
 	/* Has been armed, so a thread may be asleep and there may be no next poll to run tasks. */
@@ -92,12 +91,12 @@ static inline void ibx_poller_defer(struct ibx_poller *poller, struct ibx_task *
 		ibx_task_cancel(task);
 	task->poller = poller;
 	poller->polls_left = 1;
-	TAILQ_INSERT_TAIL(&poller->tasks, task, link);
+	ibx_list_append(&poller->tasks, &task->list);
 }
 
 IBX_INLINE bool ibx_poller_has_tasks(const struct ibx_poller *poller)
 {
-	return !TAILQ_EMPTY(&poller->tasks);
+	return !ibx_list_is_empty(&poller->tasks);
 }
 
 /* If this finds a completion, ibx_poller_consume() must follow. */

@@ -1,20 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "verbs/rma_map.h"
 
-#include "compiler.h"
-
-struct ibx_segment ibx_segments_take(struct ibx_segments *segments, uint64_t limit)
-{
-	struct ibx_segment *first = &segments->at[segments->first];
-	struct ibx_segment taken = { first->address, ibx_min(first->size, limit), first->key };
-
-	first->address += taken.size;
-	first->size -= taken.size;
-	segments->size -= taken.size;
-	segments->first += !first->size;
-	return taken;
-}
-
 uint64_t ibx_segments_gather(struct ibx_segments *segments, struct ibv_send_wr *request,
 			     uint32_t max_sge, uint64_t limit)
 {

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "verbs/address.h"
+#include "address.h"
 
 #define IBX_SIBLING_CURE \
 	"sysctl -w net.ipv4.conf.all.accept_local=1 net.ipv4.conf.all.arp_ignore=1 " \

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-#include "verbs/address.h"
+#include "address.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>
