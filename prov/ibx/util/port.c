@@ -6,8 +6,8 @@
 #include <string.h>
 
 #include "compiler.h"
+#include "info/attributes.h"
 #include "info/nic.h"
-#include "info/offer.h"
 #include "sysfs.h"
 
 /* Values of phys_state, from the InfiniBand specification. */
@@ -73,16 +73,16 @@ static json_t *describe_offer(const struct ibx_interface *interface, enum fi_ep_
 {
 	static const uint64_t transfers[] = { FI_MSG, FI_TAGGED, FI_RMA, FI_ATOMIC };
 	json_t *caps = json_array();
-	struct ibx_offer offer;
+	struct ibx_attributes attrs;
 
-	ibx_offer_make(&offer, interface, type);
+	ibx_attributes_make(&attrs, interface, type);
 	for (size_t i = 0; i < ibx_count(transfers); i++)
-		if (offer.caps & transfers[i])
+		if (attrs.caps & transfers[i])
 			json_array_append_new(caps,
 					      json_string(fi_tostr(&transfers[i], FI_TYPE_CAPS)));
 	return json_pack("{ss so sI sI}", "type", fi_tostr(&type, FI_TYPE_EP_TYPE), "caps", caps,
-			 "inject_size", (json_int_t)offer.tx.inject_size, "max_msg_size",
-			 (json_int_t)offer.ep.max_msg_size);
+			 "inject_size", (json_int_t)attrs.tx.inject_size, "max_msg_size",
+			 (json_int_t)attrs.ep.max_msg_size);
 }
 
 static json_t *list_offers(const struct ibx_candidate *best)
@@ -91,8 +91,8 @@ static json_t *list_offers(const struct ibx_candidate *best)
 
 	if (!best || best->obstacle)
 		return offers;
-	for (const enum fi_ep_type *type = ibx_offer_types; *type; type++)
-		if (!ibx_offer_lack(best->interface.device, *type))
+	for (const enum fi_ep_type *type = ibx_attributes_types; *type; type++)
+		if (!ibx_attributes_lack(best->interface.device, *type))
 			json_array_append_new(offers, describe_offer(&best->interface, *type));
 	return offers;
 }

@@ -34,7 +34,7 @@ struct ibx_pin *ibx_pin_cached(struct ibx_registrar *registrar, struct ibx_range
 			       bool optional, bool *hit)
 {
 	unsigned int access =
-		IBX_ACCESS_UNORDERED | (registrar->device->lends_windows ? IBV_ACCESS_MW_BIND : 0);
+		IBX_ACCESS_UNORDERED | (registrar->device->lends_mws ? IBV_ACCESS_MW_BIND : 0);
 
 	return ibx_cache_acquire(
 		(struct ibx_cache_request){ registrar->pd, access, bytes, optional }, hit);

@@ -106,11 +106,11 @@ static int register_range(struct ibx_region *region, struct ibx_range bytes, uin
 	return ret;
 }
 
-static bool bind_window(struct ibx_region *region, struct ibv_mr *mr, struct ibx_range bytes)
+static bool bind_mw(struct ibx_region *region, struct ibv_mr *mr, struct ibx_range bytes)
 {
 	region->shown = bytes;
 	return ibx_binder_bind(
-		&region->registrar->binder, region->window,
+		&region->registrar->binder, region->mw,
 		(struct ibv_mw_bind_info){ mr, iova_of(region, bytes.start), size_of(bytes),
 					   region->remote_access & ~IBV_ACCESS_LOCAL_WRITE });
 }
@@ -128,11 +128,11 @@ static void kill_key(struct ibx_region *region)
 	ibx_warn(MR, "the pages of the region at %#zx have been replaced, and its key is dead",
 		 (size_t)region->bytes.start);
 	region->is_dead = true;
-	if (region->window)
-		ibx_result("ibv_dealloc_mw", ibv_dealloc_mw(region->window));
+	if (region->mw)
+		ibx_result("ibv_dealloc_mw", ibv_dealloc_mw(region->mw));
 	else if (region->local == region->remote && !ibv_dereg_mr(region->local))
 		region->local = region->remote = NULL;
-	region->window = NULL;
+	region->mw = NULL;
 	replace_remote(region, NULL);
 }
 
@@ -150,7 +150,7 @@ static void show_present_pages(struct ibx_region *region)
 	if (!mr && !size_of(region->shown))
 		return;
 	/* rxe looks at the registration even for a length of 0. */
-	if (bind_window(region, mr ? mr : region->remote, run)) {
+	if (bind_mw(region, mr ? mr : region->remote, run)) {
 		replace_remote(region, mr);
 		return;
 	}
@@ -189,7 +189,7 @@ static bool needs_pinning_again(struct ibx_region *region)
 static void review(struct ibx_region *region)
 {
 	ibx_list_leave(&region->unsettled);
-	if (!region->window ||
+	if (!region->mw ||
 	    (!region->is_in_doubt && size_of(region->shown) == size_of(region->bytes)))
 		return;
 	ibx_list_append(&regions.unsettled, &region->unsettled);
@@ -240,7 +240,7 @@ static void catch_up(bool by_keeper)
 	while ((region = take_changed())) {
 		regions.serial++;
 		regions.looks_left = EAGER_LOOKS;
-		if (region->window)
+		if (region->mw)
 			show_present_pages(region);
 		else if (!region->is_dead)
 			kill_key(region);
@@ -293,7 +293,7 @@ __attribute__((constructor)) static void load(void)
 
 /* Opening and closing */
 
-static bool open_window(struct ibx_region *region, unsigned int access)
+static bool open_mw(struct ibx_region *region, unsigned int access)
 {
 	struct ibx_registrar *registrar = region->registrar;
 	bool bound;
@@ -304,15 +304,14 @@ static bool open_window(struct ibx_region *region, unsigned int access)
 			   &region->remote))
 		return false;
 	pthread_mutex_lock(&regions.lock);
-	region->window =
-		registrar->binder.hopeless ? NULL : ibv_alloc_mw(registrar->pd, IBV_MW_TYPE_1);
-	bound = region->window && bind_window(region, region->remote, region->bytes);
+	region->mw = registrar->binder.hopeless ? NULL : ibv_alloc_mw(registrar->pd, IBV_MW_TYPE_1);
+	bound = region->mw && bind_mw(region, region->remote, region->bytes);
 	pthread_mutex_unlock(&regions.lock);
 	if (bound)
 		return true;
-	if (region->window)
-		ibv_dealloc_mw(region->window);
-	region->window = NULL;
+	if (region->mw)
+		ibv_dealloc_mw(region->mw);
+	region->mw = NULL;
 	replace_remote(region, NULL);
 	return false;
 }
@@ -327,10 +326,10 @@ static int register_both(struct ibx_region *region, bool watched)
 	unsigned int local = region->local_access | paging;
 	int ret;
 
-	region->is_bindable = region->is_lent && writable && device->lends_windows;
+	region->is_bindable = region->is_lent && writable && device->lends_mws;
 	local |= region->is_bindable ? IBV_ACCESS_MW_BIND : 0;
 	if (region->remote_access &&
-	    !(writable && device->has_windows && open_window(region, shares ? local : 0)) &&
+	    !(writable && device->has_mws && open_mw(region, shares ? local : 0)) &&
 	    (ret = register_range(region, region->bytes, region->iova,
 				  region->remote_access | (shares ? local : paging),
 				  &region->remote)))
@@ -342,8 +341,8 @@ static int register_both(struct ibx_region *region, bool watched)
 				       &region->local)))
 		return ret;
 	region->lkey = (region->local ? region->local : region->remote)->lkey;
-	region->rkey = region->window ? region->window->rkey :
-					(region->remote ? region->remote : region->local)->rkey;
+	region->rkey = region->mw ? region->mw->rkey :
+				    (region->remote ? region->remote : region->local)->rkey;
 	return 0;
 }
 
@@ -377,9 +376,9 @@ static int deregister(struct ibx_region *region)
 {
 	int ret;
 
-	if (region->window && (ret = ibx_result("ibv_dealloc_mw", ibv_dealloc_mw(region->window))))
+	if (region->mw && (ret = ibx_result("ibv_dealloc_mw", ibv_dealloc_mw(region->mw))))
 		return ret;
-	region->window = NULL;
+	region->mw = NULL;
 	replace_remote(region, NULL);
 	return region->local ? ibx_result("ibv_dereg_mr", ibv_dereg_mr(region->local)) : 0;
 }

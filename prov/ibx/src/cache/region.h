@@ -35,7 +35,7 @@ struct ibx_region {
 
 	/* The rest is region.c's own. */
 	struct ibx_registrar *registrar;
-	struct ibv_mw *window;
+	struct ibv_mw *mw;
 	struct ibx_watched watched;
 	bool is_held, is_on_heap, is_in_doubt;
 	unsigned int forks;

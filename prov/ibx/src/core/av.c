@@ -407,7 +407,7 @@ int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct f
 	return 0;
 }
 
-void ibx_av_unwatch(struct ibx_av *av, struct ibx_av_view *view)
+void ibx_av_unbind(struct ibx_av *av, struct ibx_av_view *view)
 {
 	pthread_mutex_lock(&av->lock);
 	ibx_list_remove(&view->list);

@@ -40,7 +40,7 @@ struct ibx_av {
 
 int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
 		void *context);
-void ibx_av_unwatch(struct ibx_av *av, struct ibx_av_view *view);
+void ibx_av_unbind(struct ibx_av *av, struct ibx_av_view *view);
 
 /* Answers fi_ep_bind() for an endpoint of the domain: sets *bound, and watches it. */
 int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct fid *av,

@@ -151,29 +151,29 @@ static int list_waits(struct ibx_endpoint *ep, uint64_t directions, struct ibx_w
 	return count;
 }
 
-int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_source *source, uint64_t directions)
+int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions)
 {
 	struct ibx_wait *waits[WAIT_LIMIT];
 	int count = list_waits(ep, directions, waits);
 
 	for (int i = 0; i < count; i++) {
-		int ret = ibx_wait_add(waits[i], source);
+		int ret = ibx_wait_add(waits[i], engine);
 
 		if (ret) {
 			while (i--)
-				ibx_wait_remove(waits[i], source);
+				ibx_wait_remove(waits[i], engine);
 			return ret;
 		}
 	}
 	return 0;
 }
 
-void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_source *source, uint64_t directions)
+void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions)
 {
 	struct ibx_wait *waits[WAIT_LIMIT];
 
 	for (int i = list_waits(ep, directions, waits); i--;)
-		ibx_wait_remove(waits[i], source);
+		ibx_wait_remove(waits[i], engine);
 }
 
 void ibx_endpoint_count(struct ibx_endpoint *ep, uint64_t flags, bool failed)

@@ -2,7 +2,7 @@
 /*
  * An application's completion queue.
  *
- * A read drives the queue's sources, and what they complete goes straight into the reader's
+ * A read drives the queue's engines, and what they complete goes straight into the reader's
  * array. An entry that comes at any other time, does not fit, or is an error goes into the
  * backlog, and so do all after it, which keeps them in order. The backlog grows as needed: the
  * size that the application gave only says when posting starts to return -FI_EAGAIN.

@@ -6,8 +6,8 @@
 #include "core/calls.h"
 #include "core/extensions.h"
 #include "core/locked.h"
+#include "info/attributes.h"
 #include "info/match.h"
-#include "info/offer.h"
 #include "info/traffic_class.h"
 #include "log.h"
 #include "settings.h"
@@ -22,7 +22,7 @@ static size_t largest_plain_read(const struct ibx_endpoint *ep)
 	return device->iwarp ? 0 : device->replays_badly ? IBX_SMALLEST_MTU : SIZE_MAX;
 }
 
-static struct ibx_form make_form(const struct ibx_endpoint *ep, uint32_t flags)
+static struct ibx_preset make_preset(const struct ibx_endpoint *ep, uint32_t flags)
 {
 	unsigned int signal = flags & ibx_endpoint_owed(ep) ? IBV_SEND_SIGNALED : 0;
 	bool fast = ep->caps & flags & (FI_SEND | FI_READ | FI_WRITE) &&
@@ -30,7 +30,7 @@ static struct ibx_form make_form(const struct ibx_endpoint *ep, uint32_t flags)
 	size_t most = flags & FI_READ ? ibx_min(ep->max_request, largest_plain_read(ep)) :
 					ep->max_request;
 
-	return (struct ibx_form){
+	return (struct ibx_preset){
 		.flags = flags & ~IBX_SQ_FLAGS,
 		.kind = IBX_WORK_OPERATION,
 		.send_flags = signal,
@@ -48,11 +48,11 @@ void ibx_endpoint_derive_defaults(struct ibx_endpoint *ep)
 
 	ep->tx.defaults = flags;
 	ep->rx.defaults = ep->rx.op_flags | ep->rx.forced;
-	ep->forms[IBX_FORM_SEND] = make_form(ep, FI_MSG | FI_SEND | flags);
-	ep->forms[IBX_FORM_INJECT] = make_form(ep, FI_MSG | FI_SEND | inject);
-	ep->forms[IBX_FORM_READ] = make_form(ep, FI_RMA | FI_READ | (flags & FI_COMPLETION));
-	ep->forms[IBX_FORM_WRITE] = make_form(ep, FI_RMA | FI_WRITE | flags);
-	ep->forms[IBX_FORM_INJECT_WRITE] = make_form(ep, FI_RMA | FI_WRITE | inject);
+	ep->presets[IBX_PRESET_SEND] = make_preset(ep, FI_MSG | FI_SEND | flags);
+	ep->presets[IBX_PRESET_INJECT] = make_preset(ep, FI_MSG | FI_SEND | inject);
+	ep->presets[IBX_PRESET_READ] = make_preset(ep, FI_RMA | FI_READ | (flags & FI_COMPLETION));
+	ep->presets[IBX_PRESET_WRITE] = make_preset(ep, FI_RMA | FI_WRITE | flags);
+	ep->presets[IBX_PRESET_INJECT_WRITE] = make_preset(ep, FI_RMA | FI_WRITE | inject);
 }
 
 static void choose_calls(struct ibx_endpoint *ep)
@@ -76,47 +76,47 @@ static void choose_calls(struct ibx_endpoint *ep)
 		ep->fid.atomic = ep->lock ? &ep->locked_atomic_ops : &ep->atomic_ops;
 }
 
-static void take_tx(struct ibx_endpoint *ep, const struct ibx_offer *offer)
+static void take_tx(struct ibx_endpoint *ep, const struct ibx_attributes *attrs)
 {
-	ep->tx.op_flags = offer->tx.op_flags;
-	ep->tx.valid_op_flags = offer->most.tx_op_flags;
-	ep->tx.size = offer->tx.size;
-	ep->tx.iov_limit = offer->tx.iov_limit;
+	ep->tx.op_flags = attrs->tx.op_flags;
+	ep->tx.valid_op_flags = attrs->most.tx_op_flags;
+	ep->tx.size = attrs->tx.size;
+	ep->tx.iov_limit = attrs->tx.iov_limit;
 	ep->type_of_service =
-		ibx_type_of_service(offer->tx.tclass ? offer->tx.tclass : ep->domain->tclass);
+		ibx_type_of_service(attrs->tx.tclass ? attrs->tx.tclass : ep->domain->tclass);
 }
 
-static void take_rx(struct ibx_endpoint *ep, const struct ibx_offer *offer)
+static void take_rx(struct ibx_endpoint *ep, const struct ibx_attributes *attrs)
 {
-	ep->rx.op_flags = offer->rx.op_flags;
-	ep->rx.valid_op_flags = offer->most.rx_op_flags;
-	ep->rx.size = offer->rx.size;
-	ep->rx.iov_limit = offer->rx.iov_limit;
+	ep->rx.op_flags = attrs->rx.op_flags;
+	ep->rx.valid_op_flags = attrs->most.rx_op_flags;
+	ep->rx.size = attrs->rx.size;
+	ep->rx.iov_limit = attrs->rx.iov_limit;
 }
 
 int ibx_endpoint_init(struct ibx_endpoint *ep, struct ibx_domain *domain,
 		      const struct fi_info *info, struct fi_ops *ops, void *context)
 {
-	struct ibx_offer offer;
+	struct ibx_attributes attrs;
 
-	ibx_offer_make(&offer, &domain->interface, info->ep_attr->type);
-	if (!ibx_match_endpoint(&offer, info))
-		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", offer.refusal);
+	ibx_attributes_make(&attrs, &domain->interface, info->ep_attr->type);
+	if (!ibx_match_endpoint(&attrs, info))
+		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", attrs.refusal);
 	ep->fid.fid = (struct fid){ FI_CLASS_EP, context, ops };
 	ep->lock = domain->lock;
-	ep->type = offer.ep.type;
-	ep->caps = offer.caps;
+	ep->type = attrs.ep.type;
+	ep->caps = attrs.caps;
 	choose_calls(ep);
-	ep->inject_size = offer.tx.inject_size;
-	ep->max_msg_size = offer.ep.max_msg_size;
+	ep->inject_size = attrs.tx.inject_size;
+	ep->max_msg_size = attrs.ep.max_msg_size;
 	ep->max_inline = domain->device->max_inline;
 	ep->max_request = domain->interface.port.max_msg_sz;
 	ep->domain = domain;
-	take_tx(ep, &offer);
-	take_rx(ep, &offer);
+	take_tx(ep, &attrs);
+	take_rx(ep, &attrs);
 	ibx_endpoint_derive_defaults(ep);
 	ep->receiver = ep;
-	ep->expects_srx = offer.ep.rx_ctx_cnt == FI_SHARED_CONTEXT;
+	ep->expects_srx = attrs.ep.rx_ctx_cnt == FI_SHARED_CONTEXT;
 	ibx_list_init(&ep->sharers);
 	ibx_resident_add(&ep->resident);
 	domain->users++;
@@ -126,18 +126,18 @@ int ibx_endpoint_init(struct ibx_endpoint *ep, struct ibx_domain *domain,
 
 int ibx_endpoint_adjust(struct ibx_endpoint *ep, struct fi_tx_attr *tx, struct fi_rx_attr *rx)
 {
-	struct ibx_offer offer;
+	struct ibx_attributes attrs;
 
-	ibx_offer_make(&offer, &ep->domain->interface, ep->type);
-	if (!ibx_match(&offer, &(struct fi_info){ .caps = ep->caps, .tx_attr = tx, .rx_attr = rx },
+	ibx_attributes_make(&attrs, &ep->domain->interface, ep->type);
+	if (!ibx_match(&attrs, &(struct fi_info){ .caps = ep->caps, .tx_attr = tx, .rx_attr = rx },
 		       0))
-		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", offer.refusal);
+		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", attrs.refusal);
 	if (tx) {
-		take_tx(ep, &offer);
-		*tx = offer.tx;
+		take_tx(ep, &attrs);
+		*tx = attrs.tx;
 	} else {
-		take_rx(ep, &offer);
-		*rx = offer.rx;
+		take_rx(ep, &attrs);
+		*rx = attrs.rx;
 	}
 	ibx_endpoint_derive_defaults(ep);
 	return 0;

@@ -40,17 +40,17 @@ struct ibx_direction {
 	size_t size, iov_limit;
 };
 
-enum ibx_form_name {
-	IBX_FORM_SEND,
-	IBX_FORM_INJECT,
-	IBX_FORM_READ,
-	IBX_FORM_WRITE,
-	IBX_FORM_INJECT_WRITE,
-	IBX_FORMS
+enum ibx_preset_name {
+	IBX_PRESET_SEND,
+	IBX_PRESET_INJECT,
+	IBX_PRESET_READ,
+	IBX_PRESET_WRITE,
+	IBX_PRESET_INJECT_WRITE,
+	IBX_PRESETS
 };
 
 /* All that the bindings and default flags decide for a call that takes no flags. */
-struct ibx_form {
+struct ibx_preset {
 	uint32_t flags, kind;
 	unsigned int send_flags, inline_send_flags;
 	/* The limits of one request, with and without a descriptor. 0 if there is no fast path. */
@@ -61,7 +61,7 @@ struct ibx_endpoint {
 	struct fid_ep fid;
 	pthread_mutex_t *lock;
 	struct ibx_direction tx, rx;
-	struct ibx_form forms[IBX_FORMS];
+	struct ibx_preset presets[IBX_PRESETS];
 	/* The flags of the operations that have a counter. */
 	uint32_t counted;
 	struct ibx_counter *counters[IBX_COUNTED];
@@ -140,11 +140,11 @@ int ibx_endpoint_control(struct ibx_endpoint *ep, int command, void *arg);
 int ibx_endpoint_check_queues(const struct ibx_endpoint *ep, uint64_t directions);
 
 /*
- * Has source driven by the queues and counters for the directions given, FI_TRANSMIT and FI_RECV,
- * and by the progress thread. With no direction, by that thread alone.
+ * Has the engine driven by the queues and counters for the directions given, FI_TRANSMIT and
+ * FI_RECV, and by the progress thread. With no direction, by that thread alone.
  */
-int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_source *source, uint64_t directions);
-void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_source *source, uint64_t directions);
+int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions);
+void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions);
 
 /* Answers fi_getopt() with a size_t. */
 int ibx_give_option(size_t value, void *optval, size_t *optlen);

@@ -18,9 +18,9 @@ int ibx_check_unused(int users, const char *what)
 		       0;
 }
 
-static void progress_connections(struct ibx_source *source)
+static void progress_connections(struct ibx_engine *engine)
 {
-	struct ibx_fabric *fabric = ibx_container(source, struct ibx_fabric, connections);
+	struct ibx_fabric *fabric = ibx_container(engine, struct ibx_fabric, connections);
 
 	ibx_lock(&fabric->lock);
 	if (fabric->alarm.time != IBX_NEVER)
@@ -29,9 +29,9 @@ static void progress_connections(struct ibx_source *source)
 	ibx_unlock(&fabric->lock);
 }
 
-static int arm_connections(struct ibx_source *source)
+static int arm_connections(struct ibx_engine *engine)
 {
-	progress_connections(source);
+	progress_connections(engine);
 	return 0;
 }
 
@@ -122,7 +122,7 @@ int ibx_fabric_open(const struct ibx_transports *transports, const char *name,
 	fabric->transports = transports;
 	fabric->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	fabric->connections =
-		(struct ibx_source){ progress_connections,
+		(struct ibx_engine){ progress_connections,
 				     arm_connections,
 				     2,
 				     { fabric->channel.events->fd, fabric->alarm.fd } };

@@ -30,11 +30,11 @@ struct ibx_fabric {
 	struct fid_fabric fid;
 	struct fi_ops_fabric ops;
 	const struct ibx_transports *transports;
-	/* Recursive: an event queue drives the source below while it holds the lock. */
+	/* Recursive: an event queue drives the engine below while it holds the lock. */
 	pthread_mutex_t lock;
 	struct ibx_channel channel;
 	struct ibx_alarm alarm;
-	struct ibx_source connections;
+	struct ibx_engine connections;
 	/* By address, the fids that may come back as an fi_info's handle. They close with it. */
 	struct ibx_hash handles;
 	/* Those that are connection requests, by their senders. */

@@ -32,12 +32,12 @@ int ibx_stx_open(struct fid_domain *fid, struct fi_tx_attr *attr, struct fid_stx
 		 void *context)
 {
 	struct ibx_domain *domain = (struct ibx_domain *)fid;
-	struct ibx_offer offer;
+	struct ibx_attributes attrs;
 	struct ibx_stx *stx;
 
-	ibx_offer_make(&offer, &domain->interface, domain->type);
-	if (!ibx_match_endpoint(&offer, &(struct fi_info){ .tx_attr = attr }))
-		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", offer.refusal);
+	ibx_attributes_make(&attrs, &domain->interface, domain->type);
+	if (!ibx_match_endpoint(&attrs, &(struct fi_info){ .tx_attr = attr }))
+		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", attrs.refusal);
 	stx = malloc(sizeof(*stx));
 	if (!stx)
 		return -FI_ENOMEM;

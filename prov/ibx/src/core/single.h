@@ -22,39 +22,39 @@ IBX_INLINE bool ibx_within(size_t len, size_t limit)
 	return likely(len - 1 < limit);
 }
 
-IBX_INLINE enum ibx_form_name ibx_single_form(struct ibx_single single)
+IBX_INLINE enum ibx_preset_name ibx_single_preset(struct ibx_single single)
 {
 	if (single.opcode == IBV_WR_RDMA_READ)
-		return IBX_FORM_READ;
+		return IBX_PRESET_READ;
 	if (single.opcode == IBV_WR_SEND)
-		return single.inject ? IBX_FORM_INJECT : IBX_FORM_SEND;
-	return single.inject ? IBX_FORM_INJECT_WRITE : IBX_FORM_WRITE;
+		return single.inject ? IBX_PRESET_INJECT : IBX_PRESET_SEND;
+	return single.inject ? IBX_PRESET_INJECT_WRITE : IBX_PRESET_WRITE;
 }
 
 /* Returns false, having posted nothing, if the call needs its general form. */
 IBX_INLINE bool ibx_single_post(struct ibx_endpoint *ep, struct ibx_send_queue *sq,
-				struct ibx_sender *sender, struct ibx_single single)
+				struct ibx_sq_group *group, struct ibx_single single)
 {
-	const struct ibx_form *form = &ep->forms[ibx_single_form(single)];
+	const struct ibx_preset *preset = &ep->presets[ibx_single_preset(single)];
 	bool reads = single.opcode == IBV_WR_RDMA_READ;
 
 	/* A read always has a region, whose test takes this one in. */
 	if (unlikely(single.key > UINT32_MAX) || (!reads && ibx_regions_are_behind()))
 		return false;
 	if (single.opcode != IBV_WR_SEND) {
-		sender->request.wr.rdma.remote_addr = single.address;
-		sender->request.wr.rdma.rkey = single.key;
+		group->request.wr.rdma.remote_addr = single.address;
+		group->request.wr.rdma.rkey = single.key;
 	}
 	if (!ibx_sq_is_open(sq))
 		return false;
-	if (!reads && ibx_within(single.len, form->max_inline) && likely(single.buf)) {
-		sender->request.send_flags = form->inline_send_flags;
+	if (!reads && ibx_within(single.len, preset->max_inline) && likely(single.buf)) {
+		group->request.send_flags = preset->inline_send_flags;
 	} else if ((reads ? likely(single.desc) &&
 				    !ibx_region_may_be_stale(ibx_mr_region(single.desc)) :
 			    ibx_mr_is_usable(single.desc)) &&
-		   ibx_within(single.len, form->max_size)) {
-		sender->request.send_flags = form->send_flags;
-		sender->sge[0].lkey = ibx_mr_lkey(single.desc);
+		   ibx_within(single.len, preset->max_size)) {
+		group->request.send_flags = preset->send_flags;
+		group->sge[0].lkey = ibx_mr_lkey(single.desc);
 	} else {
 		return false;
 	}
@@ -62,11 +62,11 @@ IBX_INLINE bool ibx_single_post(struct ibx_endpoint *ep, struct ibx_send_queue *
 		  reads			       ? &ep->statistics.reads :
 						 &ep->statistics.writes,
 		  single.len);
-	sender->sge[0].addr = (uintptr_t)single.buf;
-	sender->sge[0].length = single.len;
-	sender->request.opcode = single.opcode;
-	sender->request.num_sge = 1;
-	ibx_sq_post(sq, sender, &sender->request,
-		    (struct ibx_work){ single.context, form->flags, form->kind });
+	group->sge[0].addr = (uintptr_t)single.buf;
+	group->sge[0].length = single.len;
+	group->request.opcode = single.opcode;
+	group->request.num_sge = 1;
+	ibx_sq_post(sq, group, &group->request,
+		    (struct ibx_work){ single.context, preset->flags, preset->kind });
 	return true;
 }

@@ -6,52 +6,52 @@ static struct ibx_wait *wait_at(struct ibx_list *member)
 	return &ibx_container(member, struct ibx_counter, among_region_counters)->wait;
 }
 
-static struct ibx_source *source_at(struct ibx_list *member)
+static struct ibx_engine *engine_at(struct ibx_list *member)
 {
-	return ((struct ibx_target *)member)->source;
+	return ((struct ibx_target *)member)->engine;
 }
 
-static void leave_counters(struct ibx_domain *domain, struct ibx_source *source,
+static void leave_counters(struct ibx_domain *domain, struct ibx_engine *engine,
 			   const struct ibx_list *end)
 {
 	for (struct ibx_list *at = domain->region_counters.next; at != end; at = at->next)
-		ibx_wait_remove(wait_at(at), source);
+		ibx_wait_remove(wait_at(at), engine);
 }
 
-int ibx_target_add(struct ibx_domain *domain, struct ibx_target *target, struct ibx_source *source)
+int ibx_target_add(struct ibx_domain *domain, struct ibx_target *target, struct ibx_engine *engine)
 {
 	IBX_LIST_FOREACH(at, &domain->region_counters) {
-		int ret = ibx_wait_add(wait_at(at), source);
+		int ret = ibx_wait_add(wait_at(at), engine);
 
 		if (ret) {
-			leave_counters(domain, source, at);
+			leave_counters(domain, engine, at);
 			return ret;
 		}
 	}
-	target->source = source;
+	target->engine = engine;
 	ibx_list_append(&domain->targets, &target->list);
 	return 0;
 }
 
 void ibx_target_remove(struct ibx_domain *domain, struct ibx_target *target)
 {
-	if (!target->source)
+	if (!target->engine)
 		return;
-	leave_counters(domain, target->source, &domain->region_counters);
+	leave_counters(domain, target->engine, &domain->region_counters);
 	ibx_list_remove(&target->list);
-	target->source = NULL;
+	target->engine = NULL;
 }
 
 static void drop_targets(struct ibx_counter *counter, const struct ibx_list *end)
 {
 	for (struct ibx_list *at = counter->domain->targets.next; at != end; at = at->next)
-		ibx_wait_remove(&counter->wait, source_at(at));
+		ibx_wait_remove(&counter->wait, engine_at(at));
 }
 
 static int take_targets(struct ibx_counter *counter)
 {
 	IBX_LIST_FOREACH(at, &counter->domain->targets) {
-		int ret = ibx_wait_add(&counter->wait, source_at(at));
+		int ret = ibx_wait_add(&counter->wait, engine_at(at));
 
 		if (ret) {
 			drop_targets(counter, at);

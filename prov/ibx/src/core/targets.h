@@ -9,10 +9,10 @@
 
 struct ibx_target {
 	struct ibx_list list;
-	struct ibx_source *source;
+	struct ibx_engine *engine;
 };
 
-int ibx_target_add(struct ibx_domain *domain, struct ibx_target *target, struct ibx_source *source);
+int ibx_target_add(struct ibx_domain *domain, struct ibx_target *target, struct ibx_engine *engine);
 
 /* Harmless for one that was never added. */
 void ibx_target_remove(struct ibx_domain *domain, struct ibx_target *target);

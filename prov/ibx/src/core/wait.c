@@ -19,36 +19,36 @@ static int watch(struct ibx_wait *wait, int fd)
 	return epoll_ctl(wait->fd, EPOLL_CTL_ADD, fd, &event) ? ibx_errno("epoll_ctl") : 0;
 }
 
-static void unwatch_source(struct ibx_wait *wait, const struct ibx_source *source, int fd_count)
+static void unwatch_source(struct ibx_wait *wait, const struct ibx_engine *engine, int fd_count)
 {
 	while (wait->fd >= 0 && fd_count--)
-		epoll_ctl(wait->fd, EPOLL_CTL_DEL, source->fds[fd_count], NULL);
+		epoll_ctl(wait->fd, EPOLL_CTL_DEL, engine->fds[fd_count], NULL);
 }
 
-static int watch_source(struct ibx_wait *wait, const struct ibx_source *source)
+static int watch_source(struct ibx_wait *wait, const struct ibx_engine *engine)
 {
-	for (int i = 0; wait->fd >= 0 && i < source->fd_count; i++) {
-		int ret = watch(wait, source->fds[i]);
+	for (int i = 0; wait->fd >= 0 && i < engine->fd_count; i++) {
+		int ret = watch(wait, engine->fds[i]);
 
 		if (ret) {
-			unwatch_source(wait, source, i);
+			unwatch_source(wait, engine, i);
 			return ret;
 		}
 	}
 	return 0;
 }
 
-static void progress_all(struct ibx_source *all)
+static void progress_all(struct ibx_engine *all)
 {
 	struct ibx_wait *wait = ibx_container(all, struct ibx_wait, all);
 
-	for (struct ibx_source_use *use = wait->sources; use != wait->sources_end; use++)
-		use->source->progress(use->source);
+	for (struct ibx_engine_use *use = wait->engines; use != wait->engines_end; use++)
+		use->engine->progress(use->engine);
 }
 
 static void choose_driver(struct ibx_wait *wait)
 {
-	wait->driver = wait->sources_end - wait->sources == 1 ? wait->sources->source : &wait->all;
+	wait->driver = wait->engines_end - wait->engines == 1 ? wait->engines->engine : &wait->all;
 }
 
 int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, pthread_mutex_t *lock)
@@ -80,51 +80,51 @@ void ibx_wait_close(struct ibx_wait *wait)
 		close(wait->fd);
 	if (wait->bell >= 0)
 		close(wait->bell);
-	free(wait->sources);
+	free(wait->engines);
 }
 
-static struct ibx_source_use *find(struct ibx_wait *wait, const struct ibx_source *source)
+static struct ibx_engine_use *find(struct ibx_wait *wait, const struct ibx_engine *engine)
 {
-	for (struct ibx_source_use *use = wait->sources; use != wait->sources_end; use++)
-		if (use->source == source)
+	for (struct ibx_engine_use *use = wait->engines; use != wait->engines_end; use++)
+		if (use->engine == engine)
 			return use;
 	return NULL;
 }
 
-int ibx_wait_add(struct ibx_wait *wait, struct ibx_source *source)
+int ibx_wait_add(struct ibx_wait *wait, struct ibx_engine *engine)
 {
-	struct ibx_source_use *use = find(wait, source);
-	size_t count = wait->sources_end - wait->sources;
+	struct ibx_engine_use *use = find(wait, engine);
+	size_t count = wait->engines_end - wait->engines;
 	int ret;
 
 	if (use) {
 		use->users++;
 		return 0;
 	}
-	use = reallocarray(wait->sources, count + 1, sizeof(*use));
+	use = reallocarray(wait->engines, count + 1, sizeof(*use));
 	if (!use)
 		return -FI_ENOMEM;
-	wait->sources = use;
-	wait->sources_end = use + count;
-	ret = watch_source(wait, source);
+	wait->engines = use;
+	wait->engines_end = use + count;
+	ret = watch_source(wait, engine);
 	if (ret)
 		return ret;
-	*wait->sources_end++ = (struct ibx_source_use){ source, 1 };
+	*wait->engines_end++ = (struct ibx_engine_use){ engine, 1 };
 	choose_driver(wait);
-	/* A thread that is already asleep has not armed this source. */
+	/* A thread that is already asleep has not armed this engine. */
 	ibx_wait_wake(wait);
 	return 0;
 }
 
-void ibx_wait_remove(struct ibx_wait *wait, struct ibx_source *source)
+void ibx_wait_remove(struct ibx_wait *wait, struct ibx_engine *engine)
 {
-	struct ibx_source_use *use = find(wait, source);
+	struct ibx_engine_use *use = find(wait, engine);
 
 	if (--use->users)
 		return;
-	*use = *--wait->sources_end;
+	*use = *--wait->engines_end;
 	choose_driver(wait);
-	unwatch_source(wait, source, source->fd_count);
+	unwatch_source(wait, engine, engine->fd_count);
 }
 
 int ibx_wait_control(struct ibx_wait *wait, int command, void *arg)
@@ -163,8 +163,8 @@ int ibx_wait_arm(struct ibx_wait *wait)
 		wait->rung = false;
 		eventfd_read(wait->bell, &rings);
 	}
-	for (struct ibx_source_use *use = wait->sources; use != wait->sources_end; use++) {
-		int armed = use->source->arm(use->source);
+	for (struct ibx_engine_use *use = wait->engines; use != wait->engines_end; use++) {
+		int armed = use->engine->arm(use->engine);
 
 		if (armed && (!ret || ret == -FI_EAGAIN))
 			ret = armed;

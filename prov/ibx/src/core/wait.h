@@ -2,7 +2,7 @@
 /*
  * Progress and sleep, for completion queues, counters, event queues and the progress thread.
  *
- * A source is something that makes results when it is driven, and may feed several waits. Whoever
+ * An engine is something that makes results when it is driven, and may feed several waits. Whoever
  * drives it may therefore take away what would have woken another thread, so a result that is
  * stored for later also rings its wait's bell. All but ibx_wait_ring() run under the wait's lock.
  */
@@ -14,36 +14,36 @@
 
 #include "core/lock.h"
 
-enum { IBX_SOURCE_FDS = 3 };
+enum { IBX_ENGINE_FDS = 3 };
 
-struct ibx_source {
+struct ibx_engine {
 	/* Does a bounded amount of work. */
-	void (*progress)(struct ibx_source *source);
+	void (*progress)(struct ibx_engine *engine);
 	/*
 	 * Makes one of fds readable at the next event, and then does the work for those that came
 	 * earlier. Returns 0 if it is safe to sleep, and -FI_EAGAIN if work remains.
 	 */
-	int (*arm)(struct ibx_source *source);
+	int (*arm)(struct ibx_engine *engine);
 	/*
 	 * Not an epoll set of its own: the kernel limits how many paths lead through nested ones.
 	 */
-	int fd_count, fds[IBX_SOURCE_FDS];
+	int fd_count, fds[IBX_ENGINE_FDS];
 };
 
-struct ibx_source_use {
-	struct ibx_source *source;
+struct ibx_engine_use {
+	struct ibx_engine *engine;
 	size_t users;
 };
 
 struct ibx_wait {
-	/* The only source, or else `all`, which drives each of them. */
-	struct ibx_source *driver, all;
-	struct ibx_source_use *sources, *sources_end;
+	/* The only engine, or else `all`, which drives each of them. */
+	struct ibx_engine *driver, all;
+	struct ibx_engine_use *engines, *engines_end;
 	pthread_mutex_t *lock;
 	/* Somebody may be asleep, and has not been woken since. */
 	bool armed;
 	enum fi_wait_obj type;
-	/* An epoll set of the bell and of each source's fds, or -1 for FI_WAIT_NONE. */
+	/* An epoll set of the bell and of each engine's fds, or -1 for FI_WAIT_NONE. */
 	int fd;
 	int bell;
 	atomic_bool rung;
@@ -53,9 +53,9 @@ struct ibx_wait {
 int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, pthread_mutex_t *lock);
 void ibx_wait_close(struct ibx_wait *wait);
 
-/* A source may be added several times, and stays until it has been removed as often. */
-int ibx_wait_add(struct ibx_wait *wait, struct ibx_source *source);
-void ibx_wait_remove(struct ibx_wait *wait, struct ibx_source *source);
+/* An engine may be added several times, and stays until it has been removed as often. */
+int ibx_wait_add(struct ibx_wait *wait, struct ibx_engine *engine);
+void ibx_wait_remove(struct ibx_wait *wait, struct ibx_engine *engine);
 
 /* Answers FI_GETWAIT and FI_GETWAITOBJ. */
 int ibx_wait_control(struct ibx_wait *wait, int command, void *arg);
@@ -63,7 +63,7 @@ int ibx_wait_control(struct ibx_wait *wait, int command, void *arg);
 /* Returns 0 if the next result will make the wait's fd readable; the caller checks for others. */
 int ibx_wait_arm(struct ibx_wait *wait);
 
-/* Drives the sources until ready(arg), and returns 0, -FI_ETIMEDOUT, -FI_EINTR or an error. */
+/* Drives the engines until ready(arg), and returns 0, -FI_ETIMEDOUT, -FI_EINTR or an error. */
 int ibx_wait_until(struct ibx_wait *wait, int64_t deadline, bool (*ready)(void *arg), void *arg);
 
 void ibx_wait_ring(struct ibx_wait *wait);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The thread behind FI_PROGRESS_AUTO. It sleeps on its sources, and drives them when they wake. */
+/* The thread behind FI_PROGRESS_AUTO. It sleeps on its engines, and drives them when they wake. */
 #pragma once
 
 #include "core/wait.h"

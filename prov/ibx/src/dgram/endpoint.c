@@ -18,7 +18,7 @@ enum { BACKLOG = 4096, FEWEST_PACKETS = 8 };
 
 int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction)
 {
-	if (likely(ep->base.enabled && !ep->poller.watch.broken && ep->base.caps & direction))
+	if (likely(ep->base.enabled && !ep->poller.health.broken && ep->base.caps & direction))
 		return 0;
 	if (!ep->base.enabled)
 		return ibx_fail(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled yet");
@@ -77,14 +77,14 @@ static int open_queues(struct ibx_dgram *ep)
 	};
 	int ret;
 
-	/* The poller has an entry for every slot, so credits never run low. */
-	ibx_sender_init(&ep->sender, &ep->poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
-			ibx_domain_sink(domain), domain->device);
+	/* The poller has an entry for every slot, so they never run low. */
+	ibx_sq_group_init(&ep->group, &ep->poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
+			  ibx_domain_sink(domain), domain->device);
 	if ((ret = ibx_connection_create_qp(&ep->holder, domain->device, domain->queues.pd,
 					    &attr)) ||
 	    (ret = ibx_rq_open(&ep->rq, ep->holder.id->qp, ep->receive_packets)))
 		return ret;
-	return ibx_sq_open(&ep->sq, &ep->sender, ep->holder.id->qp, ep->send_packets,
+	return ibx_sq_open(&ep->sq, &ep->group, ep->holder.id->qp, ep->send_packets,
 			   ibx_dgram_service);
 }
 
@@ -94,7 +94,7 @@ static void close_queues(struct ibx_dgram *ep)
 	ibx_connection_destroy_qp(&ep->holder);
 	ibx_sq_close(&ep->sq);
 	ibx_rq_close(&ep->rq);
-	ibx_sender_release(&ep->sender);
+	ibx_sq_group_release(&ep->group);
 	ibx_poller_close(&ep->poller);
 	if (ep->mr)
 		ibx_result("ibv_dereg_mr", ibv_dereg_mr(ep->mr));
@@ -121,9 +121,9 @@ static int enable(struct ibx_dgram *ep)
 	if ((ret = ibx_endpoint_check_queues(&ep->base, FI_TRANSMIT | FI_RECV)) ||
 	    (ret = ibx_poller_open(&ep->poller, domain->device, entries, domain->poller_options)))
 		return ret;
-	ibx_dgram_init_source(ep);
+	ibx_dgram_init_engine(ep);
 	if ((ret = open_buffers(ep)) || (ret = open_queues(ep)) ||
-	    (ret = ibx_endpoint_attach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV)))
+	    (ret = ibx_endpoint_attach(&ep->base, &ep->engine, FI_TRANSMIT | FI_RECV)))
 		goto close_queues;
 	/* Last, since it cannot be undone. */
 	ret = ibx_connection_listen(&ep->listener, BACKLOG);
@@ -135,7 +135,7 @@ static int enable(struct ibx_dgram *ep)
 	return 0;
 
 detach:
-	ibx_endpoint_detach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV);
+	ibx_endpoint_detach(&ep->base, &ep->engine, FI_TRANSMIT | FI_RECV);
 close_queues:
 	close_queues(ep);
 	return ret;
@@ -143,7 +143,7 @@ close_queues:
 
 static void disable(struct ibx_dgram *ep)
 {
-	ibx_endpoint_detach(&ep->base, &ep->source, FI_TRANSMIT | FI_RECV);
+	ibx_endpoint_detach(&ep->base, &ep->engine, FI_TRANSMIT | FI_RECV);
 	ibx_dgram_flush(ep);
 	ibx_connection_close(&ep->listener);
 	ibx_connection_close(&ep->holder);
@@ -169,7 +169,7 @@ static int endpoint_close(struct fid *fid)
 	ibx_hash_close(&ep->peers_by_index);
 	ibx_hash_close(&ep->peers_by_address);
 	if (ep->av)
-		ibx_av_unwatch(ep->av, &ep->view);
+		ibx_av_unbind(ep->av, &ep->view);
 	ibx_endpoint_release(&ep->base);
 	free(ep);
 	return 0;
@@ -279,7 +279,7 @@ int ibx_dgram_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep *
 		   void *context)
 {
 	struct ibx_domain *domain = (struct ibx_domain *)fid;
-	const char *lack = ibx_offer_lack(domain->device, FI_EP_DGRAM);
+	const char *lack = ibx_attributes_lack(domain->device, FI_EP_DGRAM);
 	struct ibx_dgram *ep;
 	int ret;
 

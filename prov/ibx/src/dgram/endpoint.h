@@ -47,7 +47,7 @@ struct ibx_dgram_op {
 struct ibx_dgram {
 	struct ibx_endpoint base;
 	struct ibx_poller poller;
-	struct ibx_source source;
+	struct ibx_engine engine;
 	/* In ms, the last look at the channel. */
 	int64_t looked_at;
 
@@ -56,7 +56,7 @@ struct ibx_dgram {
 	uint32_t send_packets, receive_packets;
 	struct ibv_mr *mr;
 	struct ibx_send_queue sq;
-	struct ibx_sender sender;
+	struct ibx_sq_group group;
 	struct ibx_recv_queue rq;
 	/*
 	 * Packets that are yet to be checked, that wait for a receive, and that are to be posted.
@@ -98,7 +98,7 @@ static inline struct ibx_dgram *ibx_dgram_receiver(const struct ibx_dgram *ep)
 int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction);
 
 /* progress.c */
-void ibx_dgram_init_source(struct ibx_dgram *ep);
+void ibx_dgram_init_engine(struct ibx_dgram *ep);
 void ibx_dgram_progress(struct ibx_dgram *ep);
 
 /* The send queue's task. */

@@ -120,7 +120,7 @@ void ibx_dgram_answer(struct ibx_connection *listener, const struct ibx_cm_event
 	if (ibx_wildcard_listens(listener))
 		memcpy(ours.host, ibx_address_host(&ep->name), ibx_address_host_size(&ep->name));
 	if (event->type != IBX_CM_REQUEST) {
-		ep->poller.watch.broken |= event->error == FI_ENODEV;
+		ep->poller.health.broken |= event->error == FI_ENODEV;
 	} else if (theirs.magic != IBX_DGRAM_MAGIC || theirs.version < IBX_DGRAM_VERSION) {
 		ibx_warn(EP_CTRL,
 			 "refusing a request that is not from a datagram endpoint of ibx's");

@@ -85,7 +85,7 @@ static void drain_until(struct ibx_dgram *ep, bool (*done)(const struct ibx_dgra
 {
 	int64_t deadline = ibx_deadline(ep->base.domain->device->flush_timeout);
 
-	for (drain(ep); !done(ep) && !ep->poller.watch.broken && ibx_now() < deadline; drain(ep))
+	for (drain(ep); !done(ep) && !ep->poller.health.broken && ibx_now() < deadline; drain(ep))
 		sched_yield();
 }
 
@@ -151,8 +151,8 @@ void ibx_dgram_service(struct ibx_task *task)
 
 	ibx_sq_service(&ep->sq);
 	if (ep->sq.stopped && ibx_has_quirk(ep->base.domain->device, IBX_CANNOT_RESET))
-		ep->poller.watch.broken = true;
-	if (ep->poller.watch.broken)
+		ep->poller.health.broken = true;
+	if (ep->poller.health.broken)
 		end_all(ep);
 	else if (ep->sq.stopped)
 		recover(ep);
@@ -203,14 +203,14 @@ void ibx_dgram_progress(struct ibx_dgram *ep)
 	poll_and_act(ep);
 }
 
-static void progress(struct ibx_source *source)
+static void progress(struct ibx_engine *engine)
 {
-	ibx_dgram_progress(ibx_container(source, struct ibx_dgram, source));
+	ibx_dgram_progress(ibx_container(engine, struct ibx_dgram, engine));
 }
 
-static int arm(struct ibx_source *source)
+static int arm(struct ibx_engine *engine)
 {
-	struct ibx_dgram *ep = ibx_container(source, struct ibx_dgram, source);
+	struct ibx_dgram *ep = ibx_container(engine, struct ibx_dgram, engine);
 	int ret = ibx_poller_arm(&ep->poller);
 	bool more;
 
@@ -221,9 +221,9 @@ static int arm(struct ibx_source *source)
 	return more && !ret ? -FI_EAGAIN : ret;
 }
 
-void ibx_dgram_init_source(struct ibx_dgram *ep)
+void ibx_dgram_init_engine(struct ibx_dgram *ep)
 {
-	ep->source = (struct ibx_source){
+	ep->engine = (struct ibx_engine){
 		.progress = progress,
 		.arm = arm,
 		.fd_count = 3,

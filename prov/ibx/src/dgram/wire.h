@@ -5,7 +5,7 @@
 #include <assert.h>
 #include <endian.h>
 
-#include "info/offer.h"
+#include "info/attributes.h"
 
 enum { IBX_DGRAM_MAGIC = 0xb3, IBX_DGRAM_VERSION = 1 };
 

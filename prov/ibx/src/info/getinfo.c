@@ -158,7 +158,7 @@ static bool serves_everywhere(const struct query *query, const struct ibx_interf
 }
 
 static bool match_source(const struct query *query, const struct ibx_interface *interface,
-			 struct ibx_offer *offer, union ibx_address *source)
+			 struct ibx_attributes *attrs, union ibx_address *source)
 {
 	*source = interface->address;
 	for (int i = 0; i < query->sources.count; i++) {
@@ -169,20 +169,20 @@ static bool match_source(const struct query *query, const struct ibx_interface *
 		if (!wildcard && !ibx_address_same_host(asked, source))
 			continue;
 		/* Only a passive endpoint is at every address without having named a port. */
-		if (wildcard && ((query->named_source && offer->ep.type == FI_EP_MSG) ||
+		if (wildcard && ((query->named_source && attrs->ep.type == FI_EP_MSG) ||
 				 (ibx_address_port(asked) && serves_everywhere(query, interface))))
 			*source = *asked;
 		ibx_address_set_port(source, ibx_address_port(asked));
 		return true;
 	}
 	return !query->sources.count ||
-	       ibx_refuse(offer, "src_addr", ibx_address_text(query->sources.at),
+	       ibx_refuse(attrs, "src_addr", ibx_address_text(query->sources.at),
 			  ibx_address_text(source));
 }
 
 /* An interface is on the way to a destination if the routes or the caller say so, or its subnet. */
 static bool match_destination(const struct query *query, const struct ibx_interface *interface,
-			      struct ibx_offer *offer, const union ibx_address **destination)
+			      struct ibx_attributes *attrs, const union ibx_address **destination)
 {
 	bool chosen = query->sources.count && !ibx_address_is_wildcard(query->sources.at);
 	char subnet[IBX_ADDRESS_TEXT];
@@ -196,13 +196,13 @@ static bool match_destination(const struct query *query, const struct ibx_interf
 	}
 	ibx_interface_subnet(interface, subnet, sizeof(subnet));
 	return !query->destinations.count ||
-	       ibx_refuse(offer, "dest_addr", ibx_address_text(query->destinations.at), subnet);
+	       ibx_refuse(attrs, "dest_addr", ibx_address_text(query->destinations.at), subnet);
 }
 
-static bool match_name(struct ibx_offer *offer, const char *field, const char *asked,
+static bool match_name(struct ibx_attributes *attrs, const char *field, const char *asked,
 		       const char *offered)
 {
-	return !asked || !strcasecmp(asked, offered) || ibx_refuse(offer, field, asked, offered);
+	return !asked || !strcasecmp(asked, offered) || ibx_refuse(attrs, field, asked, offered);
 }
 
 /* An object in the hints may be closed, another provider's, or a hook's wrapper around ours. */
@@ -238,7 +238,7 @@ static void name_open_objects(struct fi_info *info, const struct fi_info *hints)
 }
 
 static bool match_place(const struct fi_info *hints, const struct ibx_interface *interface,
-			const char *subnet, struct ibx_offer *offer, uint32_t *format)
+			const char *subnet, struct ibx_attributes *attrs, uint32_t *format)
 {
 	const struct ibx_domain *domain = hinted_domain(hints);
 
@@ -247,14 +247,14 @@ static bool match_place(const struct fi_info *hints, const struct ibx_interface 
 		return true;
 	if (hints->addr_format && hints->addr_format != *format &&
 	    hints->addr_format != FI_SOCKADDR && hints->addr_format != SOCKADDR_IP)
-		return ibx_refuse_as(offer, "addr_format", &hints->addr_format, format,
+		return ibx_refuse_as(attrs, "addr_format", &hints->addr_format, format,
 				     FI_TYPE_ADDR_FORMAT);
-	return (!domain || match_name(offer, "domain_attr.domain", domain->device->name,
+	return (!domain || match_name(attrs, "domain_attr.domain", domain->device->name,
 				      interface->device->name)) &&
 	       (!hints->fabric_attr ||
-		match_name(offer, "fabric_attr.name", hints->fabric_attr->name, subnet)) &&
+		match_name(attrs, "fabric_attr.name", hints->fabric_attr->name, subnet)) &&
 	       (!hints->domain_attr ||
-		match_name(offer, "domain_attr.name", hints->domain_attr->name,
+		match_name(attrs, "domain_attr.name", hints->domain_attr->name,
 			   interface->device->name));
 }
 
@@ -279,26 +279,26 @@ static void note_refusal(struct query *query, const char *refusal)
 		snprintf(query->refusals[query->refusal_count++], IBX_REFUSAL_SIZE, "%s", refusal);
 }
 
-static bool match_queues(struct ibx_offer *offer, const struct ibx_device *device)
+static bool match_queues(struct ibx_attributes *attrs, const struct ibx_device *device)
 {
 	char sizes[2 * sizeof("18446744073709551615") + sizeof(" and ")];
 
-	if (ibx_offer_fits(offer, device))
+	if (ibx_attributes_fits(attrs, device))
 		return true;
-	snprintf(sizes, sizeof(sizes), "%zu and %zu", offer->tx.size, offer->rx.size);
-	return ibx_refuse(offer, "tx_attr.size and rx_attr.size", sizes,
+	snprintf(sizes, sizeof(sizes), "%zu and %zu", attrs->tx.size, attrs->rx.size);
+	return ibx_refuse(attrs, "tx_attr.size and rx_attr.size", sizes,
 			  "less, as the device makes no such queue pair");
 }
 
 static int consider(struct query *query, const struct ibx_interface *interface,
 		    enum fi_ep_type type)
 {
-	const char *lack = ibx_offer_lack(interface->device, type);
+	const char *lack = ibx_attributes_lack(interface->device, type);
 	const union ibx_address *destination = NULL;
 	const struct fi_info *hints = query->hints;
 	char subnet[IBX_ADDRESS_TEXT];
 	union ibx_address source;
-	struct ibx_offer offer;
+	struct ibx_attributes attrs;
 	struct fi_info *info;
 	uint32_t format;
 
@@ -307,14 +307,14 @@ static int consider(struct query *query, const struct ibx_interface *interface,
 			note_refusal(query, lack);
 		return 0;
 	}
-	ibx_offer_make(&offer, interface, type);
+	ibx_attributes_make(&attrs, interface, type);
 	ibx_interface_subnet(interface, subnet, sizeof(subnet));
-	if (!ibx_match(&offer, hints, query->version) ||
-	    !match_place(hints, interface, subnet, &offer, &format) ||
-	    !match_source(query, interface, &offer, &source) ||
-	    !match_destination(query, interface, &offer, &destination) ||
-	    !match_queues(&offer, interface->device)) {
-		note_refusal(query, offer.refusal);
+	if (!ibx_match(&attrs, hints, query->version) ||
+	    !match_place(hints, interface, subnet, &attrs, &format) ||
+	    !match_source(query, interface, &attrs, &source) ||
+	    !match_destination(query, interface, &attrs, &destination) ||
+	    !match_queues(&attrs, interface->device)) {
+		note_refusal(query, attrs.refusal);
 		return 0;
 	}
 
@@ -326,15 +326,15 @@ static int consider(struct query *query, const struct ibx_interface *interface,
 	if (!info)
 		return -FI_ENOMEM;
 	query->last = &info->next;
-	info->caps = offer.caps;
-	info->mode = offer.mode;
+	info->caps = attrs.caps;
+	info->mode = attrs.mode;
 	info->addr_format = format;
 	info->handle = hints ? hints->handle : NULL;
-	*info->tx_attr = offer.tx;
-	*info->rx_attr = offer.rx;
-	*info->ep_attr = offer.ep;
-	memcpy(info->domain_attr, &offer.domain,
-	       offsetof(struct fi_domain_attr, tclass) + sizeof(offer.domain.tclass));
+	*info->tx_attr = attrs.tx;
+	*info->rx_attr = attrs.rx;
+	*info->ep_attr = attrs.ep;
+	memcpy(info->domain_attr, &attrs.domain,
+	       offsetof(struct fi_domain_attr, tclass) + sizeof(attrs.domain.tclass));
 	info->fabric_attr->name = strdup(subnet);
 	if (!info->fabric_attr->name || ibx_info_set_device(info, interface))
 		return -FI_ENOMEM;
@@ -352,7 +352,7 @@ static bool is_routed(const struct query *query, const struct ibx_interface *int
 
 static bool is_offered(enum fi_ep_type type)
 {
-	for (const enum fi_ep_type *offered = ibx_offer_types; *offered; offered++)
+	for (const enum fi_ep_type *offered = ibx_attributes_types; *offered; offered++)
 		if (*offered == type)
 			return true;
 	return false;
@@ -365,7 +365,7 @@ static int consider_all(struct query *query)
 	enum fi_ep_type asked = hints && hints->ep_attr ? hints->ep_attr->type : FI_EP_UNSPEC;
 	int ret = 0;
 
-	for (const enum fi_ep_type *type = ibx_offer_types; *type; type++) {
+	for (const enum fi_ep_type *type = ibx_attributes_types; *type; type++) {
 		if (*type != asked && is_offered(asked))
 			continue;
 		/* The interfaces that the routes pick come first. */

@@ -32,24 +32,25 @@ enum { PROGRESS_UNIFIED = 3 };
 
 enum { VALUE_SIZE = 224 };
 
-bool ibx_refuse(struct ibx_offer *offer, const char *field, const char *asked, const char *offered)
+bool ibx_refuse(struct ibx_attributes *attrs, const char *field, const char *asked,
+		const char *offered)
 {
-	snprintf(offer->refusal, sizeof(offer->refusal), "%s: asked %s, offered %s", field,
+	snprintf(attrs->refusal, sizeof(attrs->refusal), "%s: asked %s, offered %s", field,
 		 *asked ? asked : "none", *offered ? offered : "none");
 	return false;
 }
 
-bool ibx_refuse_as(struct ibx_offer *offer, const char *field, const void *asked,
+bool ibx_refuse_as(struct ibx_attributes *attrs, const char *field, const void *asked,
 		   const void *offered, enum fi_type type)
 {
 	char texts[2][VALUE_SIZE] = { "", "" };
 
 	fi_tostr_r(texts[0], VALUE_SIZE, asked, type);
 	fi_tostr_r(texts[1], VALUE_SIZE, offered, type);
-	return ibx_refuse(offer, field, texts[0], texts[1]);
+	return ibx_refuse(attrs, field, texts[0], texts[1]);
 }
 
-static bool within_bits(struct ibx_offer *offer, const char *field, uint64_t asked,
+static bool within_bits(struct ibx_attributes *attrs, const char *field, uint64_t asked,
 			uint64_t offered, enum fi_type type)
 {
 	char texts[2][VALUE_SIZE] = { "", "" };
@@ -60,30 +61,31 @@ static bool within_bits(struct ibx_offer *offer, const char *field, uint64_t ask
 	/* Bits that are newer than the library, or mean nothing, have no name. */
 	if (!*fi_tostr_r(texts[0], VALUE_SIZE, &missing, type))
 		snprintf(texts[0], VALUE_SIZE, "%#" PRIx64, missing);
-	return ibx_refuse(offer, field, texts[0], fi_tostr_r(texts[1], VALUE_SIZE, &offered, type));
+	return ibx_refuse(attrs, field, texts[0], fi_tostr_r(texts[1], VALUE_SIZE, &offered, type));
 }
 
-static bool refuse_number(struct ibx_offer *offer, const char *field, size_t asked, size_t offered)
+static bool refuse_number(struct ibx_attributes *attrs, const char *field, size_t asked,
+			  size_t offered)
 {
-	snprintf(offer->refusal, sizeof(offer->refusal), "%s: asked %zu, offered %zu", field, asked,
+	snprintf(attrs->refusal, sizeof(attrs->refusal), "%s: asked %zu, offered %zu", field, asked,
 		 offered);
 	return false;
 }
 
-static bool at_most(struct ibx_offer *offer, const char *field, size_t asked, size_t offered)
+static bool at_most(struct ibx_attributes *attrs, const char *field, size_t asked, size_t offered)
 {
-	return asked <= offered || refuse_number(offer, field, asked, offered);
+	return asked <= offered || refuse_number(attrs, field, asked, offered);
 }
 
-#define AT_MOST(part, field) at_most(offer, #part "_attr." #field, asked->field, offer->part.field)
+#define AT_MOST(part, field) at_most(attrs, #part "_attr." #field, asked->field, attrs->part.field)
 
 /* A queue is as long as asked, since it costs memory; a vector at least as long as the default. */
-static bool choose(struct ibx_offer *offer, const char *field, size_t asked, size_t least,
+static bool choose(struct ibx_attributes *attrs, const char *field, size_t asked, size_t least,
 		   size_t most, size_t *value)
 {
 	if (asked)
 		*value = ibx_max(asked, least);
-	return at_most(offer, field, asked, most);
+	return at_most(attrs, field, asked, most);
 }
 
 /* With no modifier a capability has all of its own, and a modifier brings its capability. */
@@ -102,133 +104,134 @@ static uint64_t complete_caps(uint64_t caps, uint64_t offered)
 	return caps | (offered & FREE_CAPS);
 }
 
-static bool match_caps(struct ibx_offer *offer, const struct fi_info *hints)
+static bool match_caps(struct ibx_attributes *attrs, const struct fi_info *hints)
 {
 	uint64_t tx = hints->tx_attr ? hints->tx_attr->caps : 0;
 	uint64_t rx = hints->rx_attr ? hints->rx_attr->caps : 0;
 
-	if (!within_bits(offer, "caps", hints->caps, offer->caps, FI_TYPE_CAPS))
+	if (!within_bits(attrs, "caps", hints->caps, attrs->caps, FI_TYPE_CAPS))
 		return false;
 	if (hints->caps & FI_SOURCE_ERR && !(hints->caps & FI_SOURCE))
-		return ibx_refuse(offer, "caps", "FI_SOURCE_ERR alone", "it with FI_SOURCE");
-	if (!within_bits(offer, "tx_attr.caps", tx, offer->caps, FI_TYPE_CAPS) ||
-	    !within_bits(offer, "rx_attr.caps", rx, offer->caps, FI_TYPE_CAPS))
+		return ibx_refuse(attrs, "caps", "FI_SOURCE_ERR alone", "it with FI_SOURCE");
+	if (!within_bits(attrs, "tx_attr.caps", tx, attrs->caps, FI_TYPE_CAPS) ||
+	    !within_bits(attrs, "rx_attr.caps", rx, attrs->caps, FI_TYPE_CAPS))
 		return false;
 	if (hints->caps)
-		offer->caps = complete_caps(hints->caps, offer->caps);
+		attrs->caps = complete_caps(hints->caps, attrs->caps);
 	else
-		offer->caps &= ~ONLY_ON_REQUEST | rx;
-	if (offer->caps & FI_RMA_EVENT && !(offer->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
-		return ibx_refuse(offer, "caps", "FI_RMA_EVENT without remote access",
+		attrs->caps &= ~ONLY_ON_REQUEST | rx;
+	if (attrs->caps & FI_RMA_EVENT && !(attrs->caps & (FI_REMOTE_READ | FI_REMOTE_WRITE)))
+		return ibx_refuse(attrs, "caps", "FI_RMA_EVENT without remote access",
 				  "it with FI_REMOTE_READ or FI_REMOTE_WRITE");
 	return true;
 }
 
-static bool match_class(struct ibx_offer *offer, const char *field, uint32_t asked, uint32_t *value)
+static bool match_class(struct ibx_attributes *attrs, const char *field, uint32_t asked,
+			uint32_t *value)
 {
 	char text[VALUE_SIZE];
 
 	*value = asked;
 	snprintf(text, sizeof(text), "%#x", asked);
 	return ibx_type_of_service(asked) >= 0 ||
-	       ibx_refuse(offer, field, text, "the FI_TC_ labels, and a DSCP from 0 to 63");
+	       ibx_refuse(attrs, field, text, "the FI_TC_ labels, and a DSCP from 0 to 63");
 }
 
-static bool match_tx(struct ibx_offer *offer, const struct fi_tx_attr *asked)
+static bool match_tx(struct ibx_attributes *attrs, const struct fi_tx_attr *asked)
 {
-	offer->tx.op_flags = asked->op_flags;
-	return within_bits(offer, "tx_attr.op_flags", asked->op_flags, offer->most.tx_op_flags,
+	attrs->tx.op_flags = asked->op_flags;
+	return within_bits(attrs, "tx_attr.op_flags", asked->op_flags, attrs->most.tx_op_flags,
 			   FI_TYPE_OP_FLAGS) &&
-	       within_bits(offer, "tx_attr.msg_order", asked->msg_order, offer->tx.msg_order,
+	       within_bits(attrs, "tx_attr.msg_order", asked->msg_order, attrs->tx.msg_order,
 			   FI_TYPE_MSG_ORDER) &&
 	       AT_MOST(tx, comp_order) && AT_MOST(tx, inject_size) && AT_MOST(tx, rma_iov_limit) &&
-	       match_class(offer, "tx_attr.tclass", asked->tclass, &offer->tx.tclass) &&
-	       choose(offer, "tx_attr.size", asked->size, 1, offer->most.tx_size,
-		      &offer->tx.size) &&
-	       choose(offer, "tx_attr.iov_limit", asked->iov_limit, offer->tx.iov_limit,
-		      offer->most.iov_limit, &offer->tx.iov_limit);
+	       match_class(attrs, "tx_attr.tclass", asked->tclass, &attrs->tx.tclass) &&
+	       choose(attrs, "tx_attr.size", asked->size, 1, attrs->most.tx_size,
+		      &attrs->tx.size) &&
+	       choose(attrs, "tx_attr.iov_limit", asked->iov_limit, attrs->tx.iov_limit,
+		      attrs->most.iov_limit, &attrs->tx.iov_limit);
 }
 
-static bool match_rx(struct ibx_offer *offer, const struct fi_rx_attr *asked)
+static bool match_rx(struct ibx_attributes *attrs, const struct fi_rx_attr *asked)
 {
-	offer->rx.op_flags = asked->op_flags;
-	return within_bits(offer, "rx_attr.op_flags", asked->op_flags, offer->most.rx_op_flags,
+	attrs->rx.op_flags = asked->op_flags;
+	return within_bits(attrs, "rx_attr.op_flags", asked->op_flags, attrs->most.rx_op_flags,
 			   FI_TYPE_OP_FLAGS) &&
-	       within_bits(offer, "rx_attr.msg_order", asked->msg_order, offer->rx.msg_order,
+	       within_bits(attrs, "rx_attr.msg_order", asked->msg_order, attrs->rx.msg_order,
 			   FI_TYPE_MSG_ORDER) &&
 	       AT_MOST(rx, comp_order) &&
-	       choose(offer, "rx_attr.size", asked->size, 1, offer->most.rx_size,
-		      &offer->rx.size) &&
-	       choose(offer, "rx_attr.iov_limit", asked->iov_limit, offer->rx.iov_limit,
-		      offer->most.iov_limit, &offer->rx.iov_limit);
+	       choose(attrs, "rx_attr.size", asked->size, 1, attrs->most.rx_size,
+		      &attrs->rx.size) &&
+	       choose(attrs, "rx_attr.iov_limit", asked->iov_limit, attrs->rx.iov_limit,
+		      attrs->most.iov_limit, &attrs->rx.iov_limit);
 }
 
-static bool match_contexts(struct ibx_offer *offer, const char *field, size_t asked, size_t most,
-			   bool shareable, size_t *value)
+static bool match_contexts(struct ibx_attributes *attrs, const char *field, size_t asked,
+			   size_t most, bool shareable, size_t *value)
 {
 	if (asked != FI_SHARED_CONTEXT)
-		return choose(offer, field, asked, 1, most, value);
+		return choose(attrs, field, asked, 1, most, value);
 	*value = asked;
-	return shareable || ibx_refuse(offer, field, "FI_SHARED_CONTEXT",
+	return shareable || ibx_refuse(attrs, field, "FI_SHARED_CONTEXT",
 				       "1, as the device has no shared receive queue");
 }
 
-static bool match_ep(struct ibx_offer *offer, const struct fi_ep_attr *asked)
+static bool match_ep(struct ibx_attributes *attrs, const struct fi_ep_attr *asked)
 {
-	if (asked->type && asked->type != offer->ep.type)
-		return ibx_refuse_as(offer, "ep_attr.type", &asked->type, &offer->ep.type,
+	if (asked->type && asked->type != attrs->ep.type)
+		return ibx_refuse_as(attrs, "ep_attr.type", &asked->type, &attrs->ep.type,
 				     FI_TYPE_EP_TYPE);
-	if (asked->protocol && asked->protocol != offer->ep.protocol)
-		return refuse_number(offer, "ep_attr.protocol", asked->protocol,
-				     offer->ep.protocol);
-	if (asked->mem_tag_format && offer->ep.mem_tag_format)
-		offer->ep.mem_tag_format = asked->mem_tag_format;
+	if (asked->protocol && asked->protocol != attrs->ep.protocol)
+		return refuse_number(attrs, "ep_attr.protocol", asked->protocol,
+				     attrs->ep.protocol);
+	if (asked->mem_tag_format && attrs->ep.mem_tag_format)
+		attrs->ep.mem_tag_format = asked->mem_tag_format;
 	return AT_MOST(ep, protocol_version) && AT_MOST(ep, max_msg_size) &&
 	       AT_MOST(ep, max_order_raw_size) && AT_MOST(ep, max_order_war_size) &&
 	       AT_MOST(ep, max_order_waw_size) && AT_MOST(ep, auth_key_size) &&
-	       match_contexts(offer, "ep_attr.tx_ctx_cnt", asked->tx_ctx_cnt,
-			      offer->domain.max_ep_tx_ctx, offer->domain.max_ep_stx_ctx,
-			      &offer->ep.tx_ctx_cnt) &&
-	       match_contexts(offer, "ep_attr.rx_ctx_cnt", asked->rx_ctx_cnt,
-			      offer->domain.max_ep_rx_ctx, offer->domain.max_ep_srx_ctx,
-			      &offer->ep.rx_ctx_cnt);
+	       match_contexts(attrs, "ep_attr.tx_ctx_cnt", asked->tx_ctx_cnt,
+			      attrs->domain.max_ep_tx_ctx, attrs->domain.max_ep_stx_ctx,
+			      &attrs->ep.tx_ctx_cnt) &&
+	       match_contexts(attrs, "ep_attr.rx_ctx_cnt", asked->rx_ctx_cnt,
+			      attrs->domain.max_ep_rx_ctx, attrs->domain.max_ep_srx_ctx,
+			      &attrs->ep.rx_ctx_cnt);
 }
 
-bool ibx_match_endpoint(struct ibx_offer *offer, const struct fi_info *hints)
+bool ibx_match_endpoint(struct ibx_attributes *attrs, const struct fi_info *hints)
 {
-	return (!hints->ep_attr || match_ep(offer, hints->ep_attr)) && match_caps(offer, hints) &&
-	       (!hints->tx_attr || match_tx(offer, hints->tx_attr)) &&
-	       (!hints->rx_attr || match_rx(offer, hints->rx_attr));
+	return (!hints->ep_attr || match_ep(attrs, hints->ep_attr)) && match_caps(attrs, hints) &&
+	       (!hints->tx_attr || match_tx(attrs, hints->tx_attr)) &&
+	       (!hints->rx_attr || match_rx(attrs, hints->rx_attr));
 }
 
-static bool match_progress(struct ibx_offer *offer, const char *field, enum fi_progress asked,
+static bool match_progress(struct ibx_attributes *attrs, const char *field, enum fi_progress asked,
 			   enum fi_progress *value)
 {
 	if (asked)
 		*value = asked;
-	return at_most(offer, field, asked, PROGRESS_UNIFIED);
+	return at_most(attrs, field, asked, PROGRESS_UNIFIED);
 }
 
-static bool match_domain(struct ibx_offer *offer, const struct fi_domain_attr *asked)
+static bool match_domain(struct ibx_attributes *attrs, const struct fi_domain_attr *asked)
 {
-	struct fi_domain_attr *domain = &offer->domain;
+	struct fi_domain_attr *domain = &attrs->domain;
 
 	if (asked->threading)
 		domain->threading = asked->threading;
 	if (asked->av_type)
 		domain->av_type = asked->av_type;
 	if (asked->resource_mgmt == FI_RM_ENABLED && domain->resource_mgmt != FI_RM_ENABLED)
-		return ibx_refuse(offer, "domain_attr.resource_mgmt", "FI_RM_ENABLED",
+		return ibx_refuse(attrs, "domain_attr.resource_mgmt", "FI_RM_ENABLED",
 				  "FI_RM_DISABLED, as iWARP does not wait for a receive");
-	return at_most(offer, "domain_attr.threading", asked->threading, FI_THREAD_ENDPOINT) &&
-	       at_most(offer, "domain_attr.resource_mgmt", asked->resource_mgmt, FI_RM_ENABLED) &&
-	       at_most(offer, "domain_attr.av_type", asked->av_type, FI_AV_TABLE) &&
-	       match_progress(offer, "domain_attr.control_progress", asked->control_progress,
+	return at_most(attrs, "domain_attr.threading", asked->threading, FI_THREAD_ENDPOINT) &&
+	       at_most(attrs, "domain_attr.resource_mgmt", asked->resource_mgmt, FI_RM_ENABLED) &&
+	       at_most(attrs, "domain_attr.av_type", asked->av_type, FI_AV_TABLE) &&
+	       match_progress(attrs, "domain_attr.control_progress", asked->control_progress,
 			      &domain->control_progress) &&
-	       match_progress(offer, "domain_attr.data_progress", asked->data_progress,
+	       match_progress(attrs, "domain_attr.data_progress", asked->data_progress,
 			      &domain->data_progress) &&
-	       within_bits(offer, "domain_attr.caps", asked->caps, domain->caps, FI_TYPE_CAPS) &&
-	       choose(offer, "domain_attr.mr_key_size", asked->mr_key_size, domain->mr_key_size,
+	       within_bits(attrs, "domain_attr.caps", asked->caps, domain->caps, FI_TYPE_CAPS) &&
+	       choose(attrs, "domain_attr.mr_key_size", asked->mr_key_size, domain->mr_key_size,
 		      sizeof(uint64_t), &domain->mr_key_size) &&
 	       AT_MOST(domain, cq_data_size) && AT_MOST(domain, cq_cnt) &&
 	       AT_MOST(domain, ep_cnt) && AT_MOST(domain, tx_ctx_cnt) &&
@@ -237,11 +240,11 @@ static bool match_domain(struct ibx_offer *offer, const struct fi_domain_attr *a
 	       AT_MOST(domain, max_ep_srx_ctx) && AT_MOST(domain, cntr_cnt) &&
 	       AT_MOST(domain, mr_iov_limit) && AT_MOST(domain, auth_key_size) &&
 	       AT_MOST(domain, max_err_data) && AT_MOST(domain, mr_cnt) &&
-	       match_class(offer, "domain_attr.tclass", asked->tclass, &domain->tclass);
+	       match_class(attrs, "domain_attr.tclass", asked->tclass, &domain->tclass);
 }
 
 /* The headers that build ibx may be older than these fields. */
-static bool match_newer_domain(struct ibx_offer *offer, const struct fi_domain_attr *asked,
+static bool match_newer_domain(struct ibx_attributes *attrs, const struct fi_domain_attr *asked,
 			       uint32_t version)
 {
 	const struct newer_fields {
@@ -251,91 +254,92 @@ static bool match_newer_domain(struct ibx_offer *offer, const struct fi_domain_a
 	} *newer = (const void *)&asked->tclass;
 
 	return (version < FI_VERSION(1, 20) ||
-		at_most(offer, "domain_attr.max_ep_auth_key", newer->max_ep_auth_key, 0)) &&
+		at_most(attrs, "domain_attr.max_ep_auth_key", newer->max_ep_auth_key, 0)) &&
 	       (version < FI_VERSION(2, 0) ||
-		at_most(offer, "domain_attr.max_group_id", newer->max_group_id, 0));
+		at_most(attrs, "domain_attr.max_group_id", newer->max_group_id, 0));
 }
 
-static int needed_mr_mode(const struct ibx_offer *offer)
+static int needed_mr_mode(const struct ibx_attributes *attrs)
 {
-	return offer->local_mr_mode | (offer->caps & MEMORY_CAPS ? offer->remote_mr_mode : 0);
+	return attrs->local_mr_mode | (attrs->caps & MEMORY_CAPS ? attrs->remote_mr_mode : 0);
 }
 
 /* mr_mode lists what the application can live with. Before API 1.5 it named one of two modes. */
-static bool match_mr_mode(struct ibx_offer *offer, const struct fi_info *hints, uint32_t version)
+static bool match_mr_mode(struct ibx_attributes *attrs, const struct fi_info *hints,
+			  uint32_t version)
 {
 	int asked = hints->domain_attr->mr_mode, accepted = asked, needed;
 	bool basic = asked == OLD_MR_BASIC || (!asked && version && version < FI_VERSION(1, 5));
 
 	if (basic)
 		accepted = BASIC_MR_MODE | (hints->mode & OLD_LOCAL_MR ? FI_MR_LOCAL : 0);
-	if (offer->has_offsets)
-		offer->remote_mr_mode &= accepted | ~FI_MR_VIRT_ADDR;
+	if (attrs->has_offsets)
+		attrs->remote_mr_mode &= accepted | ~FI_MR_VIRT_ADDR;
 	if (!(hints->caps & (MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT)) &&
-	    offer->remote_mr_mode & ~accepted)
-		offer->caps &= ~(MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT);
+	    attrs->remote_mr_mode & ~accepted)
+		attrs->caps &= ~(MEMORY_CAPS | MEMORY_MODIFIERS | FI_RMA_EVENT);
 	/* Where addresses are offsets, a key also says how far into a page its region starts. */
-	if (offer->caps & MEMORY_CAPS && !(accepted & FI_MR_VIRT_ADDR))
-		offer->domain.mr_key_size = sizeof(uint64_t);
-	needed = needed_mr_mode(offer);
+	if (attrs->caps & MEMORY_CAPS && !(accepted & FI_MR_VIRT_ADDR))
+		attrs->domain.mr_key_size = sizeof(uint64_t);
+	needed = needed_mr_mode(attrs);
 	if (needed & ~accepted)
-		return ibx_refuse_as(offer, "domain_attr.mr_mode", &asked, &needed,
+		return ibx_refuse_as(attrs, "domain_attr.mr_mode", &asked, &needed,
 				     FI_TYPE_MR_MODE);
 
 	if (basic) {
-		offer->domain.mr_mode = OLD_MR_BASIC;
-		offer->mode |= needed & FI_MR_LOCAL ? OLD_LOCAL_MR : 0;
+		attrs->domain.mr_mode = OLD_MR_BASIC;
+		attrs->mode |= needed & FI_MR_LOCAL ? OLD_LOCAL_MR : 0;
 	} else if (asked == OLD_MR_SCALABLE) {
-		offer->domain.mr_mode = OLD_MR_SCALABLE;
+		attrs->domain.mr_mode = OLD_MR_SCALABLE;
 	} else {
-		offer->domain.mr_mode = needed;
+		attrs->domain.mr_mode = needed;
 	}
 	return true;
 }
 
 /* Only RMA that carries CQ data needs FI_RX_CQ_DATA, so an application may do without both. */
-static bool match_mode(struct ibx_offer *offer, const struct fi_info *hints)
+static bool match_mode(struct ibx_attributes *attrs, const struct fi_info *hints)
 {
 	uint64_t accepted =
 		hints->rx_attr && hints->rx_attr->mode ? hints->rx_attr->mode : hints->mode;
 
-	if (!(offer->caps & FI_RMA))
-		offer->mode &= ~FI_RX_CQ_DATA;
-	if (!(offer->mode & ~accepted & FI_RX_CQ_DATA))
+	if (!(attrs->caps & FI_RMA))
+		attrs->mode &= ~FI_RX_CQ_DATA;
+	if (!(attrs->mode & ~accepted & FI_RX_CQ_DATA))
 		return true;
 	if (hints->domain_attr && hints->domain_attr->cq_data_size)
-		return ibx_refuse(offer, "mode", "RMA with CQ data but not FI_RX_CQ_DATA",
+		return ibx_refuse(attrs, "mode", "RMA with CQ data but not FI_RX_CQ_DATA",
 				  "it with FI_RX_CQ_DATA");
-	offer->mode &= ~FI_RX_CQ_DATA;
-	offer->domain.cq_data_size = 0;
+	attrs->mode &= ~FI_RX_CQ_DATA;
+	attrs->domain.cq_data_size = 0;
 	return true;
 }
 
 /* What a direction asks for must be among the primary capabilities that the endpoint will have. */
-static bool match_direction_caps(struct ibx_offer *offer, const struct fi_info *hints)
+static bool match_direction_caps(struct ibx_attributes *attrs, const struct fi_info *hints)
 {
 	const uint64_t primary = MESSAGE_CAPS | MEMORY_CAPS | MESSAGE_MODIFIERS | MEMORY_MODIFIERS;
 	uint64_t tx = hints->tx_attr ? hints->tx_attr->caps & TX_CAPS : 0;
 	uint64_t rx = hints->rx_attr ? hints->rx_attr->caps & RX_CAPS : 0;
 
-	return within_bits(offer, "tx_attr.caps", tx & primary, offer->caps, FI_TYPE_CAPS) &&
-	       within_bits(offer, "rx_attr.caps", rx & primary, offer->caps, FI_TYPE_CAPS);
+	return within_bits(attrs, "tx_attr.caps", tx & primary, attrs->caps, FI_TYPE_CAPS) &&
+	       within_bits(attrs, "rx_attr.caps", rx & primary, attrs->caps, FI_TYPE_CAPS);
 }
 
-bool ibx_match(struct ibx_offer *offer, const struct fi_info *hints, uint32_t version)
+bool ibx_match(struct ibx_attributes *attrs, const struct fi_info *hints, uint32_t version)
 {
-	offer->domain.mr_mode = needed_mr_mode(offer);
+	attrs->domain.mr_mode = needed_mr_mode(attrs);
 	if (!hints)
-		offer->caps &= ~ONLY_ON_REQUEST;
-	else if (!ibx_match_endpoint(offer, hints) ||
-		 (hints->domain_attr && !(match_domain(offer, hints->domain_attr) &&
-					  match_newer_domain(offer, hints->domain_attr, version) &&
-					  match_mr_mode(offer, hints, version))) ||
-		 !match_direction_caps(offer, hints) || !match_mode(offer, hints))
+		attrs->caps &= ~ONLY_ON_REQUEST;
+	else if (!ibx_match_endpoint(attrs, hints) ||
+		 (hints->domain_attr && !(match_domain(attrs, hints->domain_attr) &&
+					  match_newer_domain(attrs, hints->domain_attr, version) &&
+					  match_mr_mode(attrs, hints, version))) ||
+		 !match_direction_caps(attrs, hints) || !match_mode(attrs, hints))
 		return false;
-	offer->tx.caps = offer->caps & TX_CAPS;
-	offer->rx.caps = offer->caps & RX_CAPS;
-	offer->rx.mode = offer->mode & FI_RX_CQ_DATA;
+	attrs->tx.caps = attrs->caps & TX_CAPS;
+	attrs->rx.caps = attrs->caps & RX_CAPS;
+	attrs->rx.mode = attrs->mode & FI_RX_CQ_DATA;
 	return true;
 }
 

@@ -142,7 +142,7 @@ static ssize_t fetch(struct ibx_msg_endpoint *ep, struct ibv_send_wr *request, v
 		return ibx_msg_refuse(ep, ret);
 	request->sg_list = &sge;
 	/* rdmavt refuses a place that is not aligned. */
-	ret = ep->sender.replays_badly || (uintptr_t)result->addr % sizeof(uint64_t) ?
+	ret = ep->group.replays_badly || (uintptr_t)result->addr % sizeof(uint64_t) ?
 		      land_aside(ep, result->addr, &operation) :
 		      land_in_place(ep, result->addr, *desc, &operation);
 	ret = ret ? ibx_msg_refuse(ep, ret) : ibx_msg_post(ep, operation);

@@ -10,7 +10,7 @@
 enum {
 	/* fi_shutdown() is also the way out of a connection that is stuck, and reports each loss.
 	 */
-	SHUTDOWN_PATIENCE_MS = 1000,
+	SHUTDOWN_TIMEOUT_MS = 1000,
 	LONGEST_NAP_MS = 10,
 };
 
@@ -41,11 +41,11 @@ static void nap(struct ibx_msg_endpoint *ep, int64_t waited)
 static void await_injects(struct ibx_msg_endpoint *ep,
 			  bool (*goes_on)(struct ibx_msg_endpoint *ep, int64_t waited))
 {
-	struct ibx_source *connections = &ep->base.domain->fabric->connections;
+	struct ibx_engine *connections = &ep->base.domain->fabric->connections;
 	int64_t began = ibx_now();
 
 	while (!ep->sq.stopped && has_injects(&ep->sq) && goes_on(ep, ibx_now() - began)) {
-		if (ibx_sq_has_quiet_tail(&ep->sq))
+		if (ibx_sq_has_unsignaled_tail(&ep->sq))
 			ibx_sq_probe(&ep->sq);
 		nap(ep, ibx_now() - began);
 		connections->progress(connections);
@@ -54,14 +54,14 @@ static void await_injects(struct ibx_msg_endpoint *ep,
 	}
 }
 
-static bool is_within_patience(struct ibx_msg_endpoint *ep, int64_t waited)
+static bool is_within_timeout(struct ibx_msg_endpoint *ep, int64_t waited)
 {
-	return waited < SHUTDOWN_PATIENCE_MS;
+	return waited < SHUTDOWN_TIMEOUT_MS;
 }
 
 void ibx_msg_shut_down(struct ibx_msg_endpoint *ep)
 {
-	await_injects(ep, is_within_patience);
+	await_injects(ep, is_within_timeout);
 	ibx_msg_terminate(ep);
 }
 

@@ -17,7 +17,7 @@ enum {
 };
 
 struct ibx_msg_poller {
-	struct ibx_source source;
+	struct ibx_engine engine;
 	struct ibx_poller device;
 	/* The one whose endpoints it takes. Others may drive it. */
 	const struct ibx_cq *cq;
@@ -248,7 +248,7 @@ void ibx_msg_poller_drain(struct ibx_msg_poller *poller)
 
 static void sweep_if_due(struct ibx_msg_poller *poller, int64_t now)
 {
-	struct ibx_source *connections = &poller->cq->domain->fabric->connections;
+	struct ibx_engine *connections = &poller->cq->domain->fabric->connections;
 
 	if (!ibx_alarm_take(&poller->device.alarm, now) ||
 	    !ibx_poller_is_sweep_due(&poller->device, now))
@@ -274,9 +274,9 @@ static IBX_NOINLINE void look_around(struct ibx_msg_poller *poller)
 	poller->looked_at = now;
 }
 
-static void progress(struct ibx_source *source)
+static void progress(struct ibx_engine *engine)
 {
-	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)source;
+	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)engine;
 
 	poll_batch(poller);
 	if (unlikely(!--poller->device.polls_left))
@@ -285,12 +285,12 @@ static void progress(struct ibx_source *source)
 
 void ibx_msg_poller_progress(struct ibx_msg_poller *poller)
 {
-	progress(&poller->source);
+	progress(&poller->engine);
 }
 
-static int arm(struct ibx_source *source)
+static int arm(struct ibx_engine *engine)
 {
-	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)source;
+	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)engine;
 	int ret = ibx_poller_arm(&poller->device);
 	bool more = poll_batch(poller);
 
@@ -317,7 +317,7 @@ static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size
 		free(poller);
 		return ret;
 	}
-	poller->source = (struct ibx_source){
+	poller->engine = (struct ibx_engine){
 		progress, arm, 2, { poller->device.channel->fd, poller->device.alarm.fd }
 	};
 	ibx_list_init(&poller->members);
@@ -339,9 +339,9 @@ static int find_room(struct ibx_cq *cq, int entries, const struct ibx_msg_shared
 {
 	size_t total = 0;
 
-	for (struct ibx_source_use *use = cq->wait.sources; use != cq->wait.sources_end; use++) {
-		*found = (struct ibx_msg_poller *)use->source;
-		if (use->source->progress != progress || (*found)->cq != cq)
+	for (struct ibx_engine_use *use = cq->wait.engines; use != cq->wait.engines_end; use++) {
+		*found = (struct ibx_msg_poller *)use->engine;
+		if (use->engine->progress != progress || (*found)->cq != cq)
 			continue;
 		if (has_room(*found, entries, srx))
 			return 0;
@@ -384,7 +384,7 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 			&poller);
 	if (ret)
 		return ret;
-	ret = ibx_endpoint_attach(&ep->base, &poller->source, direction);
+	ret = ibx_endpoint_attach(&ep->base, &poller->engine, direction);
 	if (ret) {
 		destroy_if_unused(poller);
 		return ret;
@@ -393,7 +393,7 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 		poller->reserved += entries;
 	if (srx) {
 		poller->srx = srx;
-		poller->device.watch.srq = srx->srq;
+		poller->device.health.srq = srx->srq;
 	}
 	membership->ep = ep;
 	ibx_list_append(&poller->members, &membership->list);
@@ -403,7 +403,7 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 
 int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep)
 {
-	int ret = ep->fences ? 0 : ibx_endpoint_attach(&ep->base, &ep->tx_poller->source, FI_RECV);
+	int ret = ep->fences ? 0 : ibx_endpoint_attach(&ep->base, &ep->tx_poller->engine, FI_RECV);
 
 	ep->fences = !ret;
 	return ret;
@@ -412,19 +412,19 @@ int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep)
 void ibx_msg_forget_fences(struct ibx_msg_endpoint *ep)
 {
 	if (ep->fences)
-		ibx_endpoint_detach(&ep->base, &ep->tx_poller->source, FI_RECV);
+		ibx_endpoint_detach(&ep->base, &ep->tx_poller->engine, FI_RECV);
 }
 
 void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
 			  struct ibx_msg_poller *poller)
 {
-	ibx_endpoint_detach(&ep->base, &poller->source, served_by(&ep->base, direction));
+	ibx_endpoint_detach(&ep->base, &poller->engine, served_by(&ep->base, direction));
 	ibx_list_remove(&membership_of(ep, direction)->list);
 	if (direction != FI_RECV || !ibx_msg_shared_of(ep) || !--poller->srx_users)
 		poller->reserved -= entries;
 	if (!poller->srx_users) {
 		poller->srx = NULL;
-		poller->device.watch.srq = NULL;
+		poller->device.health.srq = NULL;
 	}
 	destroy_if_unused(poller);
 }

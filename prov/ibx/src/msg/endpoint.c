@@ -80,8 +80,8 @@ static void destroy_qp(struct ibx_msg_endpoint *ep)
 
 static bool is_broken(struct ibx_msg_endpoint *ep)
 {
-	return ibx_msg_poller_device(ep->tx_poller)->watch.broken ||
-	       ibx_msg_poller_device(ep->rx_poller)->watch.broken;
+	return ibx_msg_poller_device(ep->tx_poller)->health.broken ||
+	       ibx_msg_poller_device(ep->rx_poller)->health.broken;
 }
 
 void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
@@ -135,7 +135,7 @@ void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now)
 		ibx_msg_poller_drain(ep->tx_poller);
 	if (sq->stopped)
 		ibx_msg_terminate(ep);
-	else if (silent && (!ibx_sq_used(sq) || ibx_sq_has_quiet_tail(sq)))
+	else if (silent && (!ibx_sq_used(sq) || ibx_sq_has_unsignaled_tail(sq)))
 		ibx_sq_probe(sq);
 }
 
@@ -195,16 +195,16 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 	struct ibv_qp *qp;
 	int ret;
 
-	/* The poller has set aside an entry for every slot, so credits never run low. */
-	ibx_sender_init(&ep->sender, ibx_msg_poller_device(ep->tx_poller), INT32_MAX,
-			ibx_endpoint_owed(&ep->base) | IBX_WORK_LOAN, ibx_domain_sink(domain),
-			domain->device);
+	/* The poller has set aside an entry for every slot, so they never run low. */
+	ibx_sq_group_init(&ep->group, ibx_msg_poller_device(ep->tx_poller), INT32_MAX,
+			  ibx_endpoint_owed(&ep->base) | IBX_WORK_LOAN, ibx_domain_sink(domain),
+			  domain->device);
 	ret = create_qp(ep, &ep->connection);
 	if (ret)
 		return ret;
 	qp = ep->connection.id->qp;
 	if ((ret = ibx_rq_open(&ep->rq, qp, srx ? 0 : ep->base.rx.size)) ||
-	    (ret = ibx_sq_open(&ep->sq, &ep->sender, qp, send_capacity(ep), service))) {
+	    (ret = ibx_sq_open(&ep->sq, &ep->group, qp, send_capacity(ep), service))) {
 		ibx_rq_close(&ep->rq);
 		ibx_connection_destroy_qp(&ep->connection);
 	} else if (srx) {
@@ -279,7 +279,7 @@ static void disable(struct ibx_msg_endpoint *ep)
 	destroy_qp(ep);
 	ibx_sq_close(&ep->sq);
 	ibx_rq_close(&ep->rq);
-	ibx_sender_release(&ep->sender);
+	ibx_sq_group_release(&ep->group);
 	ibx_msg_forget_fences(ep);
 	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_poller);
 	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_poller);

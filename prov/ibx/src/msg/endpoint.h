@@ -4,7 +4,7 @@
  *
  * The queues belong to the data path. The connection and its state are under the fabric's lock,
  * and may change in whichever thread reads an event queue; all that the data path sees of them is
- * `allowed`, a shut window, and the completions that a disconnect flushes.
+ * `allowed`, a shut send queue, and the completions that a disconnect flushes.
  */
 #pragma once
 
@@ -35,7 +35,7 @@ struct ibx_msg_endpoint {
 	/* The capabilities that can be used now: FI_RECV once enabled, the rest once connected. */
 	atomic_uint allowed;
 	struct ibx_send_queue sq;
-	struct ibx_sender sender;
+	struct ibx_sq_group group;
 	/* With a shared receive context it stays empty, and only counts the messages. */
 	struct ibx_recv_queue rq;
 	/* Some receive has had a loan, or it is closing. */

@@ -28,7 +28,7 @@ static IBX_COLD int why_not_allowed(const struct ibx_msg_endpoint *ep, uint32_t 
 /* A first message can overtake FI_CONNECTED, and an application may answer it at once. */
 static bool is_still_accepting(struct ibx_msg_endpoint *ep)
 {
-	struct ibx_source *connections = &ep->base.domain->fabric->connections;
+	struct ibx_engine *connections = &ep->base.domain->fabric->connections;
 
 	if (likely(ep->state != IBX_MSG_ACCEPTING) || !ep->rq.tail)
 		return false;
@@ -56,8 +56,8 @@ int ibx_msg_make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t dire
 /* The send queue holds back a long read on rxe too, and what follows a read on siw. */
 static bool may_be_fenced(const struct ibx_msg_endpoint *ep, uint64_t flags)
 {
-	return flags & FI_FENCE || (flags & FI_READ && ep->sender.replays_badly) ||
-	       ep->sender.overtakes_reads;
+	return flags & FI_FENCE || (flags & FI_READ && ep->group.replays_badly) ||
+	       ep->group.overtakes_reads;
 }
 
 ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibx_msg_operation operation)
@@ -65,7 +65,7 @@ ssize_t ibx_msg_post(struct ibx_msg_endpoint *ep, struct ibx_msg_operation opera
 	uint64_t flags = operation.flags;
 	struct ibx_work work = { operation.context, ibx_endpoint_tx_flags(&ep->base, flags),
 				 IBX_WORK_OPERATION };
-	uint32_t level = work.flags & ep->sender.owed ? FI_DELIVERY_COMPLETE : 0;
+	uint32_t level = work.flags & ep->group.owed ? FI_DELIVERY_COMPLETE : 0;
 	int ret = ibx_msg_make_room(ep, operation.count, flags & (FI_SEND | FI_READ | FI_WRITE));
 
 	if (!ret && may_be_fenced(ep, flags))
@@ -351,12 +351,12 @@ static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, f
 	return receive(ep, 1, context, ep->base.rx.defaults);
 }
 
-/* The window is shut unless the endpoint is connected, so nothing else needs a look. */
+/* The send queue is shut unless the endpoint is connected, so nothing else needs a look. */
 IBX_INLINE bool post_single(struct fid_ep *fid, struct ibx_single single)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 
-	return ibx_single_post(&ep->base, &ep->sq, &ep->sender, single);
+	return ibx_single_post(&ep->base, &ep->sq, &ep->group, single);
 }
 
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,

@@ -19,7 +19,7 @@ static bool is_plain(const struct ibx_rdm *ep, const struct fi_msg_tagged *msg, 
 {
 	uint64_t unusual = FI_MORE | FI_FENCE | ~IBX_RDM_TX_FLAGS;
 
-	if (flags & ep->sender.owed)
+	if (flags & ep->group.owed)
 		unusual |= FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 	return !(flags & unusual & ~IBX_KIND_FLAGS) && ep->base.caps & FI_SEND &&
 	       msg->iov_count == 1 && msg->msg_iov && msg->msg_iov->iov_base &&
@@ -99,7 +99,7 @@ IBX_INLINE void post(struct ibx_link *link, struct ibv_send_wr *requests, uint32
 {
 	struct ibx_rdm *ep = link->ep;
 
-	if (count == 1 && !(work.flags & ep->sender.owed) && link->quiet_count < QUIET_LIMIT &&
+	if (count == 1 && !(work.flags & ep->group.owed) && link->quiet_count < QUIET_LIMIT &&
 	    ibx_pool_may_go_quiet(&ep->pool)) {
 		link->quiet_buffers = buffers;
 		link->quiet_count++;
@@ -115,7 +115,7 @@ IBX_INLINE void post(struct ibx_link *link, struct ibv_send_wr *requests, uint32
 	if (count > 1)
 		ibx_sq_submit(&link->sq, requests, count, work);
 	else
-		ibx_sq_post(&link->sq, &ep->sender, requests, work);
+		ibx_sq_post(&link->sq, &ep->group, requests, work);
 }
 
 bool ibx_burst_send(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_t flags,

@@ -136,7 +136,7 @@ static void drain(struct ibx_hash_node *node, void *arg)
 		return;
 	if (link->ep->dormant & FI_SEND)
 		ibx_offers_fill(link);
-	if (ibx_sq_has_quiet_tail(&link->sq))
+	if (ibx_sq_has_unsignaled_tail(&link->sq))
 		ibx_sq_probe(&link->sq);
 	ibx_link_pump(link);
 	count_link(survey, link,
@@ -163,7 +163,7 @@ static void leave(struct ibx_hash_node *node, void *survey)
 		link->ack_awaited = false;
 		link->answered = sq->head;
 	}
-	if (ibx_sq_has_quiet_tail(sq))
+	if (ibx_sq_has_unsignaled_tail(sq))
 		ibx_sq_probe(sq);
 	count_link(survey, link,
 		   has_more || link->ack_awaited || sq->tail < link->answered ||
@@ -175,13 +175,13 @@ static void flush(struct ibx_rdm *ep, void (*step)(struct ibx_hash_node *node, v
 		  int grace)
 {
 	int64_t began = ibx_now(), deadline = began + grace;
-	struct pollfd events[IBX_SOURCE_FDS];
+	struct pollfd events[IBX_ENGINE_FDS];
 	bool was_owing = false;
 
-	for (int i = 0; i < ep->source.fd_count; i++)
-		events[i] = (struct pollfd){ .fd = ep->source.fds[i], .events = POLLIN };
+	for (int i = 0; i < ep->engine.fd_count; i++)
+		events[i] = (struct pollfd){ .fd = ep->engine.fds[i], .events = POLLIN };
 	for (;;) {
-		bool may_sleep = !ep->source.arm(&ep->source);
+		bool may_sleep = !ep->engine.arm(&ep->engine);
 		int64_t now = ibx_now();
 		struct survey survey = { .is_long =
 						 now - began > (int64_t)ibx_settings.peer_timeout };
@@ -197,7 +197,7 @@ static void flush(struct ibx_rdm *ep, void (*step)(struct ibx_hash_node *node, v
 		nap = ep->closing ? deadline - now : NAP_MS;
 		/* Other endpoints of the domain may be the peers, driven by other threads. */
 		ibx_unlock(ep->base.lock);
-		poll(events, ep->source.fd_count, may_sleep ? nap : 0);
+		poll(events, ep->engine.fd_count, may_sleep ? nap : 0);
 		ibx_lock(ep->base.lock);
 	}
 }
@@ -231,7 +231,7 @@ int ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction)
 	bool was_enabled = !(ep->dormant & calls);
 
 	if (was_enabled)
-		ibx_endpoint_detach(&ep->base, &ep->source, direction);
+		ibx_endpoint_detach(&ep->base, &ep->engine, direction);
 	ibx_endpoint_unbind(&ep->base, direction);
 	ep->dormant |= calls;
 	ibx_peers_reopen(ep);

@@ -38,7 +38,7 @@ static void hear_ping(struct ibx_link *link, uint8_t flags)
 	if (!(flags & (IBX_PACKET_OFFERS_ONLY | IBX_PACKET_ANY_PROTOCOL)))
 		return;
 	link->offers_only = flags & IBX_PACKET_OFFERS_ONLY;
-	ibx_sq_close_window(&link->sq);
+	ibx_sq_end_allowance(&link->sq);
 }
 
 /* Returns false, having taken nothing of the packet, if memory is short. */

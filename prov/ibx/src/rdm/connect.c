@@ -398,7 +398,7 @@ static void handle_request(struct ibx_connection *listener, const struct ibx_cm_
 	if (event->type != IBX_CM_REQUEST) {
 		ibx_warn(EP_CTRL, "the endpoint has stopped listening: %s",
 			 fi_strerror(event->error));
-		ep->poller.watch.broken |= event->error == FI_ENODEV;
+		ep->poller.health.broken |= event->error == FI_ENODEV;
 		return;
 	}
 	ibx_rdm_attend(ep);

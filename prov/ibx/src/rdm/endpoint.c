@@ -38,7 +38,7 @@ int ibx_rdm_check_call(const struct ibx_rdm *ep, uint64_t direction)
 {
 	if (unlikely(ep->dormant & direction))
 		return ibx_fail(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled yet");
-	if (unlikely(ep->poller.watch.broken))
+	if (unlikely(ep->poller.health.broken))
 		return ibx_fail(FI_EIO, EP_DATA, "the endpoint's device or queues have failed");
 	if (unlikely(!(ep->base.caps & direction)))
 		return ibx_fail(FI_EOPNOTSUPP, EP_DATA,
@@ -78,16 +78,16 @@ static int open_inbox(struct ibx_rdm *ep, size_t share)
 	ep->srq = ibv_create_srq(ep->queues.pd, &attr);
 	if (!ep->srq)
 		return ibx_errno("ibv_create_srq");
-	ep->poller.watch.srq = ep->srq;
+	ep->poller.health.srq = ep->srq;
 	ep->window = ((ibx_rdm_listens(ep) ? count : SHARED_BUFFERS) + 1) / 2;
-	ep->sender.credits -= count;
+	ep->group.free_cqes -= count;
 	ep->spent = &ep->inbox->buffers->request;
 	return 0;
 }
 
 static void close_queues(struct ibx_rdm *ep)
 {
-	ep->poller.watch.srq = NULL;
+	ep->poller.health.srq = NULL;
 	if (ep->srq)
 		ibx_destroy(IBX_OBJECT_SRQ, ep->srq);
 	ibx_slab_destroy(ep->inbox);
@@ -95,7 +95,7 @@ static void close_queues(struct ibx_rdm *ep)
 	ep->inbox = NULL;
 	ep->spent = NULL;
 	ibx_pool_close(&ep->pool);
-	ibx_sender_release(&ep->sender);
+	ibx_sq_group_release(&ep->group);
 	ibx_target_remove(ep->base.domain, &ep->target);
 	ibx_poller_close(&ep->poller);
 }
@@ -120,13 +120,13 @@ static int open_queues(struct ibx_rdm *ep)
 	ret = ibx_poller_open(&ep->poller, domain->device, size, options);
 	if (ret)
 		return ret;
-	ibx_rdm_init_source(ep);
+	ibx_rdm_init_engine(ep);
 	/* One entry is kept for the marker of the link that is being ended. */
-	ibx_sender_init(&ep->sender, &ep->poller, size - 1, ibx_endpoint_owed(&ep->base),
-			ibx_domain_sink(domain), domain->device);
+	ibx_sq_group_init(&ep->group, &ep->poller, size - 1, ibx_endpoint_owed(&ep->base),
+			  ibx_domain_sink(domain), domain->device);
 	if ((ret = ibx_pool_open(&ep->pool, &ep->base)) || (ret = open_inbox(ep, share)) ||
 	    (ep->base.caps & domain->caps & FI_RMA_EVENT &&
-	     (ret = ibx_target_add(domain, &ep->target, &ep->source))))
+	     (ret = ibx_target_add(domain, &ep->target, &ep->engine))))
 		close_queues(ep);
 	return ret;
 }
@@ -137,7 +137,7 @@ static int start(struct ibx_rdm *ep, uint64_t directions)
 
 	if (ret)
 		return ret;
-	ret = ibx_endpoint_attach(&ep->base, &ep->source, directions);
+	ret = ibx_endpoint_attach(&ep->base, &ep->engine, directions);
 	if (ret)
 		goto close_queues;
 	/* Listening comes last, since it cannot be undone. */
@@ -149,7 +149,7 @@ static int start(struct ibx_rdm *ep, uint64_t directions)
 
 detach:
 	ibx_rdm_leave_shared(ep);
-	ibx_endpoint_detach(&ep->base, &ep->source, directions);
+	ibx_endpoint_detach(&ep->base, &ep->engine, directions);
 close_queues:
 	close_queues(ep);
 	return ret;
@@ -164,10 +164,10 @@ static int enable(struct ibx_rdm *ep, uint64_t directions)
 	if (!ep->av)
 		return ibx_fail(FI_ENOAV, EP_CTRL, "an RDM endpoint needs a bound address vector");
 	if ((ret = ibx_endpoint_check_queues(&ep->base, directions)) ||
-	    (ret = ep->base.enabled ? ibx_endpoint_attach(&ep->base, &ep->source, directions) :
+	    (ret = ep->base.enabled ? ibx_endpoint_attach(&ep->base, &ep->engine, directions) :
 				      start(ep, directions)))
 		return ret;
-	ep->sender.owed = ibx_endpoint_owed(&ep->base);
+	ep->group.owed = ibx_endpoint_owed(&ep->base);
 	ep->dormant &= ~ibx_rdm_calls_in(directions);
 	ibx_peers_reopen(ep);
 	return 0;
@@ -200,7 +200,7 @@ static int stop(struct ibx_rdm *ep)
 	int ret;
 
 	if (attached)
-		ibx_endpoint_detach(&ep->base, &ep->source, attached);
+		ibx_endpoint_detach(&ep->base, &ep->engine, attached);
 	ibx_target_remove(ep->base.domain, &ep->target);
 	ibx_connection_close(&ep->listener);
 	ret = ibx_rdm_close_links(ep);
@@ -231,7 +231,7 @@ int ibx_rdm_destroy(struct ibx_rdm *ep)
 	ibx_shared_leave(&ep->base);
 	ibx_unlock(ep->base.lock);
 	if (ep->av)
-		ibx_av_unwatch(ep->av, &ep->view);
+		ibx_av_unbind(ep->av, &ep->view);
 	ibx_connection_close(&ep->listener);
 	ibx_channel_close(&ep->channel);
 	if (ep->scalable)

@@ -31,7 +31,7 @@ struct ibx_small_form {
 struct ibx_rdm {
 	struct ibx_endpoint base;
 	struct ibx_poller poller;
-	struct ibx_source source;
+	struct ibx_engine engine;
 	/* Polls until the clock is next read. */
 	int polls_left;
 	/* Of FI_SEND, FI_READ, FI_WRITE and FI_RECV, those that are not enabled. */
@@ -43,7 +43,7 @@ struct ibx_rdm {
 	/* Every bit set, which makes any source FI_ADDR_UNSPEC, unless receives can be directed. */
 	fi_addr_t any_source;
 
-	struct ibx_sender sender;
+	struct ibx_sq_group group;
 	/* Where a packet that goes inline is put together, and the fast path's request for it. */
 	struct {
 		struct ibx_header header;
@@ -174,7 +174,7 @@ int ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction);
 static inline bool ibx_rdm_is_promise(const struct ibx_rdm *ep, uint32_t flags)
 {
 	return flags & (FI_SEND | FI_WRITE) &&
-	       (!(flags & ep->sender.owed) || (flags & FI_INJECT && !(flags & FI_MATCH_COMPLETE)));
+	       (!(flags & ep->group.owed) || (flags & FI_INJECT && !(flags & FI_MATCH_COMPLETE)));
 }
 
 /* shared.c: for an endpoint with a shared receive context, as it is enabled and as it closes. */
@@ -182,7 +182,7 @@ int ibx_rdm_join_shared(struct ibx_rdm *ep);
 void ibx_rdm_leave_shared(struct ibx_rdm *ep);
 
 /* progress.c */
-void ibx_rdm_init_source(struct ibx_rdm *ep);
+void ibx_rdm_init_engine(struct ibx_rdm *ep);
 void ibx_rdm_progress(struct ibx_rdm *ep);
 
 /* Handles all that the device's queue holds now, and runs no task. */

@@ -92,7 +92,7 @@ static void choose_kind(struct ibx_op *op)
 			ibx_op_pin_cheaply(op, 0);
 		return;
 	}
-	if ((device->lends_windows && prepare_windows(op)) ||
+	if ((device->lends_mws && prepare_windows(op)) ||
 	    !ibx_op_pin_once(op, IBV_ACCESS_REMOTE_READ))
 		return;
 	for (uint32_t i = 0; i < op->pin_count; i++)

@@ -69,9 +69,9 @@ static void run_task(struct ibx_task *task)
 	ibx_link_pump(link);
 	if (has_parted(link) && !link->sq.stopped) {
 		/* Hanging up would lose whatever of ours has not arrived yet. */
-		if (ibx_sq_has_quiet_tail(&link->sq))
+		if (ibx_sq_has_unsignaled_tail(&link->sq))
 			ibx_sq_probe(&link->sq);
-		ibx_sq_close_window(&link->sq);
+		ibx_sq_end_allowance(&link->sq);
 		link->stalled = true;
 		if (!ibx_sq_used(&link->sq) && ibx_list_is_empty(&link->replies))
 			ibx_link_break(link, FI_ECONNRESET);
@@ -85,9 +85,9 @@ static void run_task(struct ibx_task *task)
 static void share_credits(struct ibx_link *link)
 {
 	const struct ibx_rdm *ep = link->ep;
-	size_t share = ep->sender.low_credits * 3 / 4 / (ep->links.count + 1);
+	size_t share = ep->group.low_cqes * 3 / 4 / (ep->links.count + 1);
 
-	link->sq.quiet_limit =
+	link->sq.unsignaled_limit =
 		ibx_max(ibx_min(share, ibx_min(link->sq.capacity / 2, QUIET_LIMIT)), 1);
 }
 
@@ -141,15 +141,14 @@ static int create_queues(struct ibx_link *link)
 	struct ibv_recv_wr *refused;
 	int ret;
 
-	if (ep->poller.watch.broken)
+	if (ep->poller.health.broken)
 		return -FI_EIO;
-	if (!ep->srq && ep->sender.credits - inbox_size(ep) < ep->sender.low_credits / 2)
+	if (!ep->srq && ep->group.free_cqes - inbox_size(ep) < ep->group.low_cqes / 2)
 		return ibx_fail(FI_ENOSPC, EP_CTRL,
 				"the completion queue has no room for another peer");
 	if ((!ep->srq && (ret = ibx_slab_create(&link->inbox, &ep->base, inbox_size(ep)))) ||
 	    (ret = create_queue_pair(link, &attr)) ||
-	    (ret = ibx_sq_open(&link->sq, &ep->sender, link->connection.id->qp, capacity,
-			       run_task)))
+	    (ret = ibx_sq_open(&link->sq, &ep->group, link->connection.id->qp, capacity, run_task)))
 		return ret;
 	share_credits(link);
 	if (ep->srq)
@@ -198,7 +197,7 @@ int ibx_link_create(struct ibx_link **created, struct ibx_rdm *ep, struct ibx_pe
 	link->plain = IBX_NOTHING_PLAIN;
 	link->users = 1;
 	peer->users++;
-	ep->sender.credits -= inbox_size(ep);
+	ep->group.free_cqes -= inbox_size(ep);
 	ibx_hash_add(&ep->links, &link->by_qp, link->sq.qp->qp_num);
 	ibx_hash_add(&ep->stamps, &link->by_stamp, stamp);
 	*created = link;
@@ -265,7 +264,7 @@ static void settle_with_device(struct ibx_link *link)
 {
 	struct ibx_rdm *ep = link->ep;
 	int64_t deadline =
-		ibx_deadline(ep->poller.watch.broken ? 0 : ep->base.domain->device->flush_timeout);
+		ibx_deadline(ep->poller.health.broken ? 0 : ep->base.domain->device->flush_timeout);
 
 	/* ionic takes what has not been polled for flushed. */
 	ibx_rdm_drain(ep);
@@ -348,7 +347,7 @@ void ibx_link_end(struct ibx_link *link, int error)
 	fail_work(link);
 	ibx_sq_close(&link->sq);
 	ibx_slab_destroy(link->inbox);
-	ep->sender.credits += inbox_size(ep);
+	ep->group.free_cqes += inbox_size(ep);
 	ep->packets_sent += ibx_link_sent(link);
 	ep->packets_received += link->our_ack / IBX_ACK_STEP;
 	ibx_hash_remove(&ep->links, &link->by_qp);
@@ -418,7 +417,7 @@ void ibx_link_sweep(struct ibx_link *link)
 	struct ibx_send_queue *sq = &link->sq;
 	bool silent = link->swept_tail == sq->tail && link->swept_ack == link->our_ack;
 
-	if (link->ep->poller.watch.broken)
+	if (link->ep->poller.health.broken)
 		ibx_link_break(link, FI_EIO);
 	link->silence = silent ? link->silence + ibx_sweep_interval() : 0;
 	/* Its dialler may have gone before it could be probed. */
@@ -435,18 +434,19 @@ void ibx_link_sweep(struct ibx_link *link)
 	link->swept_tail = sq->tail;
 	link->swept_ack = link->our_ack;
 	share_credits(link);
-	if (ibx_sq_has_quiet_tail(sq) || (silent && !ibx_sq_used(sq) && is_due_a_probe(link))) {
+	if (ibx_sq_has_unsignaled_tail(sq) ||
+	    (silent && !ibx_sq_used(sq) && is_due_a_probe(link))) {
 		ibx_sq_probe(sq);
 		link->swept_tail = sq->head;
 		/*
 		 * That has opened the window, and only the link's task knows whether it may be
 		 * open.
 		 */
-		ibx_sq_close_window(sq);
+		ibx_sq_end_allowance(sq);
 		ibx_link_schedule(link);
 	}
 	if (link->first_parked)
 		ibx_link_schedule(link);
-	if (sq->charged - sq->head > sq->quiet_limit)
-		ibx_sq_close_window(sq);
+	if (sq->charged - sq->head > sq->unsignaled_limit)
+		ibx_sq_end_allowance(sq);
 }

@@ -105,7 +105,7 @@ void ibx_op_end_wait(struct ibx_op *op, int error);
 static inline bool ibx_op_goes_whole(const struct ibx_op *op)
 {
 	return op->flags & FI_INJECT ||
-	       (op->header.type == IBX_PACKET_MESSAGE && !(op->flags & op->ep->sender.owed));
+	       (op->header.type == IBX_PACKET_MESSAGE && !(op->flags & op->ep->group.owed));
 }
 
 static inline struct ibx_op *ibx_op_first_waiting(const struct ibx_list *list)

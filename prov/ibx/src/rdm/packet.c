@@ -142,7 +142,7 @@ int ibx_link_send_uncounted(struct ibx_link *link, enum ibx_packet_type type)
 		ep->small_sge->length = sizeof(struct ibx_header);
 		ep->small_request.num_sge = 1;
 		ep->small_request.send_flags = IBV_SEND_INLINE;
-		ibx_sq_post(&link->sq, &ep->sender, &ep->small_request, (struct ibx_work){ 0 });
+		ibx_sq_post(&link->sq, &ep->group, &ep->small_request, (struct ibx_work){ 0 });
 		link->ack_due = false;
 		return 0;
 	}
@@ -172,7 +172,7 @@ int ibx_step_stream(struct ibx_link *link, struct ibx_op *op)
 	/* Only the last packet asks for its acknowledgement. */
 	uint8_t ack_now = op->flags & FI_DELIVERY_COMPLETE &&
 					  op->header.type != IBX_PACKET_PULLED &&
-					  op->flags & link->ep->sender.owed ?
+					  op->flags & link->ep->group.owed ?
 				  IBX_PACKET_ACK_NOW :
 				  0;
 	bool last;
@@ -205,7 +205,7 @@ void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack)
 	link->acked += count;
 	link->credits += count;
 	if (ack & IBX_ACK_HOLD)
-		ibx_sq_close_window(&link->sq);
+		ibx_sq_end_allowance(&link->sq);
 	while ((op = ibx_op_first_waiting(&link->unacked)) && op->packet_mark <= link->acked)
 		ibx_op_end_wait(op, 0);
 	ibx_link_unstall(link);

@@ -42,7 +42,7 @@ static void sweep(struct ibx_rdm *ep)
 	ibx_rdm_feed_starved(ep);
 	ibx_hash_visit(&ep->links, sweep_link, NULL);
 	ibx_rdm_dial_lost(ep);
-	if (!ep->poller.watch.broken)
+	if (!ep->poller.health.broken)
 		return;
 	ibx_receive_fail_posted(ep, NULL, FI_EIO);
 	ibx_endpoint_report_failure(&ep->base);
@@ -89,9 +89,9 @@ void ibx_rdm_drain(struct ibx_rdm *ep)
 		left -= IBX_POLL_BATCH;
 }
 
-static void progress(struct ibx_source *source)
+static void progress(struct ibx_engine *engine)
 {
-	struct ibx_rdm *ep = ibx_container(source, struct ibx_rdm, source);
+	struct ibx_rdm *ep = ibx_container(engine, struct ibx_rdm, engine);
 
 	poll_batch(ep);
 	if (unlikely(!--ep->polls_left))
@@ -102,12 +102,12 @@ static void progress(struct ibx_source *source)
 
 void ibx_rdm_progress(struct ibx_rdm *ep)
 {
-	progress(&ep->source);
+	progress(&ep->engine);
 }
 
-static int arm(struct ibx_source *source)
+static int arm(struct ibx_engine *engine)
 {
-	struct ibx_rdm *ep = ibx_container(source, struct ibx_rdm, source);
+	struct ibx_rdm *ep = ibx_container(engine, struct ibx_rdm, engine);
 	int ret = ibx_poller_arm(&ep->poller);
 	bool more;
 
@@ -120,10 +120,10 @@ static int arm(struct ibx_source *source)
 	return ret || !more ? ret : -FI_EAGAIN;
 }
 
-void ibx_rdm_init_source(struct ibx_rdm *ep)
+void ibx_rdm_init_engine(struct ibx_rdm *ep)
 {
 	ep->polls_left = 1;
-	ep->source = (struct ibx_source){ progress,
+	ep->engine = (struct ibx_engine){ progress,
 					  arm,
 					  3,
 					  { ep->poller.channel->fd, ep->poller.alarm.fd,

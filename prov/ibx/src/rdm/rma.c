@@ -195,7 +195,7 @@ static int prepare(struct ibx_op *op, const struct fi_msg_rma *msg)
 	/* RMA has no match; the most that it can wait for is delivery. */
 	if (op->flags & FI_MATCH_COMPLETE)
 		op->flags |= FI_DELIVERY_COMPLETE;
-	if (!(op->flags & op->ep->sender.owed))
+	if (!(op->flags & op->ep->group.owed))
 		op->flags &= ~FI_DELIVERY_COMPLETE;
 	if (op->flags & FI_REMOTE_CQ_DATA)
 		op->header = (struct ibx_header){ IBX_PACKET_WRITTEN, .tag = op->local.size,
@@ -231,7 +231,7 @@ IBX_INLINE bool post_single(struct fid_ep *fid, fi_addr_t peer, struct ibx_singl
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_link *link = ibx_link_at(ep, peer);
 
-	return likely(link) && ibx_single_post(&ep->base, &link->sq, &ep->sender, single);
+	return likely(link) && ibx_single_post(&ep->base, &link->sq, &ep->group, single);
 }
 
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,

@@ -43,7 +43,7 @@ static int wait_for_window(struct ibx_link *link)
 static bool is_scarce(struct ibx_rdm *ep, uint32_t requests, uint32_t buffers)
 {
 	return (buffers && !ibx_pool_has_plenty(&ep->pool, buffers)) ||
-	       (ep->srq && ep->sender.credits - requests < ep->sender.low_credits);
+	       (ep->srq && ep->group.free_cqes - requests < ep->group.low_cqes);
 }
 
 /* It goes ahead of the queues, whose first may be what waits for it. */
@@ -73,7 +73,7 @@ static int share_out(struct ibx_link *link, uint32_t packets, uint32_t buffers)
 {
 	struct ibx_send_queue *sq = &link->sq;
 
-	if (ibx_sq_has_quiet_tail(sq))
+	if (ibx_sq_has_unsignaled_tail(sq))
 		ibx_sq_probe(sq);
 	if (ibx_sq_used(sq))
 		return stall(link);
@@ -94,7 +94,7 @@ int ibx_link_reserve(struct ibx_link *link, uint32_t requests, uint32_t packets,
 		return wait_for_window(link);
 	if (ibx_sq_used(sq) + requests > sq->capacity)
 		return stall(link);
-	ibx_sq_close_window(sq);
+	ibx_sq_end_allowance(sq);
 	if (!link->admitted && is_scarce(link->ep, requests, buffers) &&
 	    share_out(link, packets, buffers))
 		return -FI_EAGAIN;

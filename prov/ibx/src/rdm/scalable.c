@@ -319,7 +319,7 @@ static int scalable_close(struct fid *fid)
 		return ret;
 	destroy_members(sep);
 	if (sep->av)
-		ibx_av_unwatch(sep->av, &sep->view);
+		ibx_av_unbind(sep->av, &sep->view);
 	fi_freeinfo(sep->info);
 	pthread_mutex_destroy(&sep->lock);
 	sep->domain->users--;

@@ -13,7 +13,7 @@
 static int choose_protocol(struct ibx_op *op, const struct fi_msg_tagged *msg)
 {
 	/* Only an offer tells its sender of the match. */
-	bool matched = op->flags & FI_MATCH_COMPLETE && op->flags & op->ep->sender.owed;
+	bool matched = op->flags & FI_MATCH_COMPLETE && op->flags & op->ep->group.owed;
 
 	if (matched || op->local.size > IBX_PUSH_SIZE) {
 		if (op->registered)
@@ -63,8 +63,8 @@ void ibx_rdm_derive_send_forms(struct ibx_rdm *ep)
 	ep->small_sge[0].addr = (uintptr_t)&ep->scratch;
 	ep->small_request = (struct ibv_send_wr){ .opcode = IBV_WR_SEND, .sg_list = ep->small_sge };
 	for (int inject = 0; inject < 2; inject++) {
-		const struct ibx_form *form =
-			&ep->base.forms[inject ? IBX_FORM_INJECT : IBX_FORM_SEND];
+		const struct ibx_preset *form =
+			&ep->base.presets[inject ? IBX_PRESET_INJECT : IBX_PRESET_SEND];
 		bool fast = form->max_inline >= sizeof(struct ibx_header) &&
 			    !(form->flags & FI_MATCH_COMPLETE) &&
 			    ep->base.domain->device->max_sge > 1;
@@ -103,7 +103,7 @@ IBX_INLINE bool send_small(struct fid_ep *fid, struct ibx_plain_send small)
 		ep->small_sge[1] = (struct ibv_sge){ (uintptr_t)small.buf, small.len, 0 };
 		ep->small_request.num_sge = small.len ? 2 : 1;
 	}
-	ibx_sq_post(&link->sq, &ep->sender, &ep->small_request,
+	ibx_sq_post(&link->sq, &ep->group, &ep->small_request,
 		    (struct ibx_work){ small.context, form->flags, form->kind });
 	return true;
 }

@@ -31,7 +31,7 @@ void ibx_rdm_leave_shared(struct ibx_rdm *ep)
 	IBX_LIST_FOREACH(at, &srx->base.sharers)
 		if (ibx_sharer_at(at) != &ep->base && ibx_sharer_at(at)->enabled)
 			return;
-	ibx_av_unwatch(srx->av, &srx->view);
+	ibx_av_unbind(srx->av, &srx->view);
 	ibx_peers_forget(srx);
 	srx->av = NULL;
 }

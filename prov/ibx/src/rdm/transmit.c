@@ -109,7 +109,7 @@ static bool passes_fence(struct ibx_link *link)
 		if (link->acked < ibx_link_sent(link))
 			ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_ACK_NOW);
 	}
-	if (sq->tail < link->fence_slots && ibx_sq_has_quiet_tail(sq) &&
+	if (sq->tail < link->fence_slots && ibx_sq_has_unsignaled_tail(sq) &&
 	    !ibx_link_reserve(link, 1, 0, 0))
 		ibx_sq_probe(sq);
 	return sq->tail >= link->fence_slots && link->acked >= link->fence_packets;
@@ -156,7 +156,7 @@ static void guard_fast_path(struct ibx_link *link)
 {
 	if (link->peer->request_count || link->atomics_out || link->bye_sent || link->fencing ||
 	    link->their_ack & IBX_ACK_HOLD || link->offers_only || link->notifies)
-		ibx_sq_close_window(&link->sq);
+		ibx_sq_end_allowance(&link->sq);
 }
 
 static void pump_requests(struct ibx_link *link)

@@ -5,7 +5,7 @@
 #include <assert.h>
 #include <stdint.h>
 
-#include "info/offer.h"
+#include "info/attributes.h"
 #include "verbs/connection.h"
 #include "verbs/rma_map.h"
 

@@ -7,7 +7,7 @@
 void ibx_binder_init(struct ibx_binder *binder, const struct ibx_interface *interface,
 		     struct ibv_pd *pd)
 {
-	*binder = (struct ibx_binder){ interface, pd, .hopeless = !interface->device->has_windows };
+	*binder = (struct ibx_binder){ interface, pd, .hopeless = !interface->device->has_mws };
 }
 
 void ibx_binder_close(struct ibx_binder *binder)
@@ -17,11 +17,11 @@ void ibx_binder_close(struct ibx_binder *binder)
 	binder->qp = NULL;
 }
 
-bool ibx_binder_bind(struct ibx_binder *binder, struct ibv_mw *window, struct ibv_mw_bind_info to)
+bool ibx_binder_bind(struct ibx_binder *binder, struct ibv_mw *mw, struct ibv_mw_bind_info to)
 {
 	struct ibv_send_wr request = { .opcode = IBV_WR_BIND_MW,
 				       .send_flags = IBV_SEND_SIGNALED,
-				       .bind_mw = { window, window->rkey, to } };
+				       .bind_mw = { mw, mw->rkey, to } };
 	struct ibv_wc completion;
 
 	if (!binder->qp)

@@ -23,4 +23,4 @@ void ibx_binder_init(struct ibx_binder *binder, const struct ibx_interface *inte
 void ibx_binder_close(struct ibx_binder *binder);
 
 /* Returns once the window's key leads there, or with a length of 0 nowhere. False if it failed. */
-bool ibx_binder_bind(struct ibx_binder *binder, struct ibv_mw *window, struct ibv_mw_bind_info to);
+bool ibx_binder_bind(struct ibx_binder *binder, struct ibv_mw *mw, struct ibv_mw_bind_info to);

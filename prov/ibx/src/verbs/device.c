@@ -33,8 +33,8 @@ static void examine_memory(struct ibx_device *device, const struct ibv_odp_caps 
 			  (device->has_atomics ? IBV_ODP_SUPPORT_ATOMIC : 0) |
 			  (device->attr.max_srq ? IBV_ODP_SUPPORT_SRQ_RECV : 0);
 
-	device->has_windows = flags & IBV_DEVICE_MEM_WINDOW && !device->iwarp;
-	device->lends_windows = flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B && !device->replays_badly;
+	device->has_mws = flags & IBV_DEVICE_MEM_WINDOW && !device->iwarp;
+	device->lends_mws = flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B && !device->replays_badly;
 	device->pages_on_demand = paging->general_caps & IBV_ODP_SUPPORT &&
 				  !(needed & ~paging->per_transport_caps.rc_odp_caps) &&
 				  paging->per_transport_caps.ud_odp_caps & IBV_ODP_SUPPORT_SEND;

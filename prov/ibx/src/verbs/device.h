@@ -45,7 +45,7 @@ struct ibx_device {
 	/* A completion says whether its immediate data came with a send or with a write. */
 	bool tells_immediates;
 	/* Memory windows: of type 1, and of type 2 with binds that are safe amid traffic. */
-	bool has_windows, lends_windows;
+	bool has_mws, lends_mws;
 	/* On-demand paging for all that ibx posts: of a range, and of the whole address space. */
 	bool pages_on_demand, pages_everything;
 	/* ibv_cq_ex exists, and ibv_next_poll() leaves the queue sound. */

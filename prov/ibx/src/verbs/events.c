@@ -12,56 +12,56 @@
 enum { DRAIN_TIMEOUT_MS = 200 };
 
 /* An object outlives each event about it: destroying it waits for the acknowledgement. */
-static struct ibx_list watches = { &watches, &watches };
-static pthread_mutex_t watches_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct ibx_list all_health = { &all_health, &all_health };
+static pthread_mutex_t all_health_lock = PTHREAD_MUTEX_INITIALIZER;
 
 int ibx_events_prepare(struct ibv_context *context)
 {
 	return fcntl(context->async_fd, F_SETFL, O_NONBLOCK) ? ibx_errno("fcntl") : 0;
 }
 
-void ibx_watch_start(struct ibx_watch *watch, struct ibv_cq *cq)
+void ibx_health_start(struct ibx_health *health, struct ibv_cq *cq)
 {
-	watch->cq = cq;
-	pthread_mutex_lock(&watches_lock);
-	ibx_list_append(&watches, &watch->list);
-	pthread_mutex_unlock(&watches_lock);
+	health->cq = cq;
+	pthread_mutex_lock(&all_health_lock);
+	ibx_list_append(&all_health, &health->list);
+	pthread_mutex_unlock(&all_health_lock);
 }
 
-void ibx_watch_stop(struct ibx_watch *watch)
+void ibx_health_stop(struct ibx_health *health)
 {
-	pthread_mutex_lock(&watches_lock);
-	ibx_list_remove(&watch->list);
-	pthread_mutex_unlock(&watches_lock);
+	pthread_mutex_lock(&all_health_lock);
+	ibx_list_remove(&health->list);
+	pthread_mutex_unlock(&all_health_lock);
 }
 
 void ibx_events_forget(struct ibv_qp *qp)
 {
-	pthread_mutex_lock(&watches_lock);
+	pthread_mutex_lock(&all_health_lock);
 	qp->qp_context = NULL;
-	pthread_mutex_unlock(&watches_lock);
+	pthread_mutex_unlock(&all_health_lock);
 }
 
-static void tell(struct ibx_watch *watch, const struct ibv_context *context,
+static void tell(struct ibx_health *health, const struct ibv_context *context,
 		 const struct ibv_async_event *event)
 {
 	const struct ibv_qp *qp = event->element.qp;
 
-	if (watch->cq->context != context)
+	if (health->cq->context != context)
 		return;
 	switch (event->event_type) {
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		if (qp->recv_cq == watch->cq && qp->qp_context)
+		if (qp->recv_cq == health->cq && qp->qp_context)
 			((struct ibx_qp_events *)qp->qp_context)->drained = true;
 		break;
 	case IBV_EVENT_CQ_ERR:
-		watch->broken |= event->element.cq == watch->cq;
+		health->broken |= event->element.cq == health->cq;
 		break;
 	case IBV_EVENT_SRQ_ERR:
-		watch->broken |= event->element.srq == watch->srq;
+		health->broken |= event->element.srq == health->srq;
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
-		watch->broken = true;
+		health->broken = true;
 		break;
 	default:
 		break;
@@ -99,10 +99,10 @@ static void report(const char *device, const struct ibv_async_event *event)
 static void handle(struct ibv_context *context, const struct ibv_async_event *event)
 {
 	report(ibv_get_device_name(context->device), event);
-	pthread_mutex_lock(&watches_lock);
-	IBX_LIST_FOREACH(at, &watches)
-		tell(ibx_container(at, struct ibx_watch, list), context, event);
-	pthread_mutex_unlock(&watches_lock);
+	pthread_mutex_lock(&all_health_lock);
+	IBX_LIST_FOREACH(at, &all_health)
+		tell(ibx_container(at, struct ibx_health, list), context, event);
+	pthread_mutex_unlock(&all_health_lock);
 }
 
 void ibx_events_read(struct ibv_context *context)

@@ -11,13 +11,13 @@
 
 #include "list.h"
 
-/* The context of a queue pair that uses a watched queue is NULL, or points to this. */
+/* The context of a queue pair that uses a queue with an ibx_health is NULL, or points to this. */
 struct ibx_qp_events {
 	/* It has taken its last buffer from the shared receive queue, and completed it. */
 	atomic_bool drained;
 };
 
-struct ibx_watch {
+struct ibx_health {
 	struct ibv_cq *cq;
 	/* If not NULL, a shared receive queue that completes there. */
 	struct ibv_srq *_Atomic srq;
@@ -29,13 +29,13 @@ struct ibx_watch {
 /* Once for each context, so that reading never blocks. */
 int ibx_events_prepare(struct ibv_context *context);
 
-void ibx_watch_start(struct ibx_watch *watch, struct ibv_cq *cq);
-void ibx_watch_stop(struct ibx_watch *watch);
+void ibx_health_start(struct ibx_health *health, struct ibv_cq *cq);
+void ibx_health_stop(struct ibx_health *health);
 
 /* For a queue pair that is going to outlive its ibx_qp_events. */
 void ibx_events_forget(struct ibv_qp *qp);
 
-/* Handles every event that waits, whichever watch it is for. */
+/* Handles every event that waits, whichever queue it is for. */
 void ibx_events_read(struct ibv_context *context);
 
 /*

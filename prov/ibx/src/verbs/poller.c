@@ -80,7 +80,7 @@ int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, 
 		ibx_alarm_close(&poller->alarm);
 		return ret;
 	}
-	ibx_watch_start(&poller->watch, poller->cq);
+	ibx_health_start(&poller->health, poller->cq);
 	poller->next_sweep = ibx_now() + ibx_sweep_interval();
 	ibx_alarm_set(&poller->alarm, poller->next_sweep);
 	return 0;
@@ -88,7 +88,7 @@ int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, 
 
 void ibx_poller_close(struct ibx_poller *poller)
 {
-	ibx_watch_stop(&poller->watch);
+	ibx_health_stop(&poller->health);
 	ibx_alarm_close(&poller->alarm);
 	if (ibv_cq_ex_to_cq(poller->current) != poller->cq)
 		free(poller->current);
@@ -103,7 +103,7 @@ int ibx_poller_arm(struct ibx_poller *poller)
 
 	while (!ibv_get_cq_event(poller->channel, &cq, &context))
 		ibv_ack_cq_events(cq, 1);
-	poller->watched = true;
+	poller->is_armed = true;
 	return ibx_result("ibv_req_notify_cq", ibv_req_notify_cq(poller->cq, 0));
 }
 

@@ -46,12 +46,12 @@ struct ibx_poller {
 	/* For the owner to count down between its looks at the clock. A task cuts it short. */
 	int polls_left;
 	/* Has been armed, so a thread may be asleep and there may be no next poll to run tasks. */
-	bool watched;
+	bool is_armed;
 	struct ibv_cq *cq;
 	struct ibv_comp_channel *channel;
 	int size;
 
-	struct ibx_watch watch;
+	struct ibx_health health;
 	/* Goes off for every sweep, and whenever else the owner sets it. */
 	struct ibx_alarm alarm;
 	int64_t next_sweep;

@@ -6,7 +6,7 @@ uint32_t ibx_replay_largest_read(struct ibx_send_queue *sq)
 	struct ibv_qp_init_attr unused;
 	struct ibv_qp_attr attr;
 
-	if (!sq->sender->replays_badly)
+	if (!sq->group->replays_badly)
 		return UINT32_MAX;
 	if (!sq->mtu)
 		sq->mtu = ibv_query_qp(sq->qp, &attr, IBV_QP_PATH_MTU, &unused) ?

@@ -142,7 +142,7 @@ int ibx_resolve(struct ibx_connection *connection)
 static bool may_pass(const struct ibx_connection *connection, int status)
 {
 	return (connection->step == IBX_DIAL_ROUTE || status == -ETIMEDOUT) &&
-	       connection->resolution.spent < ibx_waiting_patience(connection->channel);
+	       connection->resolution.spent < ibx_waiting_timeout(connection->channel);
 }
 
 static void rest(struct ibx_connection *connection, int64_t until)

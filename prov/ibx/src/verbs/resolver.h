@@ -4,7 +4,7 @@
  * route, which on InfiniBand is a query to the one administrator of the subnet.
  *
  * Only so many of each are in flight on a channel, and the rest wait their turn. One that fails is
- * repeated after a random pause, until the channel's patience is spent.
+ * repeated after a random pause, until ibx_waiting_timeout() is over.
  */
 #pragma once
 

@@ -16,7 +16,7 @@
 #include "verbs/replay.h"
 #include "verbs/status.h"
 
-enum { LONGEST_QUIET_RUN = 256 };
+enum { LONGEST_UNSIGNALED_RUN = 256 };
 
 /* A held request with its own copy of all that the caller may reuse. Linked by request.next. */
 struct ibx_staged {
@@ -32,19 +32,19 @@ static struct ibx_staged *next_staged(const struct ibx_staged *staged)
 	return (struct ibx_staged *)staged->request.next;
 }
 
-static void recycle(struct ibx_sender *sender, struct ibx_staged *first, struct ibx_staged *last)
+static void recycle(struct ibx_sq_group *group, struct ibx_staged *first, struct ibx_staged *last)
 {
-	last->request.next = (struct ibv_send_wr *)sender->unused;
-	sender->unused = first;
+	last->request.next = (struct ibv_send_wr *)group->unused;
+	group->unused = first;
 }
 
-void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int credits,
-		     uint32_t owed, struct ibv_sge sink, const struct ibx_device *device)
+void ibx_sq_group_init(struct ibx_sq_group *group, struct ibx_poller *poller, int free_cqes,
+		       uint32_t owed, struct ibv_sge sink, const struct ibx_device *device)
 {
-	*sender = (struct ibx_sender){
+	*group = (struct ibx_sq_group){
 		.poller = poller,
-		.credits = credits,
-		.low_credits = credits / 2,
+		.free_cqes = free_cqes,
+		.low_cqes = free_cqes / 2,
 		.owed = owed,
 		.sink = sink,
 		.replays_badly = device->replays_badly,
@@ -52,21 +52,21 @@ void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int c
 		.signals_all = ibx_has_quirk(device, IBX_LOSES_LATE_POSTS | IBX_FLUSHES_TOO_MUCH),
 		.overtakes_reads = ibx_has_quirk(device, IBX_OVERTAKES_READS),
 		.posts_singly = ibx_has_quirk(device, IBX_POST_SINGLY),
-		.request = { .sg_list = sender->sge },
+		.request = { .sg_list = group->sge },
 	};
 }
 
-void ibx_sender_release(struct ibx_sender *sender)
+void ibx_sq_group_release(struct ibx_sq_group *group)
 {
 	struct ibx_staged *staged;
 
-	while ((staged = sender->unused)) {
-		sender->unused = next_staged(staged);
+	while ((staged = group->unused)) {
+		group->unused = next_staged(staged);
 		free(staged);
 	}
 }
 
-int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sender *sender, struct ibv_qp *qp,
+int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sq_group *group, struct ibv_qp *qp,
 		uint32_t capacity, void (*task)(struct ibx_task *task))
 {
 	uint32_t count = ibx_round_up_pow2(capacity + IBX_SQ_SPARE);
@@ -78,10 +78,10 @@ int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sender *sender, struct ibv
 		slots[i].queue = sq;
 	*sq = (struct ibx_send_queue){
 		.qp = qp,
-		.sender = sender,
+		.group = group,
 		.slots = slots,
 		.mask = count - 1,
-		.quiet_limit = ibx_min(capacity / 2, LONGEST_QUIET_RUN),
+		.unsignaled_limit = ibx_min(capacity / 2, LONGEST_UNSIGNALED_RUN),
 		.capacity = capacity,
 		.marker.queue = sq,
 		.piece.queue = sq,
@@ -98,56 +98,56 @@ static struct ibx_send_slot *slot_at(const struct ibx_send_queue *sq, uint64_t i
 
 static const struct ibx_work *pop(struct ibx_send_queue *sq)
 {
-	sq->sender->credits++;
+	sq->group->free_cqes++;
 	return &slot_at(sq, sq->tail++)->work;
 }
 
-void ibx_sq_close_window(struct ibx_send_queue *sq)
+void ibx_sq_end_allowance(struct ibx_send_queue *sq)
 {
 	ibx_sq_shut(sq);
-	sq->sender->credits += sq->charged - sq->head;
+	sq->group->free_cqes += sq->charged - sq->head;
 	sq->charged = sq->head;
 }
 
 /* That is only on iWARP, where every read takes the slow path. */
 static bool would_overtake(const struct ibx_send_queue *sq)
 {
-	return sq->sender->overtakes_reads && (sq->flush_owed || sq->last_read > sq->tail);
+	return sq->group->overtakes_reads && (sq->flush_owed || sq->last_read > sq->tail);
 }
 
-static void open_window(struct ibx_send_queue *sq)
+static void grant_allowance(struct ibx_send_queue *sq)
 {
-	struct ibx_sender *sender = sq->sender;
-	uint32_t run = sender->signals_all ? 1 : sq->quiet_limit;
+	struct ibx_sq_group *group = sq->group;
+	uint32_t run = group->signals_all ? 1 : sq->unsignaled_limit;
 	uint64_t end = ibx_min(sq->tail + sq->capacity, sq->signaled + run);
 
-	sq->tangled = sq->first_staged || sq->unconfirmed > sq->tail || sq->stopped;
+	sq->retires_singly = sq->first_staged || sq->unconfirmed > sq->tail || sq->stopped;
 	if (sq->first_staged || sq->flush_owed || sq->stopped || would_overtake(sq) ||
-	    end <= sq->head || sender->credits - (int64_t)(end - sq->head) < sender->low_credits)
+	    end <= sq->head || group->free_cqes - (int64_t)(end - sq->head) < group->low_cqes)
 		return;
-	sender->credits -= end - sq->head;
+	group->free_cqes -= end - sq->head;
 	sq->charged = end;
-	atomic_store_explicit(&sq->window_end, end, memory_order_relaxed);
+	atomic_store_explicit(&sq->allowance_end, end, memory_order_relaxed);
 }
 
-bool ibx_sq_has_quiet_tail(const struct ibx_send_queue *sq)
+bool ibx_sq_has_unsignaled_tail(const struct ibx_send_queue *sq)
 {
 	return sq->flush_owed || (ibx_sq_used(sq) && sq->signaled != sq->head &&
-				  !(slot_at(sq, sq->head - 1)->work.flags & sq->sender->owed));
+				  !(slot_at(sq, sq->head - 1)->work.flags & sq->group->owed));
 }
 
-/* An owed flush holds a credit, so that it can always be posted. */
+/* An owed flush holds a completion entry, so that it can always be posted. */
 static void set_flush_owed(struct ibx_send_queue *sq, bool owed)
 {
-	sq->sender->credits += sq->flush_owed - owed;
+	sq->group->free_cqes += sq->flush_owed - owed;
 	sq->flush_owed = owed;
 }
 
 static void drop_held_work(struct ibx_send_queue *sq)
 {
-	ibx_sq_close_window(sq);
+	ibx_sq_end_allowance(sq);
 	if (sq->first_staged)
-		recycle(sq->sender, sq->first_staged, sq->last_staged);
+		recycle(sq->group, sq->first_staged, sq->last_staged);
 	sq->first_staged = NULL;
 	set_flush_owed(sq, false);
 }
@@ -158,21 +158,21 @@ void ibx_sq_close(struct ibx_send_queue *sq)
 		return;
 	drop_held_work(sq);
 	ibx_task_cancel(&sq->task);
-	sq->sender->credits += ibx_sq_used(sq);
+	sq->group->free_cqes += ibx_sq_used(sq);
 	free(sq->slots);
 	sq->slots = NULL;
 }
 
-static bool stock_staging(struct ibx_sender *sender, uint32_t count)
+static bool stock_staging(struct ibx_sq_group *group, uint32_t count)
 {
-	for (struct ibx_staged *at = sender->unused; at && count; at = next_staged(at))
+	for (struct ibx_staged *at = group->unused; at && count; at = next_staged(at))
 		count--;
 	while (count--) {
 		struct ibx_staged *staged = malloc(sizeof(*staged));
 
 		if (!staged)
 			return false;
-		recycle(sender, staged, staged);
+		recycle(group, staged, staged);
 	}
 	return true;
 }
@@ -181,11 +181,11 @@ int ibx_sq_reserve(struct ibx_send_queue *sq, uint32_t count)
 {
 	uint32_t most = count + IBX_SQ_SPARE - 1;
 
-	ibx_sq_close_window(sq);
+	ibx_sq_end_allowance(sq);
 
-	if (ibx_sq_used(sq) + count > sq->capacity || sq->sender->credits < (int64_t)most)
+	if (ibx_sq_used(sq) + count > sq->capacity || sq->group->free_cqes < (int64_t)most)
 		return -FI_EAGAIN;
-	return stock_staging(sq->sender, most) ? 0 : -FI_ENOMEM;
+	return stock_staging(sq->group, most) ? 0 : -FI_ENOMEM;
 }
 
 static void copy_buffers(struct ibx_staged *staged, const struct ibv_send_wr *request, bool lent)
@@ -211,9 +211,9 @@ static void copy_buffers(struct ibx_staged *staged, const struct ibv_send_wr *re
 static void stage(struct ibx_send_queue *sq, const struct ibv_send_wr *request, bool fenced,
 		  bool lent)
 {
-	struct ibx_staged *staged = sq->sender->unused;
+	struct ibx_staged *staged = sq->group->unused;
 
-	sq->sender->unused = next_staged(staged);
+	sq->group->unused = next_staged(staged);
 	staged->request = *request;
 	staged->index = sq->head - 1;
 	staged->fenced = fenced;
@@ -255,7 +255,7 @@ static void push(struct ibx_send_queue *sq, struct ibv_send_wr *request, struct 
 	request->wr_id = (uintptr_t)ibx_sq_assign(sq, work);
 	request->next = NULL;
 	sq->charged = sq->head;
-	sq->sender->credits--;
+	sq->group->free_cqes--;
 	if (request->opcode == IBV_WR_RDMA_READ)
 		sq->last_read = sq->head;
 	if (signal) {
@@ -278,7 +278,7 @@ static void push_signal(struct ibx_send_queue *sq)
 	if (sq->flush_owed || would_overtake(sq)) {
 		ibx_sq_make_flush(sq, &request);
 		set_flush_owed(sq, false);
-	} else if (sq->sender->replays_badly) {
+	} else if (sq->group->replays_badly) {
 		ibx_replay_make_safe(sq, &request);
 	}
 	push(sq, &request, (struct ibx_work){ 0 }, true, 0);
@@ -289,7 +289,7 @@ static int post_chain(struct ibx_send_queue *sq, struct ibv_send_wr *request,
 {
 	int ret = 0;
 
-	if (!sq->sender->posts_singly)
+	if (!sq->group->posts_singly)
 		return ibv_post_send(sq->qp, request, refused);
 	for (; request && !ret; request = request->next) {
 		struct ibv_send_wr alone = *request, *unused;
@@ -310,7 +310,7 @@ static void release(struct ibx_send_queue *sq)
 
 	if (!first || (first->fenced && first->index != sq->tail) || sq->pieces_posted)
 		return;
-	if (sq->sender->replays_badly && ibx_replay_is_long_read(sq, &first->request)) {
+	if (sq->group->replays_badly && ibx_replay_is_long_read(sq, &first->request)) {
 		sq->piece.end = sq->tail;
 		sq->pieces_posted = true;
 		if ((ret = ibx_replay_post_pieces(sq, &first->request)))
@@ -324,7 +324,7 @@ static void release(struct ibx_send_queue *sq)
 
 	/* siw can report success for a chain that it took only in part. */
 	ret = post_chain(sq, &first->request, &refused);
-	recycle(sq->sender, first, last);
+	recycle(sq->group, first, last);
 	if (ret || refused)
 		ibx_sq_refused(sq, (refused ? (struct ibx_staged *)refused : first)->index, ret);
 }
@@ -341,9 +341,9 @@ static bool has_long_read(struct ibx_send_queue *sq, const struct ibv_send_wr *r
 /* Returns FI_FENCE if the driver needs the request held back until all earlier work has ended. */
 static uint32_t fence_for(const struct ibx_send_queue *sq, struct ibv_send_wr *request)
 {
-	if (sq->sender->replays_badly)
+	if (sq->group->replays_badly)
 		return ibx_replay_make_safe(sq, request);
-	if (!sq->sender->overtakes_reads || request->opcode == IBV_WR_RDMA_READ)
+	if (!sq->group->overtakes_reads || request->opcode == IBV_WR_RDMA_READ)
 		return 0;
 	request->send_flags &= ~IBV_SEND_FENCE;
 	return would_overtake(sq) ? FI_FENCE : 0;
@@ -352,23 +352,22 @@ static uint32_t fence_for(const struct ibx_send_queue *sq, struct ibv_send_wr *r
 void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint32_t count,
 		   struct ibx_work work)
 {
-	struct ibx_sender *sender = sq->sender;
-	bool owed = work.flags & sender->owed;
-	bool due = sq->head + count > sq->signaled + sq->quiet_limit ||
-		   sender->credits - (int64_t)count < sender->low_credits;
+	struct ibx_sq_group *group = sq->group;
+	bool owed = work.flags & group->owed;
+	bool due = sq->head + count > sq->signaled + sq->unsignaled_limit ||
+		   group->free_cqes - (int64_t)count < group->low_cqes;
 	/* The answer to a read or an atomic already comes from the peer's memory. */
 	bool deliver =
 		owed && work.flags & FI_DELIVERY_COMPLETE && requests->opcode < IBV_WR_RDMA_READ;
-	bool signal = !deliver && (owed || due || sender->signals_all);
+	bool signal = !deliver && (owed || due || group->signals_all);
 	uint32_t fence = fence_for(sq, requests);
-	uint32_t singly =
-		sender->replays_badly && has_long_read(sq, requests, count) ? FI_FENCE : 0;
+	uint32_t singly = group->replays_badly && has_long_read(sq, requests, count) ? FI_FENCE : 0;
 	uint32_t hold =
 		singly | ((work.flags | fence) & (ibx_sq_used(sq) ? FI_MORE | FI_FENCE : FI_MORE));
 
 	if (!deliver)
 		work.flags &= ~FI_DELIVERY_COMPLETE;
-	if ((signal && sq->flush_owed) || (hold & FI_FENCE && ibx_sq_has_quiet_tail(sq)))
+	if ((signal && sq->flush_owed) || (hold & FI_FENCE && ibx_sq_has_unsignaled_tail(sq)))
 		push_signal(sq);
 	for (uint32_t i = 0; i + 1 < count; i++, hold &= singly | ~FI_FENCE)
 		push(sq, &requests[i], (struct ibx_work){ .kind = IBX_WORK_PART }, singly, hold);
@@ -377,15 +376,15 @@ void ibx_sq_submit(struct ibx_send_queue *sq, struct ibv_send_wr *requests, uint
 	if (deliver && !sq->stopped) {
 		sq->unconfirmed = sq->head;
 		set_flush_owed(sq, true);
-		if (due || ((sender->poller->watched || sender->iwarp || sender->signals_all) &&
+		if (due || ((group->poller->is_armed || group->iwarp || group->signals_all) &&
 			    !(work.flags & FI_MORE)))
 			push_signal(sq);
 	}
 	if (!(work.flags & FI_MORE))
 		release(sq);
 	if (sq->first_staged || sq->flush_owed)
-		ibx_poller_defer(sender->poller, &sq->task);
-	open_window(sq);
+		ibx_poller_defer(group->poller, &sq->task);
+	grant_allowance(sq);
 }
 
 void ibx_sq_post_last(struct ibx_send_queue *sq, struct ibv_send_wr *request)
@@ -394,26 +393,26 @@ void ibx_sq_post_last(struct ibx_send_queue *sq, struct ibv_send_wr *request)
 
 	request->send_flags |= IBV_SEND_SIGNALED;
 	sq->signaled = sq->head;
-	ret = ibv_post_send(sq->qp, request, &sq->sender->refused);
+	ret = ibv_post_send(sq->qp, request, &sq->group->refused);
 	if (ret)
 		ibx_sq_refused(sq, sq->head - 1, ret);
 	else
-		open_window(sq);
+		grant_allowance(sq);
 }
 
 void ibx_sq_service(struct ibx_send_queue *sq)
 {
 	if (sq->stopped)
 		return;
-	ibx_sq_close_window(sq);
+	ibx_sq_end_allowance(sq);
 	if (sq->flush_owed) {
-		if (sq->first_staged && !stock_staging(sq->sender, 1))
+		if (sq->first_staged && !stock_staging(sq->group, 1))
 			ibx_sq_refused(sq, sq->first_staged->index, ENOMEM);
 		else
 			push_signal(sq);
 	}
 	release(sq);
-	open_window(sq);
+	grant_allowance(sq);
 }
 
 int ibx_sq_probe(struct ibx_send_queue *sq)
@@ -434,7 +433,7 @@ static bool has_ended(const struct ibx_send_slot *slot)
 	return slot != &sq->marker && slot != &sq->piece && slot->end <= sq->tail;
 }
 
-void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done)
+void ibx_sq_retire_each(struct ibx_send_slot *last, ibx_work_done *done)
 {
 	struct ibx_send_queue *sq = last->queue;
 
@@ -443,13 +442,13 @@ void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done)
 	while (sq->tail + 1 < last->end) {
 		const struct ibx_work *work = pop(sq);
 
-		if (work->flags & sq->sender->owed)
+		if (work->flags & sq->group->owed)
 			done(sq, work);
 	}
 	sq->pieces_posted &= last != &sq->piece;
-	sq->tangled = sq->first_staged || sq->unconfirmed > last->end || sq->stopped;
+	sq->retires_singly = sq->first_staged || sq->unconfirmed > last->end || sq->stopped;
 	if (sq->first_staged)
-		ibx_poller_defer(sq->sender->poller, &sq->task);
+		ibx_poller_defer(sq->group->poller, &sq->task);
 }
 
 void ibx_sq_disown(struct ibx_send_queue *sq)
@@ -462,10 +461,10 @@ void ibx_sq_halt(struct ibx_send_queue *sq)
 {
 	if (sq->stopped)
 		return;
-	sq->stopped = sq->tangled = true;
+	sq->stopped = sq->retires_singly = true;
 	sq->unposted = sq->first_staged ? sq->first_staged->index : sq->head;
 	drop_held_work(sq);
-	ibx_poller_defer(sq->sender->poller, &sq->task);
+	ibx_poller_defer(sq->group->poller, &sq->task);
 }
 
 static bool enter_error_state(struct ibx_send_queue *sq)
@@ -496,7 +495,7 @@ void ibx_sq_stop(struct ibx_send_queue *sq)
 
 	ibx_sq_halt(sq);
 	if (enter_error_state(sq) && !sq->draining && ibx_sq_used(sq) &&
-	    sq->qp->qp_type != IBV_QPT_UD && !sq->sender->signals_all)
+	    sq->qp->qp_type != IBV_QPT_UD && !sq->group->signals_all)
 		sq->draining = !ibv_post_send(sq->qp, &marker, &refused);
 }
 
@@ -525,7 +524,7 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 	bool marker = last == &sq->marker;
 	/* The flush stands for the work that it was to confirm; any other failure is its own. */
 	enum ibv_wc_status unconfirmed = last->work.kind ? IBV_WC_WR_FLUSH_ERR : status;
-	bool placed = !sq->sender->iwarp && (sq->peer_closed || status == IBV_WC_RETRY_EXC_ERR);
+	bool placed = !sq->group->iwarp && (sq->peer_closed || status == IBV_WC_RETRY_EXC_ERR);
 
 	ibx_sq_halt(sq);
 	sq->timed_out |= status == IBV_WC_RETRY_EXC_ERR;
@@ -540,11 +539,11 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 		const struct ibx_work *work = &slot_at(sq, sq->tail)->work;
 		bool vouched = work->flags & FI_DELIVERY_COMPLETE ?
 				       placed :
-				       !sq->sender->signals_all || work->kind == IBX_WORK_PART;
+				       !sq->group->signals_all || work->kind == IBX_WORK_PART;
 
 		if (!vouched || sq->part_status)
 			fail_oldest(sq, unconfirmed, failed);
-		else if (pop(sq)->flags & sq->sender->owed)
+		else if (pop(sq)->flags & sq->group->owed)
 			done(sq, work);
 	}
 	if (marker)

@@ -6,9 +6,9 @@
  *   up to its own, and only work that owes the application something has to be signaled.
  * - Every slot holds one entry of the device's completion queue, signaled or not, because a flush
  *   completes them all. That queue therefore cannot overrun.
- * - The slow path opens a window: a run of slots for which there is room and credit, and that
- *   needs no signal but on its last. Within it a post checks nothing else, and the last opens
- *   the next window.
+ * - The slow path grants an *allowance*: a run of slots for which both queues have room, and that
+ *   needs no signal but on its last. Within it a post checks nothing else, and the last grants
+ *   the next allowance.
  * - Work that has a slot is accepted, and ends exactly once through the owner's callbacks. If the
  *   device refuses it, the queue stops and the work fails with everything else.
  * - The queue's own requests are RDMA, which a UD queue pair lacks. Its owner signals all its work,
@@ -63,14 +63,12 @@ struct ibx_send_slot {
 };
 
 /* What the send queues of one endpoint share. */
-struct ibx_sender {
+struct ibx_sq_group {
 	struct ibx_poller *poller;
 	/* Free entries in the poller's queue. */
-	int64_t credits;
-	/*
-	 * From here down no window opens and all work is signaled, so idle queues cannot hold all.
-	 */
-	int64_t low_credits;
+	int64_t free_cqes;
+	/* From here down there is no allowance and all is signaled, so idle queues leave some. */
+	int64_t low_cqes;
 	/* Work with one of these flags owes a completion. */
 	uint32_t owed;
 	bool replays_badly, iwarp, posts_singly, overtakes_reads;
@@ -86,22 +84,19 @@ struct ibx_sender {
 
 struct ibx_send_queue {
 	struct ibv_qp *qp;
-	struct ibx_sender *sender;
+	struct ibx_sq_group *group;
 	struct ibx_send_slot *slots;
 	uint64_t head, tail, mask;
-	/*
-	 * The end of the window. Any thread may shut it; `charged` keeps the account of its
-	 * credits.
-	 */
-	_Atomic uint64_t window_end;
+	/* Any thread may set the first to 0. The second is how far entries have been set aside. */
+	_Atomic uint64_t allowance_end;
 	uint64_t charged;
 	/* Retiring takes more than a look at the last slot. */
-	bool tangled;
+	bool retires_singly;
 	/*
 	 * The head after the slow path last signaled, and how far beyond it work may go unsignaled.
 	 */
 	uint64_t signaled;
-	uint32_t quiet_limit;
+	uint32_t unsignaled_limit;
 	uint32_t capacity;
 
 	/* Requests that have slots but are held back, for FI_MORE or behind FI_FENCE. */
@@ -140,12 +135,12 @@ typedef void ibx_work_done(struct ibx_send_queue *sq, const struct ibx_work *wor
 typedef void ibx_work_failed(struct ibx_send_queue *sq, const struct ibx_work *work,
 			     enum ibv_wc_status status);
 
-void ibx_sender_init(struct ibx_sender *sender, struct ibx_poller *poller, int credits,
-		     uint32_t owed, struct ibv_sge sink, const struct ibx_device *device);
-void ibx_sender_release(struct ibx_sender *sender);
+void ibx_sq_group_init(struct ibx_sq_group *group, struct ibx_poller *poller, int free_cqes,
+		       uint32_t owed, struct ibv_sge sink, const struct ibx_device *device);
+void ibx_sq_group_release(struct ibx_sq_group *group);
 
 /* The queue pair must have been made for capacity + IBX_SQ_SPARE requests. */
-int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sender *sender, struct ibv_qp *qp,
+int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sq_group *group, struct ibv_qp *qp,
 		uint32_t capacity, void (*task)(struct ibx_task *task));
 
 /* Forgets all work. The queue pair must be gone, and its completions polled. */
@@ -190,7 +185,7 @@ static inline bool ibx_sq_has_posted_work(const struct ibx_send_queue *sq)
 
 static inline bool ibx_sq_is_draining(const struct ibx_send_queue *sq)
 {
-	return sq->sender->signals_all ? ibx_sq_has_posted_work(sq) : sq->draining;
+	return sq->group->signals_all ? ibx_sq_has_posted_work(sq) : sq->draining;
 }
 
 /* Takes work again after ibx_sq_cancel(), once the queue pair is ready to send. */
@@ -201,17 +196,17 @@ void ibx_sq_fail(struct ibx_send_slot *last, enum ibv_wc_status status, ibx_work
 		 ibx_work_failed *failed);
 
 /* Whether some work will not retire until a signaled request follows it. */
-bool ibx_sq_has_quiet_tail(const struct ibx_send_queue *sq);
+bool ibx_sq_has_unsignaled_tail(const struct ibx_send_queue *sq);
 
-/* Gives back the credits of what is left of the window. */
-void ibx_sq_close_window(struct ibx_send_queue *sq);
+/* Gives back the completion entries of what is left of the allowance. */
+void ibx_sq_end_allowance(struct ibx_send_queue *sq);
 
 /* Makes the work that is under way end without a call to done or failed. */
 void ibx_sq_disown(struct ibx_send_queue *sq);
 
 void ibx_sq_refused(struct ibx_send_queue *sq, uint64_t first_refused, int error);
 void ibx_sq_post_last(struct ibx_send_queue *sq, struct ibv_send_wr *request);
-void ibx_sq_untangle(struct ibx_send_slot *last, ibx_work_done *done);
+void ibx_sq_retire_each(struct ibx_send_slot *last, ibx_work_done *done);
 
 IBX_INLINE uint32_t ibx_sq_used(const struct ibx_send_queue *sq)
 {
@@ -222,7 +217,7 @@ IBX_INLINE uint32_t ibx_sq_used(const struct ibx_send_queue *sq)
 static inline void ibx_sq_make_flush(const struct ibx_send_queue *sq, struct ibv_send_wr *request)
 {
 	*request = (struct ibv_send_wr){ .opcode = IBV_WR_RDMA_READ,
-					 .sg_list = &sq->sender->sink,
+					 .sg_list = &sq->group->sink,
 					 .num_sge = 1,
 					 .wr.rdma = { sq->flush.address, sq->flush.key } };
 }
@@ -230,13 +225,13 @@ static inline void ibx_sq_make_flush(const struct ibx_send_queue *sq, struct ibv
 /* Sends the next post to the slow path. Safe from any thread. */
 static inline void ibx_sq_shut(struct ibx_send_queue *sq)
 {
-	atomic_store_explicit(&sq->window_end, 0, memory_order_relaxed);
+	atomic_store_explicit(&sq->allowance_end, 0, memory_order_relaxed);
 }
 
 /* Whether ibx_sq_post() may take a request, which must have none of IBX_SQ_FLAGS. */
 IBX_INLINE bool ibx_sq_is_open(const struct ibx_send_queue *sq)
 {
-	return likely(atomic_load_explicit(&sq->window_end, memory_order_relaxed) > sq->head);
+	return likely(atomic_load_explicit(&sq->allowance_end, memory_order_relaxed) > sq->head);
 }
 
 IBX_INLINE struct ibx_send_slot *ibx_sq_assign(struct ibx_send_queue *sq, struct ibx_work work)
@@ -249,7 +244,7 @@ IBX_INLINE struct ibx_send_slot *ibx_sq_assign(struct ibx_send_queue *sq, struct
 }
 
 /* Posts a request as the caller has set it. Work that is owed must be signaled. */
-IBX_INLINE void ibx_sq_post(struct ibx_send_queue *sq, struct ibx_sender *sender,
+IBX_INLINE void ibx_sq_post(struct ibx_send_queue *sq, struct ibx_sq_group *group,
 			    struct ibv_send_wr *request, struct ibx_work work)
 {
 	int ret;
@@ -259,7 +254,7 @@ IBX_INLINE void ibx_sq_post(struct ibx_send_queue *sq, struct ibx_sender *sender
 		ibx_sq_post_last(sq, request);
 		return;
 	}
-	ret = ibv_post_send(sq->qp, request, &sender->refused);
+	ret = ibv_post_send(sq->qp, request, &group->refused);
 	if (unlikely(ret))
 		ibx_sq_refused(sq, sq->head - 1, ret);
 }
@@ -272,9 +267,9 @@ IBX_INLINE const struct ibx_work *ibx_sq_retire(struct ibx_send_slot *last, ibx_
 {
 	struct ibx_send_queue *sq = last->queue;
 
-	if (unlikely(sq->tangled))
-		ibx_sq_untangle(last, done);
-	sq->sender->credits += last->end - sq->tail;
+	if (unlikely(sq->retires_singly))
+		ibx_sq_retire_each(last, done);
+	sq->group->free_cqes += last->end - sq->tail;
 	sq->tail = last->end;
 	return &last->work;
 }

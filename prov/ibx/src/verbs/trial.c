@@ -154,13 +154,13 @@ static bool has_datagrams(const struct ibx_device *device, struct bench *bench)
 	return can_create_qp(bench, IBV_QPT_UD, size) || !is_refusal(errno);
 }
 
-static bool has_windows(struct ibv_pd *pd, enum ibv_mw_type type)
+static bool has_mws(struct ibv_pd *pd, enum ibv_mw_type type)
 {
-	struct ibv_mw *window = ibv_alloc_mw(pd, type);
+	struct ibv_mw *mw = ibv_alloc_mw(pd, type);
 
-	if (window)
-		ibv_dealloc_mw(window);
-	return window || !is_refusal(errno);
+	if (mw)
+		ibv_dealloc_mw(mw);
+	return mw || !is_refusal(errno);
 }
 
 static bool arrives_as(struct ibv_qp *qp, enum ibv_wr_opcode sent, enum ibv_wc_opcode expected)
@@ -197,8 +197,8 @@ static void try_features(struct ibx_device *device, struct bench *bench)
 		can_create_cq(device, 0, IBV_CREATE_CQ_ATTR_SINGLE_THREADED);
 	if (device->clock_khz && !has_clock(device))
 		device->clock_khz = 0;
-	device->has_windows = device->has_windows && has_windows(bench->pd, IBV_MW_TYPE_1);
-	device->lends_windows = device->lends_windows && has_windows(bench->pd, IBV_MW_TYPE_2);
+	device->has_mws = device->has_mws && has_mws(bench->pd, IBV_MW_TYPE_1);
+	device->lends_mws = device->lends_mws && has_mws(bench->pd, IBV_MW_TYPE_2);
 	device->has_datagrams = !device->iwarp && has_datagrams(device, bench);
 	device->tells_immediates = !device->iwarp && tells_immediates_apart(device, bench->pd);
 }

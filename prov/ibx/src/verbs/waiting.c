@@ -116,7 +116,7 @@ struct count {
 	struct ibx_list overdue;
 };
 
-int64_t ibx_waiting_patience(const struct ibx_channel *channel)
+int64_t ibx_waiting_timeout(const struct ibx_channel *channel)
 {
 	int64_t timeout = ibx_settings.peer_timeout;
 
@@ -137,7 +137,7 @@ bool ibx_waiting_may_be_busy(const struct ibx_connection *connection,
 	if (event->error != FI_ECONNREFUSED)
 		return event->error == FI_ETIMEDOUT && event->status == -ETIMEDOUT;
 	if (ibx_has_quirk(device, IBX_REJECTS_AMBIGUOUSLY))
-		return connection->waited < ibx_waiting_patience(connection->channel);
+		return connection->waited < ibx_waiting_timeout(connection->channel);
 	return event->status == -ECONNRESET && connection->waited < FULL_BACKLOG_MS;
 }
 
@@ -156,7 +156,7 @@ static bool has_vanished(struct ibx_channel *channel, struct ibx_dialled_host *h
 	    (host->silent < (int64_t)ibx_settings.peer_timeout / 4 || knock(channel, host)))
 		host->silent += ibx_sweep_interval();
 	/* Up to one sweep of the silence came before the first count. */
-	return host->silent + ibx_sweep_interval() >= ibx_waiting_patience(channel);
+	return host->silent + ibx_sweep_interval() >= ibx_waiting_timeout(channel);
 }
 
 static bool waits_on(struct ibx_connection *connection)

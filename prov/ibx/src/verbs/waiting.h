@@ -16,7 +16,7 @@ int ibx_waiting_start(struct ibx_connection *connection, const union ibx_address
 void ibx_waiting_stop(struct ibx_connection *connection, bool answered);
 
 /* For how many ms a peer's host, or the way to it, may give no sign of life. */
-int64_t ibx_waiting_patience(const struct ibx_channel *channel);
+int64_t ibx_waiting_timeout(const struct ibx_channel *channel);
 
 /* A random pause in ms before the next attempt, which grows with the failures so far. */
 int64_t ibx_waiting_pause(unsigned int failures);

@@ -22,7 +22,7 @@ enum {
 	IBX_DGRAM_HEADER_SIZE = 12,
 };
 
-struct ibx_offer {
+struct ibx_attributes {
 	uint64_t caps, mode;
 	struct fi_tx_attr tx;
 	struct fi_rx_attr rx;
@@ -42,13 +42,13 @@ struct ibx_offer {
 };
 
 /* The endpoint types, in the order in which they are listed. Ends with FI_EP_UNSPEC. */
-extern const enum fi_ep_type ibx_offer_types[];
+extern const enum fi_ep_type ibx_attributes_types[];
 
 /* NULL, or why the device has no endpoint of one of those types. */
-const char *ibx_offer_lack(const struct ibx_device *device, enum fi_ep_type type);
+const char *ibx_attributes_lack(const struct ibx_device *device, enum fi_ep_type type);
 
-void ibx_offer_make(struct ibx_offer *offer, const struct ibx_interface *interface,
-		    enum fi_ep_type type);
+void ibx_attributes_make(struct ibx_attributes *attrs, const struct ibx_interface *interface,
+			 enum fi_ep_type type);
 
-/* Whether the device can make the queues of an offer that hints have enlarged. It tries. */
-bool ibx_offer_fits(const struct ibx_offer *offer, const struct ibx_device *device);
+/* Whether the device can make queues that hints have enlarged. It tries. */
+bool ibx_attributes_fits(const struct ibx_attributes *attrs, const struct ibx_device *device);
