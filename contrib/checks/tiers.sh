@@ -74,10 +74,12 @@ build_trees() {
 	build_tests check '-g -O2' all test-programs
 	if [[ $1 =~ /(old|mixed)- ]]; then build_released; fi
 	if [[ $1 == *" asan/"* ]]; then
-		build_tests asan '-g1 -O1 -fsanitize=address,undefined -fno-sanitize-recover=all' \
+		build_tests asan '-g1 -O1 -DIBX_ASSERTS -fsanitize=address,undefined -fno-sanitize-recover=all' \
 			"${sanitized[@]}" prov/ibx/test/ibx_stress_test
 	fi
-	if [[ $1 == *" tsan/"* ]]; then build_tests tsan '-g1 -O1 -fsanitize=thread' "${sanitized[@]}"; fi
+	if [[ $1 == *" tsan/"* ]]; then
+		build_tests tsan '-g1 -O1 -DIBX_ASSERTS -fsanitize=thread' "${sanitized[@]}"
+	fi
 }
 
 # fetch_stacks ' TIER/TEST... ': the other libraries, the guest's kernel and the MPIs.

@@ -16,6 +16,15 @@ static inline int64_t ibx_now(void)
 	return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
 }
 
+/* The same to within a few ms, and cheaper. */
+static inline int64_t ibx_coarse_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
+}
+
 /* From half of the time to all of it, so that those who failed together do not return together. */
 static inline int64_t ibx_jitter(int64_t time)
 {
@@ -23,6 +32,12 @@ static inline int64_t ibx_jitter(int64_t time)
 
 	getentropy(&draw, sizeof(draw));
 	return time - (time * draw >> 17);
+}
+
+/* The pause before the next attempt: up to 1 ms after the first failure, and at most 512. */
+static inline int64_t ibx_backoff(unsigned int failures)
+{
+	return ibx_jitter(1 << (failures < 9 ? failures : 9));
 }
 
 /* A negative timeout has no end. The extra millisecond covers what ibx_now() rounds away. */

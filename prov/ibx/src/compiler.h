@@ -2,6 +2,7 @@
 /* Hints to the compiler, and the few generic macros that libfabric's headers do not keep. */
 #pragma once
 
+#include <assert.h>
 #include <stddef.h>
 
 #define IBX_INLINE static inline __attribute__((always_inline))
@@ -10,6 +11,13 @@
 
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
+
+/* For our own bugs, never a peer's or a device's. Only the builds with sanitizers check it. */
+#ifdef IBX_ASSERTS
+#define ibx_assert(condition) assert(condition)
+#else
+#define ibx_assert(condition) ((void)sizeof(!(condition)))
+#endif
 
 #define ibx_container(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
 #define ibx_count(array) (sizeof(array) / sizeof((array)[0]))

@@ -2,6 +2,7 @@
 /* The buffers of a transfer, local or remote, which are used up from the front. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -42,6 +43,16 @@ static inline void ibx_segments_add(struct ibx_segments *segments, uint64_t addr
 
 /* Takes at most limit bytes off the first segment. */
 struct ibx_segment ibx_segments_take(struct ibx_segments *segments, uint64_t limit);
+
+/* Copies from 8 to 16 bytes without a call, and returns false for any other size. */
+IBX_INLINE bool ibx_copy_words(void *to, const void *from, size_t size)
+{
+	if (unlikely(size - 8 > 8))
+		return false;
+	memcpy(to, from, 8);
+	memcpy((char *)to + size - 8, (const char *)from + size - 8, 8);
+	return true;
+}
 
 /* These copy as much of size as the segments hold, take it off them, and return how much. */
 size_t ibx_segments_read(struct ibx_segments *segments, void *to, size_t size);

@@ -34,6 +34,12 @@ struct ibx_settings {
 /* Constant once the provider is loaded. */
 extern struct ibx_settings ibx_settings;
 
+/* How often an endpoint sweeps its connections, in ms. See verbs/liveness.h. */
+static inline int64_t ibx_sweep_interval(void)
+{
+	return ibx_settings.peer_timeout < 10000 ? ibx_settings.peer_timeout / 10 : 1000;
+}
+
 /* Names each wrong value and misspelt name on standard error. */
 void ibx_settings_read(void);
 

@@ -325,7 +325,7 @@ bool ibx_av_next_removed(struct ibx_av *av, struct ibx_av_view *view, fi_addr_t 
 	return any;
 }
 
-uint32_t ibx_av_get_serial(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
+uint32_t ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
 {
 	uint32_t serial = 0;
 
@@ -337,11 +337,6 @@ uint32_t ibx_av_get_serial(struct ibx_av *av, fi_addr_t index, union ibx_address
 	}
 	pthread_mutex_unlock(&av->lock);
 	return serial;
-}
-
-bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address)
-{
-	return ibx_av_get_serial(av, index, address);
 }
 
 size_t ibx_av_size(struct ibx_av *av)

@@ -52,11 +52,8 @@ int ibx_av_bind(struct ibx_av **bound, const struct ibx_domain *domain, struct f
  */
 bool ibx_av_next_removed(struct ibx_av *av, struct ibx_av_view *view, fi_addr_t *index);
 
-/* Returns false if the index is not in use. */
-bool ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address);
-
-/* The same, with a number that differs for each insertion. It is 0 if the index is not in use. */
-uint32_t ibx_av_get_serial(struct ibx_av *av, fi_addr_t index, union ibx_address *address);
+/* Returns a *serial*, which rises with each insertion, or 0 if the index is not in use. */
+uint32_t ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *address);
 
 /* The most addresses that it has had at once. */
 size_t ibx_av_size(struct ibx_av *av);

@@ -224,6 +224,15 @@ int ibx_endpoint_control(struct ibx_endpoint *ep, int command, void *arg)
 	return 0;
 }
 
+int ibx_endpoint_refuse_call(bool enabled, bool broken)
+{
+	if (!enabled)
+		return ibx_fail(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled yet");
+	if (broken)
+		return ibx_fail(FI_EIO, EP_DATA, "the endpoint's device or queues have failed");
+	return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "the endpoint's caps rule out this direction");
+}
+
 int ibx_give_option(size_t value, void *optval, size_t *optlen)
 {
 	size_t room = *optlen;

@@ -11,6 +11,7 @@
 #include "core/eq.h"
 #include "core/residents.h"
 #include "verbs/send_queue.h"
+#include "verbs/timestamp.h"
 
 /* In the flags of a call: it is an inject, which has no completion entry however it is bound. */
 #define IBX_NO_ENTRY (1ULL << 60)
@@ -146,6 +147,18 @@ int ibx_endpoint_check_queues(const struct ibx_endpoint *ep, uint64_t directions
 int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions);
 void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions);
 
+/* For a call of an unconnected endpoint: that it is enabled, works, and may go in that direction.
+ */
+int ibx_endpoint_refuse_call(bool enabled, bool broken);
+
+static inline int ibx_endpoint_check_call(const struct ibx_endpoint *ep, uint64_t direction,
+					  bool enabled, bool broken)
+{
+	return likely(enabled && !broken && ep->caps & direction) ?
+		       0 :
+		       ibx_endpoint_refuse_call(enabled, broken);
+}
+
 /* Answers fi_getopt() with a size_t. */
 int ibx_give_option(size_t value, void *optval, size_t *optlen);
 
@@ -156,6 +169,31 @@ void ibx_endpoint_count(struct ibx_endpoint *ep, uint64_t flags, bool failed);
 IBX_COLD void ibx_endpoint_fail(struct ibx_endpoint *ep, struct ibx_completion *failed);
 IBX_COLD void ibx_endpoint_fail_work(struct ibx_endpoint *ep, void *context, uint64_t flags,
 				     int error, int status);
+
+/* The queue for what peers do. An endpoint that only serves RMA may have none for FI_RECV. */
+static inline struct ibx_cq *ibx_endpoint_arrivals(const struct ibx_endpoint *ep)
+{
+	return ep->rx.cq ? ep->rx.cq : ep->tx.cq;
+}
+
+/* Writes the entry of something that a peer did. `source` may be FI_ADDR_NOTAVAIL. */
+static inline void ibx_endpoint_report_from(struct ibx_endpoint *ep,
+					    const struct fi_cq_tagged_entry *entry,
+					    fi_addr_t source, const union ibx_address *address)
+{
+	if (source == FI_ADDR_NOTAVAIL && ep->caps & FI_SOURCE_ERR)
+		ibx_cq_store_error(ibx_endpoint_arrivals(ep),
+				   &(struct ibx_completion){ *entry, .error = FI_EADDRNOTAVAIL,
+							     .address = *address });
+	else
+		ibx_cq_write(ibx_endpoint_arrivals(ep), *entry, source);
+}
+
+/* The time of the completion that is being handled, in a domain that has timestamps, or 0. */
+static inline uint64_t ibx_endpoint_arrival_time(const struct ibx_endpoint *ep)
+{
+	return unlikely(ep->domain->poller_options.timed) ? ibx_completion_time : 0;
+}
 
 /* Work with one of these flags has to be reported to a queue or a counter. */
 static inline uint32_t ibx_endpoint_owed(const struct ibx_endpoint *ep)

@@ -13,8 +13,12 @@
 #pragma once
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include "compiler.h"
+
+/* The calling thread holds the lock, if there is one. */
+#define ibx_assert_locked(lock) ibx_assert(!(lock) || (lock)->__data.__owner == gettid())
 
 IBX_INLINE void ibx_lock(pthread_mutex_t *lock)
 {

@@ -162,6 +162,21 @@ struct ibx_endpoint *ibx_reporter(struct ibx_endpoint *ep)
 	return reporter;
 }
 
+ssize_t ibx_srx_cancel(struct fid *fid, void *context,
+		       bool (*cancel)(struct ibx_endpoint *ep, void *context))
+{
+	struct ibx_endpoint *srx = (struct ibx_endpoint *)fid, *reporter;
+
+	if (!context)
+		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
+	ibx_lock(srx->lock);
+	reporter = ibx_reporter(srx);
+	if (reporter)
+		cancel(reporter, context);
+	ibx_unlock(srx->lock);
+	return reporter ? 0 : -FI_ENOCQ;
+}
+
 void ibx_shared_leave(struct ibx_endpoint *ep)
 {
 	if (ep->stx)

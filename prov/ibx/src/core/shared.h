@@ -24,6 +24,10 @@ int ibx_srx_bind(struct ibx_endpoint *ep, struct fid *srx);
 /* The fi_control() of a context, which is enabled from the start. */
 int ibx_srx_control(struct fid *fid, int command, void *arg);
 
+/* Its fi_cancel(). `cancel` ends the receive, and reports it through the endpoint given. */
+ssize_t ibx_srx_cancel(struct fid *fid, void *context,
+		       bool (*cancel)(struct ibx_endpoint *ep, void *context));
+
 /* What fi_close() returns for a context. */
 int ibx_srx_check_unused(const struct ibx_endpoint *srx);
 

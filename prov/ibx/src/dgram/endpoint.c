@@ -16,17 +16,6 @@
 
 enum { BACKLOG = 4096, FEWEST_PACKETS = 8 };
 
-int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction)
-{
-	if (likely(ep->base.enabled && !ep->poller.health.broken && ep->base.caps & direction))
-		return 0;
-	if (!ep->base.enabled)
-		return ibx_fail(FI_EOPBADSTATE, EP_DATA, "the endpoint is not enabled yet");
-	if (ep->base.caps & direction)
-		return ibx_fail(FI_EIO, EP_DATA, "the endpoint's device or queues have failed");
-	return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "the endpoint's caps rule out this direction");
-}
-
 /* Even an endpoint that only sends has one to receive, whose flush tells of a failed queue pair. */
 static void count_packets(struct ibx_dgram *ep)
 {
@@ -67,8 +56,8 @@ static int open_queues(struct ibx_dgram *ep)
 {
 	struct ibx_domain *domain = ep->base.domain;
 	struct ibv_qp_init_attr attr = {
-		.send_cq = ep->poller.cq,
-		.recv_cq = ep->poller.cq,
+		.send_cq = ep->ticker.poller.cq,
+		.recv_cq = ep->ticker.poller.cq,
 		.cap = { .max_send_wr = ep->send_packets + IBX_SQ_SPARE,
 			 .max_recv_wr = ep->receive_packets,
 			 .max_send_sge = 2,
@@ -78,7 +67,7 @@ static int open_queues(struct ibx_dgram *ep)
 	int ret;
 
 	/* The poller has an entry for every slot, so they never run low. */
-	ibx_sq_group_init(&ep->group, &ep->poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
+	ibx_sq_group_init(&ep->group, &ep->ticker.poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
 			  ibx_domain_sink(domain), domain->device);
 	if ((ret = ibx_connection_create_qp(&ep->holder, domain->device, domain->queues.pd,
 					    &attr)) ||
@@ -95,7 +84,7 @@ static void close_queues(struct ibx_dgram *ep)
 	ibx_sq_close(&ep->sq);
 	ibx_rq_close(&ep->rq);
 	ibx_sq_group_release(&ep->group);
-	ibx_poller_close(&ep->poller);
+	ibx_ticker_close(&ep->ticker);
 	if (ep->mr)
 		ibx_result("ibv_dereg_mr", ibv_dereg_mr(ep->mr));
 	if (ep->packets) {
@@ -109,21 +98,19 @@ static void close_queues(struct ibx_dgram *ep)
 
 static int enable(struct ibx_dgram *ep)
 {
-	const struct ibx_domain *domain = ep->base.domain;
 	int entries, ret;
 
 	if (ep->base.enabled)
 		return 0;
-	if (!ep->av)
+	if (!ep->peers.av)
 		return ibx_fail(FI_ENOAV, EP_CTRL, "a DGRAM endpoint needs a bound address vector");
 	count_packets(ep);
 	entries = ep->send_packets + IBX_SQ_SPARE + ep->receive_packets;
 	if ((ret = ibx_endpoint_check_queues(&ep->base, FI_TRANSMIT | FI_RECV)) ||
-	    (ret = ibx_poller_open(&ep->poller, domain->device, entries, domain->poller_options)))
+	    (ret = ibx_dgram_open_ticker(ep, entries)))
 		return ret;
-	ibx_dgram_init_engine(ep);
 	if ((ret = open_buffers(ep)) || (ret = open_queues(ep)) ||
-	    (ret = ibx_endpoint_attach(&ep->base, &ep->engine, FI_TRANSMIT | FI_RECV)))
+	    (ret = ibx_endpoint_attach(&ep->base, &ep->ticker.engine, FI_TRANSMIT | FI_RECV)))
 		goto close_queues;
 	/* Last, since it cannot be undone. */
 	ret = ibx_connection_listen(&ep->listener, BACKLOG);
@@ -135,7 +122,7 @@ static int enable(struct ibx_dgram *ep)
 	return 0;
 
 detach:
-	ibx_endpoint_detach(&ep->base, &ep->engine, FI_TRANSMIT | FI_RECV);
+	ibx_endpoint_detach(&ep->base, &ep->ticker.engine, FI_TRANSMIT | FI_RECV);
 close_queues:
 	close_queues(ep);
 	return ret;
@@ -143,11 +130,11 @@ close_queues:
 
 static void disable(struct ibx_dgram *ep)
 {
-	ibx_endpoint_detach(&ep->base, &ep->engine, FI_TRANSMIT | FI_RECV);
+	ibx_endpoint_detach(&ep->base, &ep->ticker.engine, FI_TRANSMIT | FI_RECV);
 	ibx_dgram_flush(ep);
 	ibx_connection_close(&ep->listener);
 	ibx_connection_close(&ep->holder);
-	ibx_dgram_peers_forget(ep, 0);
+	ibx_dgram_peers_stop(ep, 0);
 	ibx_dgram_free_routes(ep);
 	close_queues(ep);
 }
@@ -166,10 +153,8 @@ static int endpoint_close(struct fid *fid)
 	ibx_connection_close(&ep->listener);
 	ibx_connection_close(&ep->holder);
 	ibx_channel_close(&ep->channel);
-	ibx_hash_close(&ep->peers_by_index);
-	ibx_hash_close(&ep->peers_by_address);
-	if (ep->av)
-		ibx_av_unbind(ep->av, &ep->view);
+	ibx_peers_close(&ep->peers);
+	ibx_hash_close(&ep->peers_by_name);
 	ibx_endpoint_release(&ep->base);
 	free(ep);
 	return 0;
@@ -177,11 +162,7 @@ static int endpoint_close(struct fid *fid)
 
 static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
-	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
-
-	if (!ep->base.enabled && other && other->fclass == FI_CLASS_AV)
-		return ibx_av_bind(&ep->av, ep->base.domain, other, &ep->view);
-	return ibx_endpoint_bind(fid, other, flags);
+	return ibx_peers_bind(&((struct ibx_dgram *)fid)->peers, fid, other, flags);
 }
 
 static int endpoint_control(struct fid *fid, int command, void *arg)
@@ -203,7 +184,7 @@ static ssize_t endpoint_cancel(struct fid *fid, void *context)
 	if (!context)
 		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
 	ibx_lock(ep->base.lock);
-	if (ep->base.enabled && !ibx_dgram_cancel_receive(ep, context))
+	if (ep->base.enabled && !ibx_dgram_cancel_receive(&ep->base, context))
 		ibx_dgram_peers_cancel(ep, context);
 	ibx_unlock(ep->base.lock);
 	return 0;
@@ -267,8 +248,8 @@ static int open_parts(struct ibx_dgram *ep, const struct fi_info *info)
 	ibx_list_init(&ep->retired_routes);
 	if (getentropy(&ep->incarnation, sizeof(ep->incarnation)))
 		return ibx_errno("getentropy");
-	if ((ret = ibx_hash_open(&ep->peers_by_index, IBX_HASH_SMALL)) ||
-	    (ret = ibx_hash_open(&ep->peers_by_address, IBX_HASH_SMALL)) ||
+	if ((ret = ibx_peers_open(&ep->peers, &ibx_dgram_peer_ops)) ||
+	    (ret = ibx_hash_open(&ep->peers_by_name, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&ep->sends_by_context, IBX_HASH_SMALL)) ||
 	    (ret = ibx_channel_open(&ep->channel)))
 		return ret;

@@ -8,8 +8,9 @@
  */
 #pragma once
 
-#include "core/av.h"
+#include "core/peers.h"
 #include "core/shared.h"
+#include "core/ticker.h"
 #include "dgram/wire.h"
 #include "verbs/connection.h"
 #include "verbs/recv_queue.h"
@@ -46,10 +47,9 @@ struct ibx_dgram_op {
 
 struct ibx_dgram {
 	struct ibx_endpoint base;
-	struct ibx_poller poller;
-	struct ibx_engine engine;
-	/* In ms, the last look at the channel. */
-	int64_t looked_at;
+	struct ibx_ticker ticker;
+	/* What follows each poll, since a completion handler cannot do it. */
+	struct ibx_task follow_up;
 
 	/* In one mapping: a packet for each slot of the send queue, and then those that receive. */
 	struct ibx_datagram *packets;
@@ -69,9 +69,8 @@ struct ibx_dgram {
 	/* Since the last sweep, so that a stream of them does not flood the log. */
 	bool logged_foreign;
 
-	struct ibx_av *av;
-	struct ibx_av_view view;
-	struct ibx_hash peers_by_index, peers_by_address;
+	struct ibx_peers peers;
+	struct ibx_hash peers_by_name;
 	/* The peers whose sends wait only for room, and the routes that are only still in use. */
 	struct ibx_list ready_peers, retired_routes;
 
@@ -94,12 +93,14 @@ static inline struct ibx_dgram *ibx_dgram_receiver(const struct ibx_dgram *ep)
 	return (struct ibx_dgram *)ep->base.receiver;
 }
 
-/* endpoint.c. Checks that the endpoint works, and that its capabilities include the direction. */
-int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction);
+static inline int ibx_dgram_check_call(const struct ibx_dgram *ep, uint64_t direction)
+{
+	return ibx_endpoint_check_call(&ep->base, direction, ep->base.enabled,
+				       ibx_ticker_is_broken(&ep->ticker));
+}
 
 /* progress.c */
-void ibx_dgram_init_engine(struct ibx_dgram *ep);
-void ibx_dgram_progress(struct ibx_dgram *ep);
+int ibx_dgram_open_ticker(struct ibx_dgram *ep, int entries);
 
 /* The send queue's task. */
 void ibx_dgram_service(struct ibx_task *task);
@@ -127,5 +128,5 @@ void ibx_dgram_take_arrivals(struct ibx_dgram *ep);
 void ibx_dgram_replenish(struct ibx_dgram *ep);
 
 /* Returns whether there was a receive with the context. Both report to the queue of ep. */
-bool ibx_dgram_cancel_receive(struct ibx_dgram *ep, const void *context);
+bool ibx_dgram_cancel_receive(struct ibx_endpoint *ep, void *context);
 void ibx_dgram_fail_receives(struct ibx_dgram *ep, int error);

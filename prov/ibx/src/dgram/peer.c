@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "dgram/peer.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #include "log.h"
@@ -50,7 +49,7 @@ static int take_route(struct ibx_dgram *ep, struct ibx_dgram_peer *peer,
 	if (hello.magic != IBX_DGRAM_MAGIC || hello.version != IBX_DGRAM_VERSION)
 		return ibx_fail(FI_ECONNREFUSED, EP_CTRL,
 				"%s is no datagram endpoint of ibx's, or speaks another version",
-				ibx_address_text(&peer->address));
+				ibx_address_text(&peer->base.address));
 	route = malloc(sizeof(*route));
 	if (!route)
 		return -FI_ENOMEM;
@@ -120,7 +119,7 @@ void ibx_dgram_answer(struct ibx_connection *listener, const struct ibx_cm_event
 	if (ibx_wildcard_listens(listener))
 		memcpy(ours.host, ibx_address_host(&ep->name), ibx_address_host_size(&ep->name));
 	if (event->type != IBX_CM_REQUEST) {
-		ep->poller.health.broken |= event->error == FI_ENODEV;
+		ep->ticker.poller.health.broken |= event->error == FI_ENODEV;
 	} else if (theirs.magic != IBX_DGRAM_MAGIC || theirs.version < IBX_DGRAM_VERSION) {
 		ibx_warn(EP_CTRL,
 			 "refusing a request that is not from a datagram endpoint of ibx's");
@@ -138,24 +137,24 @@ void ibx_dgram_answer(struct ibx_connection *listener, const struct ibx_cm_event
 static bool learn_name(struct ibx_dgram *ep, struct ibx_dgram_peer *peer,
 		       const struct ibx_cm_event *event)
 {
-	union ibx_address name = peer->address;
+	union ibx_address name = peer->base.address;
 	struct ibx_dgram_answer answer;
 
 	memcpy(&answer, event->hello, sizeof(answer));
 	if (answer.hello.magic != IBX_DGRAM_MAGIC)
 		return false;
 	memcpy(ibx_address_host(&name), answer.host, ibx_address_host_size(&name));
-	peer->name = ibx_address_is_wildcard(&name) ? peer->address : name;
-	ibx_hash_remove(&ep->peers_by_address, &peer->by_address);
-	ibx_hash_add(&ep->peers_by_address, &peer->by_address, ibx_address_hash(&peer->name));
-	return ibx_address_compare(&peer->name, &peer->address);
+	peer->name = ibx_address_is_wildcard(&name) ? peer->base.address : name;
+	ibx_hash_remove(&ep->peers_by_name, &peer->by_name);
+	ibx_hash_add(&ep->peers_by_name, &peer->by_name, ibx_address_hash(&peer->name));
+	return ibx_address_compare(&peer->name, &peer->base.address);
 }
 
 static int ask_at(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, const union ibx_address *to);
 
 static void give_up(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, int error)
 {
-	ibx_warn(EP_CTRL, "cannot reach %s: %s", ibx_address_text(&peer->address),
+	ibx_warn(EP_CTRL, "cannot reach %s: %s", ibx_address_text(&peer->base.address),
 		 fi_strerror(error));
 	fail_sends(ep, peer, error);
 	peer->error = peer->inject_waits ? error : 0;
@@ -172,7 +171,7 @@ static void hear_answer(struct ibx_connection *question, const struct ibx_cm_eve
 
 	ibx_connection_close(question);
 	if (learn_name(ep, peer, event) && !answered &&
-	    ibx_address_same_host(&asked, &peer->address) && !ask_at(ep, peer, &peer->name))
+	    ibx_address_same_host(&asked, &peer->base.address) && !ask_at(ep, peer, &peer->name))
 		return;
 	peer->asked_at = ibx_now();
 	/* Any other failure, a full backlog for one, leaves open that the old route is good. */
@@ -190,7 +189,8 @@ static int ask_at(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, const union
 
 	if (peer->question.id)
 		return 0;
-	ep->channel.crowd = ibx_av_size(ep->av);
+	ibx_ticker_attend(&ep->ticker);
+	ep->channel.crowd = ibx_av_size(ep->peers.av);
 	peer->used = false;
 	peer->error = 0;
 	peer->question = (struct ibx_connection){ .handle = hear_answer,
@@ -205,7 +205,7 @@ static int ask_at(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, const union
 
 int ibx_dgram_peer_ask(struct ibx_dgram *ep, struct ibx_dgram_peer *peer)
 {
-	return ask_at(ep, peer, &peer->address);
+	return ask_at(ep, peer, &peer->base.address);
 }
 
 static void ask_if_due(struct ibx_hash_node *node, void *ep)
@@ -219,21 +219,21 @@ static void ask_if_due(struct ibx_hash_node *node, void *ep)
 
 void ibx_dgram_peers_sweep(struct ibx_dgram *ep)
 {
-	ibx_hash_visit(&ep->peers_by_index, ask_if_due, ep);
+	ibx_hash_visit(&ep->peers.by_address, ask_if_due, ep);
 }
 
 /* The table */
 
 static struct ibx_dgram_peer *peer_at(struct ibx_list *member, const union ibx_address *address)
 {
-	struct ibx_dgram_peer *peer = ibx_container(member, struct ibx_dgram_peer, by_address.list);
+	struct ibx_dgram_peer *peer = ibx_container(member, struct ibx_dgram_peer, by_name.list);
 
 	return ibx_address_compare(&peer->name, address) ? NULL : peer;
 }
 
 static struct ibx_list *bucket_of(const struct ibx_dgram *ep, const union ibx_address *address)
 {
-	return ibx_hash_bucket(&ep->peers_by_address, ibx_address_hash(address));
+	return ibx_hash_bucket(&ep->peers_by_name, ibx_address_hash(address));
 }
 
 void ibx_dgram_peers_hear(struct ibx_dgram *ep, const union ibx_address *address,
@@ -258,96 +258,67 @@ void ibx_dgram_peers_hear(struct ibx_dgram *ep, const union ibx_address *address
 	}
 }
 
-static void forget(struct ibx_dgram *ep, struct ibx_dgram_peer *peer, int error)
-{
-	fail_sends(ep, peer, error);
-	retire_route(ep, peer);
-	ibx_connection_close(&peer->question);
-	ibx_hash_remove(&ep->peers_by_index, &peer->by_index);
-	ibx_hash_remove(&ep->peers_by_address, &peer->by_address);
-	free(peer);
-}
-
-/* An address that is inserted again is a new peer: that is how to say that it has restarted. */
-static void forget_if_removed(struct ibx_hash_node *node, void *arg)
+static void stop(struct ibx_hash_node *node, void *error)
 {
 	struct ibx_dgram_peer *peer = (struct ibx_dgram_peer *)node;
-	struct ibx_dgram *ep = arg;
-	union ibx_address address;
+	struct ibx_dgram *ep = ibx_container(peer->base.table, struct ibx_dgram, peers);
 
-	if (ibx_av_get_serial(ep->av, node->key, &address) != peer->serial)
-		forget(ep, peer, FI_ECANCELED);
+	fail_sends(ep, peer, *(int *)error);
+	retire_route(ep, peer);
+	ibx_connection_close(&peer->question);
 }
 
-void ibx_dgram_peers_refresh(struct ibx_dgram *ep)
+void ibx_dgram_peers_stop(struct ibx_dgram *ep, int error)
 {
-	struct ibx_hash_node *node;
-	fi_addr_t index;
-
-	while (unlikely(ep->view.stale) && ibx_av_next_removed(ep->av, &ep->view, &index)) {
-		if (index == FI_ADDR_UNSPEC)
-			ibx_hash_visit(&ep->peers_by_index, forget_if_removed, ep);
-		else if ((node = ibx_hash_find(&ep->peers_by_index, index)))
-			forget_if_removed(node, ep);
-	}
+	ibx_hash_visit(&ep->peers.by_address, stop, &error);
 }
 
-struct ending {
-	struct ibx_dgram *ep;
-	int error;
-};
-
-static void forget_any(struct ibx_hash_node *node, void *arg)
+static struct ibx_hash *names_of(const struct ibx_peer *peer)
 {
-	const struct ending *ending = arg;
-
-	forget(ending->ep, (struct ibx_dgram_peer *)node, ending->error);
+	return &ibx_container(peer->table, struct ibx_dgram, peers)->peers_by_name;
 }
 
-void ibx_dgram_peers_forget(struct ibx_dgram *ep, int error)
+static bool open_peer(struct ibx_peer *base)
 {
-	ibx_hash_visit(&ep->peers_by_index, forget_any, &(struct ending){ ep, error });
-}
+	struct ibx_dgram_peer *peer = (struct ibx_dgram_peer *)base;
 
-int ibx_dgram_peer_look_up(struct ibx_dgram *ep, fi_addr_t index, struct ibx_dgram_peer **found)
-{
-	struct ibx_dgram_peer *peer;
-	union ibx_address address;
-	uint32_t serial;
-
-	ibx_dgram_peers_refresh(ep);
-	*found = (struct ibx_dgram_peer *)ibx_hash_find(&ep->peers_by_index, index);
-	if (likely(*found))
-		return 0;
-	serial = ibx_av_get_serial(ep->av, index, &address);
-	if (!serial)
-		return ibx_fail(FI_EINVAL, EP_DATA, "address %" PRIu64 " is not in the vector",
-				index);
-	*found = peer = malloc(sizeof(*peer));
-	if (!peer)
-		return -FI_ENOMEM;
-	*peer = (struct ibx_dgram_peer){ .serial = serial, .address = address, .name = address };
+	peer->name = base->address;
 	ibx_list_init(&peer->sends);
 	ibx_list_init(&peer->ready);
-	ibx_hash_add(&ep->peers_by_index, &peer->by_index, index);
-	ibx_hash_add(&ep->peers_by_address, &peer->by_address, ibx_address_hash(&address));
-	return 0;
+	ibx_hash_add(names_of(base), &peer->by_name, ibx_address_hash(&peer->name));
+	return true;
 }
+
+static bool close_peer(struct ibx_peer *base)
+{
+	stop(&base->by_address, &(int){ FI_ECANCELED });
+	ibx_hash_remove(names_of(base), &((struct ibx_dgram_peer *)base)->by_name);
+	return true;
+}
+
+const struct ibx_peer_ops ibx_dgram_peer_ops = { sizeof(struct ibx_dgram_peer), open_peer, NULL,
+						 close_peer };
 
 fi_addr_t ibx_dgram_peers_index(struct ibx_dgram *ep, const union ibx_address *address)
 {
 	struct ibx_dgram_peer *peer;
 	struct ibx_list *bucket;
+	struct ibx_peer *unused;
 	fi_addr_t index;
 
-	ibx_dgram_peers_refresh(ep);
+	ibx_peers_refresh(&ep->peers);
 	bucket = bucket_of(ep, address);
-	IBX_LIST_FOREACH(at, bucket)
-		if ((peer = peer_at(at, address)))
-			return peer->by_index.key;
-	index = ibx_av_find(ep->av, address);
+	IBX_LIST_FOREACH(at, bucket) {
+		if (!(peer = peer_at(at, address)))
+			continue;
+		peer->base.users++;
+		index = ibx_peer_index(&peer->base);
+		ibx_peer_put(&peer->base);
+		return index;
+	}
+	index = ibx_av_find(ep->peers.av, address);
 	/* With a peer, the next datagram needs no look at the vector, which takes a lock. */
 	if (index != FI_ADDR_NOTAVAIL)
-		ibx_dgram_peer_look_up(ep, index, &peer);
+		ibx_peer_look_up(&ep->peers, index, &unused);
 	return index;
 }

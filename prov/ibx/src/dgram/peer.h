@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * A peer is an entry of the address vector that the endpoint has used, and a route is the way to
- * the queue pair that was at its address when we last asked.
+ * A *route* is the way to the queue pair that was at a peer's address when we last asked.
  *
  * Nothing tells a sender that its datagrams go nowhere. So a route that is in use is asked for
  * again now and then, and serves until the answer comes: its peer may only be computing.
@@ -20,9 +19,8 @@ struct ibx_route {
 };
 
 struct ibx_dgram_peer {
-	/* First. Its key is the fi_addr_t. */
-	struct ibx_hash_node by_index;
-	struct ibx_hash_node by_address;
+	struct ibx_peer base;
+	struct ibx_hash_node by_name;
 	struct ibx_route *route;
 	/* Has been sent to since we last asked, and when that ended. */
 	bool used;
@@ -37,12 +35,11 @@ struct ibx_dgram_peer {
 	bool inject_waits;
 	int error;
 
-	uint32_t serial;
-	/* What the vector has, and what its datagrams say. They differ if it listens everywhere. */
-	union ibx_address address, name;
+	/* What its datagrams say. That is not its address if it listens everywhere. */
+	union ibx_address name;
 };
 
-int ibx_dgram_peer_look_up(struct ibx_dgram *ep, fi_addr_t index, struct ibx_dgram_peer **peer);
+extern const struct ibx_peer_ops ibx_dgram_peer_ops;
 
 /* Asks for the peer's route, unless that is under way. */
 int ibx_dgram_peer_ask(struct ibx_dgram *ep, struct ibx_dgram_peer *peer);
@@ -57,16 +54,13 @@ void ibx_dgram_peers_hear(struct ibx_dgram *ep, const union ibx_address *address
 /* An fi_addr_t that has the address, or FI_ADDR_NOTAVAIL. */
 fi_addr_t ibx_dgram_peers_index(struct ibx_dgram *ep, const union ibx_address *address);
 
-/* Forgets the peers that have been removed from the address vector, if any has. */
-void ibx_dgram_peers_refresh(struct ibx_dgram *ep);
-
 /* Asks again for the routes that are due. */
 void ibx_dgram_peers_sweep(struct ibx_dgram *ep);
 
 void ibx_dgram_peers_cancel(struct ibx_dgram *ep, const void *context);
 
-/* Forgets all. Their sends end in the error, or with 0 in silence. */
-void ibx_dgram_peers_forget(struct ibx_dgram *ep, int error);
+/* Gives up every route and question. The sends that wait end in the error, or with 0 in silence. */
+void ibx_dgram_peers_stop(struct ibx_dgram *ep, int error);
 
 /* Frees the retired routes that no send uses any more. */
 void ibx_dgram_free_routes(struct ibx_dgram *ep);

@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/*
- * Drives the endpoint: its completions on every poll, and its channel and timers once in each
- * millisecond. Also brings the queue pair back after a send has failed.
- */
+/* Drives the endpoint, and brings its queue pair back after a send has failed. */
 #include <sched.h>
 
 #include "dgram/peer.h"
 #include "log.h"
-#include "verbs/timestamp.h"
+#include "verbs/teardown.h"
 
 static struct ibx_dgram *sender_of(struct ibx_send_queue *sq)
 {
@@ -38,7 +35,7 @@ static void received(struct ibx_dgram *ep, struct ibv_cq_ex *completion)
 	packet->size = ibv_wc_read_byte_len(completion);
 	packet->has_data = ibv_wc_read_wc_flags(completion) & IBV_WC_WITH_IMM;
 	packet->data = packet->has_data ? be32toh(ibv_wc_read_imm_data(completion)) : 0;
-	packet->time = ep->base.domain->poller_options.timed ? ibx_completion_time : 0;
+	packet->time = ibx_endpoint_arrival_time(&ep->base);
 	ibx_list_append(&ep->arrived, &packet->list);
 }
 
@@ -69,47 +66,39 @@ IBX_INLINE void handle(void *owner, struct ibv_cq_ex *completion)
 			    ibx_sq_retire((void *)(uintptr_t)completion->wr_id, transmitted));
 }
 
-static bool poll_batch(struct ibx_dgram *ep)
+static struct ibx_dgram *owner_of(struct ibx_ticker *ticker)
 {
-	return ibx_poller_start(&ep->poller) && ibx_poller_consume(&ep->poller, ep, handle);
+	return ibx_container(ticker, struct ibx_dgram, ticker);
 }
 
-static void drain(struct ibx_dgram *ep)
+static bool poll_batch(struct ibx_ticker *ticker)
 {
-	for (int left = ep->poller.size; left > 0 && poll_batch(ep);)
-		left -= IBX_POLL_BATCH;
+	struct ibx_poller *poller = &ticker->poller;
+
+	ibx_poller_defer(poller, &owner_of(ticker)->follow_up);
+	return ibx_poller_start(poller) && ibx_poller_consume(poller, owner_of(ticker), handle);
+}
+
+static int flush_timeout(const struct ibx_dgram *ep)
+{
+	return ibx_ticker_is_broken(&ep->ticker) ? 0 : ep->base.domain->device->flush_timeout;
 }
 
 /* The device needs no peer's help to finish with a datagram, so this does not take long. */
-static void drain_until(struct ibx_dgram *ep, bool (*done)(const struct ibx_dgram *ep))
-{
-	int64_t deadline = ibx_deadline(ep->base.domain->device->flush_timeout);
-
-	for (drain(ep); !done(ep) && !ep->poller.health.broken && ibx_now() < deadline; drain(ep))
-		sched_yield();
-}
-
-static bool has_sent_all(const struct ibx_dgram *ep)
-{
-	return !ibx_sq_used(&ep->sq) || ep->sq.stopped;
-}
-
 void ibx_dgram_flush(struct ibx_dgram *ep)
 {
+	int64_t deadline = ibx_deadline(flush_timeout(ep));
+
 	ibx_sq_disown(&ep->sq);
 	ibx_sq_service(&ep->sq);
-	drain_until(ep, has_sent_all);
-}
-
-static bool is_flushed(const struct ibx_dgram *ep)
-{
-	return !ibx_sq_has_posted_work(&ep->sq) && !ibx_rq_used(&ep->rq);
+	for (; ibx_sq_used(&ep->sq) && !ep->sq.stopped && ibx_now() < deadline; sched_yield())
+		ibx_ticker_drain(&ep->ticker);
 }
 
 /* Once the queue pair is reset or gone, ends whatever the device did not account for. */
 static void take_back(struct ibx_dgram *ep)
 {
-	drain(ep);
+	ibx_ticker_drain(&ep->ticker);
 	ibx_sq_cancel(&ep->sq, transmit_failed);
 	while (ibx_rq_used(&ep->rq))
 		spend_oldest(ep);
@@ -121,8 +110,10 @@ static void take_back(struct ibx_dgram *ep)
  */
 static IBX_COLD void recover(struct ibx_dgram *ep)
 {
-	ibx_sq_stop(&ep->sq);
-	drain_until(ep, is_flushed);
+	struct ibx_teardown teardown = ibx_teardown_start(&ep->sq, flush_timeout(ep), NULL);
+
+	for (; !ibx_teardown_is_over(&teardown, ibx_rq_used(&ep->rq)); sched_yield())
+		ibx_ticker_drain(&ep->ticker);
 	if (ibx_connection_reset_qp(&ep->holder))
 		return;
 	take_back(ep);
@@ -140,7 +131,7 @@ static IBX_COLD void end_all(struct ibx_dgram *ep)
 	ibx_connection_close(&ep->holder);
 	take_back(ep);
 	ibx_dgram_take_arrivals(ep);
-	ibx_dgram_peers_forget(ep, FI_EIO);
+	ibx_dgram_peers_stop(ep, FI_EIO);
 	ibx_dgram_fail_receives(ep, FI_EIO);
 	ibx_endpoint_report_failure(&ep->base);
 }
@@ -151,82 +142,46 @@ void ibx_dgram_service(struct ibx_task *task)
 
 	ibx_sq_service(&ep->sq);
 	if (ep->sq.stopped && ibx_has_quirk(ep->base.domain->device, IBX_CANNOT_RESET))
-		ep->poller.health.broken = true;
-	if (ep->poller.health.broken)
+		ep->ticker.poller.health.broken = true;
+	if (ibx_ticker_is_broken(&ep->ticker))
 		end_all(ep);
 	else if (ep->sq.stopped)
 		recover(ep);
 }
 
-static void look_around(struct ibx_dgram *ep, int64_t now)
+static void follow_up(struct ibx_task *task)
 {
-	struct ibx_alarm *alarm = &ep->poller.alarm;
-	bool due = ibx_alarm_take(alarm, now);
+	struct ibx_dgram *ep = ibx_container(task, struct ibx_dgram, follow_up);
 
-	ep->looked_at = now;
-	ibx_alarm_set(alarm, ibx_channel_progress(&ep->channel));
-	ibx_dgram_peers_refresh(ep);
-	if (!due || !ibx_poller_is_sweep_due(&ep->poller, now))
-		return;
+	ibx_peers_refresh(&ep->peers);
+	if (!ibx_list_is_empty(&ep->arrived))
+		ibx_dgram_take_arrivals(ep);
+	ibx_dgram_pump(ep);
+	ibx_dgram_free_routes(ep);
+}
+
+static void sweep(struct ibx_ticker *ticker, int64_t now)
+{
+	struct ibx_dgram *ep = owner_of(ticker);
+
 	ep->logged_foreign = false;
 	ibx_dgram_replenish(ep);
 	ibx_dgram_peers_sweep(ep);
-	ibx_poller_defer(&ep->poller, &ep->sq.task);
-}
-
-static bool has_work(const struct ibx_dgram *ep)
-{
-	return ibx_poller_has_tasks(&ep->poller) || !ibx_list_is_empty(&ep->arrived);
-}
-
-/* All that cannot be done in a completion handler. Returns whether more completions may wait. */
-static bool poll_and_act(struct ibx_dgram *ep)
-{
-	bool more = poll_batch(ep);
-
-	do {
-		ibx_poller_run_tasks(&ep->poller);
-		if (!ibx_list_is_empty(&ep->arrived))
-			ibx_dgram_take_arrivals(ep);
-		ibx_dgram_pump(ep);
-	} while (unlikely(has_work(ep)));
-	ibx_dgram_free_routes(ep);
-	return more;
-}
-
-void ibx_dgram_progress(struct ibx_dgram *ep)
-{
-	int64_t now = ibx_now();
-
-	if (unlikely(now != ep->looked_at))
-		look_around(ep, now);
-	poll_and_act(ep);
+	ibx_poller_defer(&ticker->poller, &ep->sq.task);
 }
 
 static void progress(struct ibx_engine *engine)
 {
-	ibx_dgram_progress(ibx_container(engine, struct ibx_dgram, engine));
+	poll_batch((struct ibx_ticker *)engine);
+	ibx_ticker_tick((struct ibx_ticker *)engine);
 }
 
-static int arm(struct ibx_engine *engine)
+int ibx_dgram_open_ticker(struct ibx_dgram *ep, int entries)
 {
-	struct ibx_dgram *ep = ibx_container(engine, struct ibx_dgram, engine);
-	int ret = ibx_poller_arm(&ep->poller);
-	bool more;
+	static const struct ibx_ticker_ops ops = { progress, poll_batch, NULL, sweep, 1 };
+	const struct ibx_domain *domain = ep->base.domain;
 
-	look_around(ep, ibx_now());
-	more = poll_and_act(ep);
-	/* Whatever ends the sleep is to be seen by the first poll after it. */
-	ep->looked_at = 0;
-	return more && !ret ? -FI_EAGAIN : ret;
-}
-
-void ibx_dgram_init_engine(struct ibx_dgram *ep)
-{
-	ep->engine = (struct ibx_engine){
-		.progress = progress,
-		.arm = arm,
-		.fd_count = 3,
-		.fds = { ep->poller.channel->fd, ep->poller.alarm.fd, ep->channel.events->fd },
-	};
+	ep->follow_up.run = follow_up;
+	ep->ticker = (struct ibx_ticker){ .ops = &ops, .channel = &ep->channel };
+	return ibx_ticker_open(&ep->ticker, domain->device, entries, domain->poller_options);
 }

@@ -8,7 +8,6 @@
 #include "core/arguments.h"
 #include "dgram/peer.h"
 #include "log.h"
-#include "verbs/timestamp.h"
 
 void ibx_dgram_close_receives(struct ibx_dgram *ep)
 {
@@ -72,12 +71,7 @@ static void report(struct ibx_dgram *ep, const struct ibx_datagram *packet,
 	fi_addr_t source =
 		ep->base.caps & FI_SOURCE ? ibx_dgram_peers_index(ep, &sender) : FI_ADDR_NOTAVAIL;
 
-	if (source != FI_ADDR_NOTAVAIL || !(ep->base.caps & FI_SOURCE_ERR))
-		ibx_cq_write(ep->base.rx.cq, entry, source);
-	else
-		ibx_cq_store_error(ep->base.rx.cq,
-				   &(struct ibx_completion){ entry, .error = FI_EADDRNOTAVAIL,
-							     .address = sender });
+	ibx_endpoint_report_from(&ep->base, &entry, source, &sender);
 }
 
 static void deliver(struct ibx_dgram *ep, const struct ibx_datagram *packet,
@@ -187,8 +181,9 @@ static void fail(struct ibx_dgram *ep, struct ibx_dgram_op *receive, int error)
 	recycle(ibx_dgram_receiver(ep), receive);
 }
 
-bool ibx_dgram_cancel_receive(struct ibx_dgram *ep, const void *context)
+bool ibx_dgram_cancel_receive(struct ibx_endpoint *base, void *context)
 {
+	struct ibx_dgram *ep = (struct ibx_dgram *)base;
 	struct ibx_hash_node *node =
 		ibx_hash_find(&ibx_dgram_receiver(ep)->receives_by_context, (uintptr_t)context);
 

@@ -117,11 +117,13 @@ static int wait_for_route(struct ibx_dgram *ep, struct ibx_dgram_peer *peer,
 static int try_send(struct ibx_dgram *ep, fi_addr_t to, struct ibx_dgram_op *send)
 {
 	struct ibx_dgram_peer *peer;
+	struct ibx_peer *found;
 	int ret;
 
 	if ((ret = ibx_dgram_check_call(ep, FI_SEND)) ||
-	    (ret = ibx_dgram_peer_look_up(ep, to, &peer)))
+	    (ret = ibx_peer_look_up(&ep->peers, to, &found)))
 		return ret;
+	peer = (struct ibx_dgram_peer *)found;
 	if (unlikely(!peer->route))
 		return wait_for_route(ep, peer, send);
 	ret = peer->send_count ? -FI_EAGAIN : reserve(ep);
@@ -159,7 +161,7 @@ static int send_or_wait(struct ibx_dgram *ep, fi_addr_t to, struct ibx_dgram_op 
 	ret = try_send(ep, to, send);
 	/* An application that only injects has no reason to read. */
 	if (unlikely(ret == -FI_EAGAIN)) {
-		ibx_dgram_progress(ep);
+		ibx_ticker_progress(&ep->ticker);
 		ret = try_send(ep, to, send);
 	}
 	if (!ret)

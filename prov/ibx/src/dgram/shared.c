@@ -2,7 +2,6 @@
 /* A shared receive context: one list of receives, for the datagrams of several endpoints. */
 #include "dgram/dgram.h"
 #include "dgram/endpoint.h"
-#include "log.h"
 #include "unsupported.h"
 
 static int shared_close(struct fid *fid)
@@ -20,17 +19,7 @@ static int shared_close(struct fid *fid)
 
 static ssize_t shared_cancel(struct fid *fid, void *context)
 {
-	struct ibx_dgram *srx = (struct ibx_dgram *)fid;
-	struct ibx_dgram *reporter;
-
-	if (!context)
-		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
-	ibx_lock(srx->base.lock);
-	reporter = (struct ibx_dgram *)ibx_reporter(&srx->base);
-	if (reporter)
-		ibx_dgram_cancel_receive(reporter, context);
-	ibx_unlock(srx->base.lock);
-	return reporter ? 0 : -FI_ENOCQ;
+	return ibx_srx_cancel(fid, context, ibx_dgram_cancel_receive);
 }
 
 static struct fi_ops fid_ops = IBX_FID_OPS(shared_close, IBX_ENOSYS, ibx_srx_control);

@@ -49,8 +49,8 @@ static void await_injects(struct ibx_msg_endpoint *ep,
 			ibx_sq_probe(&ep->sq);
 		nap(ep, ibx_now() - began);
 		connections->progress(connections);
-		ibx_msg_poller_progress(ep->tx_poller);
-		ibx_msg_poller_progress(ep->rx_poller);
+		ibx_ticker_progress(ep->tx_ticker);
+		ibx_ticker_progress(ep->rx_ticker);
 	}
 }
 

@@ -10,23 +10,16 @@
 #include "log.h"
 #include "msg/shared.h"
 
-enum {
-	SMALLEST_POLLER = 2047,
-	MOST_POLLS_BETWEEN_LOOKS = 256,
-	SLOW_LOOKS_MS = 50,
-};
+enum { SMALLEST_POLLER = 2047 };
 
 struct ibx_msg_poller {
-	struct ibx_engine engine;
-	struct ibx_poller device;
+	struct ibx_ticker ticker;
 	/* The one whose endpoints it takes. Others may drive it. */
 	const struct ibx_cq *cq;
 	int reserved;
 	const struct ibx_msg_shared *srx;
 	int srx_users;
 	struct ibx_list members;
-	int polls_between_looks;
-	int64_t looked_at;
 };
 
 static struct ibx_msg_endpoint *sender_of(struct ibx_send_queue *sq)
@@ -212,7 +205,7 @@ static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *com
 		ibx_warn(EP_DATA, "the connection to %s ends: %s", ibx_address_text(&ep->peer),
 			 ibv_wc_status_str(completion->status));
 	/* The task moves to this poller: the application may never read the other. */
-	ibx_poller_defer(&poller->device, &ep->sq.task);
+	ibx_poller_defer(&poller->ticker.poller, &ep->sq.task);
 }
 
 IBX_INLINE void handle(void *poller, struct ibv_cq_ex *completion)
@@ -232,76 +225,33 @@ IBX_INLINE void handle(void *poller, struct ibv_cq_ex *completion)
 
 static IBX_NOINLINE bool consume(struct ibx_msg_poller *poller)
 {
-	return ibx_poller_consume(&poller->device, poller, handle);
+	return ibx_poller_consume(&poller->ticker.poller, poller, handle);
 }
 
-static bool poll_batch(struct ibx_msg_poller *poller)
+static bool poll_batch(struct ibx_ticker *ticker)
 {
-	return ibx_poller_start(&poller->device) && consume(poller);
+	return ibx_poller_start(&ticker->poller) && consume((struct ibx_msg_poller *)ticker);
 }
 
-void ibx_msg_poller_drain(struct ibx_msg_poller *poller)
+static void sweep(struct ibx_ticker *ticker, int64_t now)
 {
-	for (int left = poller->device.size; left > 0 && poll_batch(poller);)
-		left -= IBX_POLL_BATCH;
-}
-
-static void sweep_if_due(struct ibx_msg_poller *poller, int64_t now)
-{
+	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)ticker;
 	struct ibx_engine *connections = &poller->cq->domain->fabric->connections;
 
-	if (!ibx_alarm_take(&poller->device.alarm, now) ||
-	    !ibx_poller_is_sweep_due(&poller->device, now))
-		return;
 	/* A dead peer's device may still answer, if a child of its keeps the queue pair. */
 	connections->progress(connections);
 	IBX_LIST_FOREACH(at, &poller->members)
 		ibx_msg_sweep(((struct ibx_msg_membership *)at)->ep, now);
 }
 
-/* The faster the polls come, the more of them go by without a look at the clock. */
-static IBX_NOINLINE void look_around(struct ibx_msg_poller *poller)
-{
-	int64_t now = ibx_now();
-
-	sweep_if_due(poller, now);
-	ibx_poller_run_tasks(&poller->device);
-	poller->polls_between_looks =
-		now - poller->looked_at > SLOW_LOOKS_MS ?
-			1 :
-			ibx_min(2 * poller->polls_between_looks + 1, MOST_POLLS_BETWEEN_LOOKS);
-	poller->device.polls_left = poller->polls_between_looks;
-	poller->looked_at = now;
-}
-
 static void progress(struct ibx_engine *engine)
 {
-	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)engine;
-
-	poll_batch(poller);
-	if (unlikely(!--poller->device.polls_left))
-		look_around(poller);
+	poll_batch((struct ibx_ticker *)engine);
+	ibx_ticker_count((struct ibx_ticker *)engine);
 }
 
-void ibx_msg_poller_progress(struct ibx_msg_poller *poller)
-{
-	progress(&poller->engine);
-}
-
-static int arm(struct ibx_engine *engine)
-{
-	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)engine;
-	int ret = ibx_poller_arm(&poller->device);
-	bool more = poll_batch(poller);
-
-	look_around(poller);
-	return ret || !more ? ret : -FI_EAGAIN;
-}
-
-struct ibx_poller *ibx_msg_poller_device(struct ibx_msg_poller *poller)
-{
-	return &poller->device;
-}
+/* Connection events are the event queue's, so ticks can be rare. */
+static const struct ibx_ticker_ops ticker_ops = { progress, poll_batch, NULL, sweep, 256 };
 
 static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size_t size)
 {
@@ -311,15 +261,13 @@ static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size
 
 	if (!poller)
 		return -FI_ENOMEM;
-	ret = ibx_poller_open(&poller->device, device, ibx_min(size, device->attr.max_cqe),
+	poller->ticker.ops = &ticker_ops;
+	ret = ibx_ticker_open(&poller->ticker, device, ibx_min(size, device->attr.max_cqe),
 			      cq->domain->poller_options);
 	if (ret) {
 		free(poller);
 		return ret;
 	}
-	poller->engine = (struct ibx_engine){
-		progress, arm, 2, { poller->device.channel->fd, poller->device.alarm.fd }
-	};
 	ibx_list_init(&poller->members);
 	poller->cq = cq;
 	*created = poller;
@@ -331,7 +279,7 @@ static bool has_room(const struct ibx_msg_poller *poller, int entries,
 {
 	if (srx && poller->srx)
 		return poller->srx == srx;
-	return poller->device.size - poller->reserved >= entries;
+	return poller->ticker.poller.size - poller->reserved >= entries;
 }
 
 static int find_room(struct ibx_cq *cq, int entries, const struct ibx_msg_shared *srx,
@@ -345,7 +293,7 @@ static int find_room(struct ibx_cq *cq, int entries, const struct ibx_msg_shared
 			continue;
 		if (has_room(*found, entries, srx))
 			return 0;
-		total += (*found)->device.size;
+		total += (*found)->ticker.poller.size;
 	}
 	return create(found, cq, ibx_max(ibx_max(total, 2 * entries), SMALLEST_POLLER));
 }
@@ -354,7 +302,7 @@ static void destroy_if_unused(struct ibx_msg_poller *poller)
 {
 	if (poller->reserved)
 		return;
-	ibx_poller_close(&poller->device);
+	ibx_ticker_close(&poller->ticker);
 	free(poller);
 }
 
@@ -372,7 +320,7 @@ static struct ibx_msg_membership *membership_of(struct ibx_msg_endpoint *ep, uin
 }
 
 int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
-			struct ibx_msg_poller **joined)
+			struct ibx_ticker **joined)
 {
 	struct ibx_msg_membership *membership = membership_of(ep, direction);
 	const struct ibx_msg_shared *srx = direction == FI_RECV ? ibx_msg_shared_of(ep) : NULL;
@@ -384,7 +332,7 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 			&poller);
 	if (ret)
 		return ret;
-	ret = ibx_endpoint_attach(&ep->base, &poller->engine, direction);
+	ret = ibx_endpoint_attach(&ep->base, &poller->ticker.engine, direction);
 	if (ret) {
 		destroy_if_unused(poller);
 		return ret;
@@ -393,17 +341,17 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 		poller->reserved += entries;
 	if (srx) {
 		poller->srx = srx;
-		poller->device.health.srq = srx->srq;
+		poller->ticker.poller.health.srq = srx->srq;
 	}
 	membership->ep = ep;
 	ibx_list_append(&poller->members, &membership->list);
-	*joined = poller;
+	*joined = &poller->ticker;
 	return 0;
 }
 
 int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep)
 {
-	int ret = ep->fences ? 0 : ibx_endpoint_attach(&ep->base, &ep->tx_poller->engine, FI_RECV);
+	int ret = ep->fences ? 0 : ibx_endpoint_attach(&ep->base, &ep->tx_ticker->engine, FI_RECV);
 
 	ep->fences = !ret;
 	return ret;
@@ -412,19 +360,21 @@ int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep)
 void ibx_msg_forget_fences(struct ibx_msg_endpoint *ep)
 {
 	if (ep->fences)
-		ibx_endpoint_detach(&ep->base, &ep->tx_poller->engine, FI_RECV);
+		ibx_endpoint_detach(&ep->base, &ep->tx_ticker->engine, FI_RECV);
 }
 
 void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
-			  struct ibx_msg_poller *poller)
+			  struct ibx_ticker *ticker)
 {
-	ibx_endpoint_detach(&ep->base, &poller->engine, served_by(&ep->base, direction));
+	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)ticker;
+
+	ibx_endpoint_detach(&ep->base, &poller->ticker.engine, served_by(&ep->base, direction));
 	ibx_list_remove(&membership_of(ep, direction)->list);
 	if (direction != FI_RECV || !ibx_msg_shared_of(ep) || !--poller->srx_users)
 		poller->reserved -= entries;
 	if (!poller->srx_users) {
 		poller->srx = NULL;
-		poller->device.health.srq = NULL;
+		poller->ticker.poller.health.srq = NULL;
 	}
 	destroy_if_unused(poller);
 }

@@ -11,8 +11,9 @@
 #include "msg/hello.h"
 #include "msg/msg.h"
 #include "msg/shared.h"
+#include "settings.h"
 #include "unsupported.h"
-#include "verbs/liveness.h"
+#include "verbs/teardown.h"
 
 static uint32_t send_capacity(const struct ibx_msg_endpoint *ep)
 {
@@ -49,14 +50,14 @@ int ibx_msg_landing(struct ibx_msg_endpoint *ep, uint64_t *word, struct ibv_sge 
 
 static void drain(struct ibx_msg_endpoint *ep)
 {
-	ibx_msg_poller_drain(ep->tx_poller);
-	if (ep->rx_poller != ep->tx_poller)
-		ibx_msg_poller_drain(ep->rx_poller);
+	ibx_ticker_drain(ep->tx_ticker);
+	if (ep->rx_ticker != ep->tx_ticker)
+		ibx_ticker_drain(ep->rx_ticker);
 }
 
-static bool expects_completions(const struct ibx_msg_endpoint *ep)
+static bool awaits_receives(const struct ibx_msg_endpoint *ep)
 {
-	return ibx_sq_is_draining(&ep->sq) || ibx_rq_used(&ep->rq) > ep->redial.flushed;
+	return ibx_rq_used(&ep->rq) > ep->redial.flushed;
 }
 
 /* From here on the device has nothing of the endpoint's, in its queue pair or its queues. */
@@ -65,7 +66,7 @@ static void destroy_qp(struct ibx_msg_endpoint *ep)
 	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
 
 	ibx_lock(lock);
-	if (!expects_completions(ep))
+	if (!ibx_sq_is_draining(&ep->sq) && !awaits_receives(ep))
 		ibx_connection_reap_if_slow(&ep->connection, ep->base.domain->device,
 					    ep->sq.timed_out);
 	ibx_connection_destroy_qp(&ep->connection);
@@ -80,15 +81,15 @@ static void destroy_qp(struct ibx_msg_endpoint *ep)
 
 static bool is_broken(struct ibx_msg_endpoint *ep)
 {
-	return ibx_msg_poller_device(ep->tx_poller)->health.broken ||
-	       ibx_msg_poller_device(ep->rx_poller)->health.broken;
+	return ibx_ticker_is_broken(ep->tx_ticker) || ibx_ticker_is_broken(ep->rx_ticker);
 }
 
 void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 {
 	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
 	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
-	int64_t deadline = ibx_deadline(is_broken(ep) ? 0 : ep->base.domain->device->flush_timeout);
+	int timeout = is_broken(ep) ? 0 : ep->base.domain->device->flush_timeout;
+	struct ibx_teardown teardown;
 
 	if (!ep->sq.qp)
 		return;
@@ -98,12 +99,10 @@ void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 	ibx_msg_hang_up(ep, FI_ECONNABORTED, 0);
 	ibx_unlock(lock);
 
-	/* Only the device knows which operations succeeded. It tells without the peer's help. */
-	ibx_sq_stop(&ep->sq);
-	if (srx)
-		ibx_events_await_last_receive(ep->sq.qp, &srx->drains_unheard);
-	for (drain(ep); expects_completions(ep) && ibx_now() < deadline; drain(ep))
+	teardown = ibx_teardown_start(&ep->sq, timeout, srx ? &srx->drains_unheard : NULL);
+	for (drain(ep); !ibx_teardown_is_over(&teardown, awaits_receives(ep)); drain(ep))
 		sched_yield();
+	drain(ep);
 	destroy_qp(ep);
 	ibx_msg_cancel_all(ep);
 }
@@ -132,7 +131,7 @@ void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now)
 	ep->swept_at = now;
 	ep->swept_count = sq->tail + ep->rq.tail;
 	if (ibx_sq_used(sq))
-		ibx_msg_poller_drain(ep->tx_poller);
+		ibx_ticker_drain(ep->tx_ticker);
 	if (sq->stopped)
 		ibx_msg_terminate(ep);
 	else if (silent && (!ibx_sq_used(sq) || ibx_sq_has_unsignaled_tail(sq)))
@@ -155,8 +154,8 @@ static int create_qp(struct ibx_msg_endpoint *ep, struct ibx_connection *connect
 	struct ibv_qp_init_attr attr = {
 		.qp_context = &ep->events,
 		.srq = srx ? srx->srq : NULL,
-		.send_cq = ibx_msg_poller_device(ep->tx_poller)->cq,
-		.recv_cq = ibx_msg_poller_device(ep->rx_poller)->cq,
+		.send_cq = ep->tx_ticker->poller.cq,
+		.recv_cq = ep->rx_ticker->poller.cq,
 		.cap = { .max_send_wr = send_depth(ep),
 			 .max_recv_wr = srx ? 0 : ep->base.rx.size,
 			 .max_send_sge = ep->base.tx.iov_limit,
@@ -196,7 +195,7 @@ static int create_queues(struct ibx_msg_endpoint *ep)
 	int ret;
 
 	/* The poller has set aside an entry for every slot, so they never run low. */
-	ibx_sq_group_init(&ep->group, ibx_msg_poller_device(ep->tx_poller), INT32_MAX,
+	ibx_sq_group_init(&ep->group, &ep->tx_ticker->poller, INT32_MAX,
 			  ibx_endpoint_owed(&ep->base) | IBX_WORK_LOAN, ibx_domain_sink(domain),
 			  domain->device);
 	ret = create_qp(ep, &ep->connection);
@@ -238,10 +237,10 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 	    (ret = ibx_redial_open(ep)) ||
 	    (ret = ibx_endpoint_attach(&ep->base, &fabric->connections, 0)))
 		return ret;
-	ret = ibx_msg_poller_join(ep, FI_TRANSMIT, send_depth(ep), &ep->tx_poller);
+	ret = ibx_msg_poller_join(ep, FI_TRANSMIT, send_depth(ep), &ep->tx_ticker);
 	if (ret)
 		goto detach;
-	ret = ibx_msg_poller_join(ep, FI_RECV, ep->base.receiver->rx.size, &ep->rx_poller);
+	ret = ibx_msg_poller_join(ep, FI_RECV, ep->base.receiver->rx.size, &ep->rx_ticker);
 	if (ret)
 		goto leave_tx;
 	ibx_lock(&fabric->lock);
@@ -254,9 +253,9 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 	if (!ret)
 		return 0;
 
-	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_poller);
+	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_ticker);
 leave_tx:
-	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_poller);
+	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_ticker);
 detach:
 	ibx_endpoint_detach(&ep->base, &fabric->connections, 0);
 	return ret;
@@ -281,8 +280,8 @@ static void disable(struct ibx_msg_endpoint *ep)
 	ibx_rq_close(&ep->rq);
 	ibx_sq_group_release(&ep->group);
 	ibx_msg_forget_fences(ep);
-	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_poller);
-	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_poller);
+	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_ticker);
+	ibx_msg_poller_leave(ep, FI_TRANSMIT, send_depth(ep), ep->tx_ticker);
 	ibx_endpoint_detach(&ep->base, &ep->base.domain->fabric->connections, 0);
 }
 

@@ -9,7 +9,7 @@
 #pragma once
 
 #include "core/shared.h"
-#include "hash.h"
+#include "core/ticker.h"
 #include "msg/length.h"
 #include "msg/loan.h"
 #include "msg/outbox.h"
@@ -27,8 +27,6 @@ enum ibx_msg_state {
 	IBX_MSG_CONNECTED,
 	IBX_MSG_ENDED,
 };
-
-struct ibx_msg_poller;
 
 struct ibx_msg_endpoint {
 	struct ibx_endpoint base;
@@ -52,15 +50,15 @@ struct ibx_msg_endpoint {
 	} landing;
 	struct ibx_hash_node by_qp;
 	struct ibx_qp_events events;
-	struct ibx_msg_poller *tx_poller, *rx_poller;
-	/* The receive side drives tx_poller as well: see ibx_msg_expect_fences(). */
+	struct ibx_ticker *tx_ticker, *rx_ticker;
+	/* The receive side drives tx_ticker as well: see ibx_msg_expect_fences(). */
 	bool fences;
 	/* Nothing is reported any more. If an inject then fails, fi_close() returns its error. */
 	bool closing;
 	int lost_inject;
 	/* The application has ended the connection, which is therefore not lost. */
 	atomic_bool leaving;
-	/* Among the endpoints of tx_poller and of rx_poller, which sweep them. */
+	/* Among the endpoints of tx_ticker and of rx_ticker, which sweep them. */
 	struct ibx_msg_membership {
 		struct ibx_list list;
 		struct ibx_msg_endpoint *ep;
@@ -108,11 +106,9 @@ void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status);
 
 /* completion.c: the device's completion queues, shared by the endpoints of one fi_cq. */
 int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
-			struct ibx_msg_poller **poller);
+			struct ibx_ticker **ticker);
 void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
-			  struct ibx_msg_poller *poller);
-struct ibx_poller *ibx_msg_poller_device(struct ibx_msg_poller *poller);
-void ibx_msg_poller_progress(struct ibx_msg_poller *poller);
+			  struct ibx_ticker *ticker);
 
 /*
  * Fenced work is posted only when the transmit side is driven, which an application that waits for
@@ -120,9 +116,6 @@ void ibx_msg_poller_progress(struct ibx_msg_poller *poller);
  */
 int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep);
 void ibx_msg_forget_fences(struct ibx_msg_endpoint *ep);
-
-/* Handles all that the queue holds now, and runs no task. */
-void ibx_msg_poller_drain(struct ibx_msg_poller *poller);
 
 /* Fails whatever the device did not account for. The queue pair must be gone. */
 void ibx_msg_cancel_all(struct ibx_msg_endpoint *ep);

@@ -70,7 +70,7 @@ static int learn_count(struct ibx_msg_endpoint *ep)
 
 	if (ret || ep->sq.tail >= ep->lengths.asked_at)
 		return ret;
-	ibx_msg_poller_progress(ep->tx_poller);
+	ibx_ticker_progress(ep->tx_ticker);
 	return ep->sq.tail >= ep->lengths.asked_at ? 0 : -FI_EAGAIN;
 }
 

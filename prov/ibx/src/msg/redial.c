@@ -54,7 +54,7 @@ bool ibx_redial_spares_receive(struct ibx_msg_endpoint *ep)
 bool ibx_redial_hear_failure(struct ibx_msg_endpoint *ep, const struct ibx_cm_event *event)
 {
 	struct ibx_connection *connection = &ep->connection;
-	int64_t pause = ibx_waiting_pause(ep->redial.attempts++);
+	int64_t pause = ibx_backoff(ep->redial.attempts++);
 
 	if (!ibx_waiting_may_be_busy(connection, ep->base.domain->device, event))
 		return false;
@@ -137,8 +137,8 @@ void ibx_redial_hear_reminder(struct ibx_msg_endpoint *ep)
 	/* No further flush may come to end the receives that were spared. */
 	if (ep->state == IBX_MSG_ENDED && ep->sq.qp) {
 		ibx_sq_halt(&ep->sq);
-		ibx_poller_defer(ibx_msg_poller_device(ep->rx_poller), &ep->sq.task);
-		ibx_alarm_set(&ibx_msg_poller_device(ep->rx_poller)->alarm, ibx_now());
+		ibx_poller_defer(&ep->rx_ticker->poller, &ep->sq.task);
+		ibx_alarm_set(&ep->rx_ticker->alarm, ibx_now());
 	}
 	pthread_mutex_unlock(ep->base.lock);
 }

@@ -49,7 +49,7 @@ int ibx_msg_make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t dire
 		ret = ibx_sq_reserve(&ep->sq, count);
 		if (ret != -FI_EAGAIN || polled || ibx_cq_is_full(ep->base.tx.cq))
 			return ret;
-		ibx_msg_poller_progress(ep->tx_poller);
+		ibx_ticker_progress(ep->tx_ticker);
 	}
 }
 
@@ -93,7 +93,7 @@ int ibx_msg_borrow(struct ibx_msg_endpoint *ep, struct ibx_segments *local, bool
 		return 0;
 	ret = ibx_loan_open(loan, &ep->loans, &domain->registrar, local, access);
 	if (ret == -FI_EAGAIN && ep->base.enabled)
-		ibx_msg_poller_progress(ep->tx_poller);
+		ibx_ticker_progress(ep->tx_ticker);
 	return ret;
 }
 

@@ -8,13 +8,13 @@
  *   then carry a hash of the alias.
  *
  * A client that uses several aliases at once has a link for each. The server's own requests take
- * the first, and each other one belongs to a *side peer*, which is kept as a further context is.
+ * the first. Each other one is a *side*, and has a session of its own.
  */
 #pragma once
 
 #include "rdm/peer.h"
 
-/* What a base peer knows. An address that is not known has the family 0. */
+/* What is known of a peer. An address that is not known has the family 0. */
 struct ibx_alias {
 	/* For a client: where it reached us, the hash that it gave, and both as one number. */
 	union ibx_address entrance;
@@ -23,13 +23,16 @@ struct ibx_alias {
 	union ibx_address detour;
 };
 
-/* The peer that a request is from, as ibx_peer_get() gives it. */
-struct ibx_peer *ibx_alias_get_caller(struct ibx_rdm *ep, const struct ibx_connection *request,
-				      const struct ibx_hello *hello);
+/* The name by which we know the sender of a request. */
+union ibx_address ibx_alias_identify(struct ibx_rdm *ep, const union ibx_address *caller,
+				     const struct ibx_hello *hello);
 
-/* Has the peer's next dial go to the host. Returns false if memory is short. */
-bool ibx_alias_take_detour(struct ibx_peer *peer, const void *host);
+/* The side of a request: 0 for the first. It is -1 if memory is short. */
+int64_t ibx_alias_choose_side(struct ibx_rdm_peer *peer, const union ibx_address *entrance,
+			      const struct ibx_hello *hello);
+
+/* Has the session's next dial go to the host. Returns false if memory is short. */
+bool ibx_alias_take_detour(struct ibx_session *session, const void *host);
 
 /* Changes the hosts and the hello of a dial, if either side knows the other by an alias. */
-void ibx_alias_route(struct ibx_peer *peer, union ibx_address *from, union ibx_address *to,
-		     struct ibx_hello *hello);
+void ibx_alias_route(struct ibx_session *session, struct ibx_dial *dial);

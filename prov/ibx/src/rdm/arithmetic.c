@@ -223,16 +223,16 @@ static const struct datatype {
 	[FLOAT8_E5M2] = { 1, ORDERED_OPS, apply_e5m2 },
 };
 
-size_t ibx_atomic_element_size(unsigned int datatype, unsigned int op, enum ibx_atomic_form form)
+size_t ibx_atomic_element_size(unsigned int datatype, unsigned int op, enum ibx_atomic_call call)
 {
-	static const uint32_t ops_of_form[] = {
-		[IBX_ATOMIC_PLAIN] = ~(COMPARING_OPS | BIT(FI_ATOMIC_READ)),
+	static const uint32_t ops_of_call[] = {
+		[IBX_ATOMIC_WRITE] = ~(COMPARING_OPS | BIT(FI_ATOMIC_READ)),
 		[IBX_ATOMIC_FETCH] = ~COMPARING_OPS,
 		[IBX_ATOMIC_COMPARE] = COMPARING_OPS,
 	};
 
-	if (datatype >= ibx_count(datatypes) || op > OP_DIFF || form >= ibx_count(ops_of_form) ||
-	    !(datatypes[datatype].ops & ops_of_form[form] & BIT(op)))
+	if (datatype >= ibx_count(datatypes) || op > OP_DIFF || call >= ibx_count(ops_of_call) ||
+	    !(datatypes[datatype].ops & ops_of_call[call] & BIT(op)))
 		return 0;
 	return datatypes[datatype].size;
 }

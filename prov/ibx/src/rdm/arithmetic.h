@@ -5,10 +5,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "rdm/wire.h"
+#include "link/wire.h"
 
-/* The size of one element, or 0 if the operation does not exist in this form for this datatype. */
-size_t ibx_atomic_element_size(unsigned int datatype, unsigned int op, enum ibx_atomic_form form);
+/* The size of one element, or 0 if the operation does not exist in this call for this datatype. */
+size_t ibx_atomic_element_size(unsigned int datatype, unsigned int op, enum ibx_atomic_call call);
 
 /*
  * Applies a valid operation to size bytes of target, each element atomically, and leaves what was

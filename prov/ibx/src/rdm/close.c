@@ -1,16 +1,13 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/*
- * Closing without loss. A peer is *owed* the transmits that were promised (ibx_rdm_is_promise()),
- * and the answers that its own operations wait for. Those are waited for as long as it lives.
- * Anything else gets a short time of grace.
- */
-#include <poll.h>
+#include "rdm/close.h"
 
-#include "clock.h"
+#include <poll.h>
+#include <sched.h>
+
 #include "log.h"
-#include "rdm/receive.h"
-#include "rdm/rendezvous.h"
-#include "rdm/transmit.h"
+#include "rdm/match/unexpected.h"
+#include "rdm/offer.h"
+#include "rdm/queue.h"
 #include "settings.h"
 
 enum {
@@ -21,20 +18,93 @@ enum {
 	DIRECTION_GRACE_MS = 1000,
 };
 
-/* What one look at all links has found. */
-struct survey {
-	/* The wait has lasted longer than the peer timeout. */
-	bool is_long;
-	size_t owing, unfinished;
-};
+/* What is left to do on a link. */
+enum { OWES = 1 << 0, UNFINISHED = 1 << 1 };
 
-void ibx_link_note_loss(struct ibx_link *link, uint32_t flags, int error)
+static struct ibx_link *link_at(struct ibx_list *member)
 {
-	struct ibx_rdm *ep = link->ep;
+	return ibx_container(member, struct ibx_link, list);
+}
 
-	if ((ep->closing || ep->dormant & FI_SEND) && ibx_rdm_is_promise(ep, flags) &&
-	    !link->peer_left && !ep->broken_promise)
-		ep->broken_promise = error == FI_ECANCELED ? FI_ETIMEDOUT : error;
+static uint32_t is_promise(struct ibx_link *link, const struct ibx_io *io, uint32_t flags)
+{
+	return ibx_rdm_is_promise(ibx_rdm_of(link->session), flags) ? OWES : 0;
+}
+
+static unsigned int what_is_left(struct ibx_link *link, bool counts_promises)
+{
+	const struct ibx_link_ops *ops = ibx_link_ops(link);
+
+	if (ops->is_drained(link, ops->mark(link)))
+		return 0;
+	return UNFINISHED | (counts_promises ? ops->survey(link, is_promise) : 0);
+}
+
+/* An endpoint that only the calling thread drives could never take what it is owed. */
+static unsigned int step_all(struct ibx_rdm *ep, unsigned int (*step)(struct ibx_link *link),
+			     bool is_long)
+{
+	unsigned int all = 0;
+
+	IBX_LIST_FOREACH(at, &ep->rc.transport.links) {
+		struct ibx_link *link = link_at(at);
+		unsigned int left = ibx_link_works(link) ? step(link) : 0;
+
+		if (left & OWES && is_long && ibx_resident_needs_caller(link->hello.incarnation))
+			left &= ~OWES;
+		all |= left;
+	}
+	return all;
+}
+
+/* Repeats the step for each link, until none owes anything and all are done or out of time. */
+static void flush(struct ibx_rdm *ep, unsigned int (*step)(struct ibx_link *link), int grace)
+{
+	struct ibx_engine *engine = &ep->rc.ticker.engine;
+	int64_t began = ibx_now(), deadline = began + grace;
+	struct pollfd events[IBX_ENGINE_FDS];
+	unsigned int before = 0;
+
+	for (int i = 0; i < engine->fd_count; i++)
+		events[i] = (struct pollfd){ .fd = engine->fds[i], .events = POLLIN };
+	for (;;) {
+		bool may_sleep = !engine->arm(engine);
+		int64_t now = ibx_now();
+		unsigned int left =
+			step_all(ep, step, now - began > (int64_t)ibx_settings.peer_timeout);
+		/* A thread that drives the context's partner may take the event first. */
+		int nap = NAP_MS;
+
+		if ((left | before) & OWES)
+			deadline = now + grace;
+		before = left;
+		if (!(left & OWES) && (!left || now >= deadline))
+			return;
+		if (ibx_rdm_is_closing(ep))
+			nap = deadline - now;
+		may_sleep &= !ibx_poller_has_tasks(&ep->rc.ticker.poller);
+		/* Other endpoints of the domain may be the peers, driven by other threads. */
+		ibx_unlock(ep->base.lock);
+		poll(events, engine->fd_count, may_sleep ? nap : 0);
+		ibx_lock(ep->base.lock);
+	}
+}
+
+/* They end side by side, and need no peer's help. */
+static void await_failed_links(struct ibx_rdm *ep)
+{
+	for (; ep->rc.transport.failed_count; sched_yield())
+		ibx_ticker_progress(&ep->rc.ticker);
+}
+
+static void drop_requests(struct ibx_hash_node *node, void *unused)
+{
+	struct ibx_rdm_peer *peer = (struct ibx_rdm_peer *)node;
+
+	peer->base.users++;
+	IBX_LIST_FOREACH(at, &peer->sessions)
+		ibx_requests_fail(ibx_container(at, struct ibx_session, list), FI_ECANCELED);
+	ibx_peer_put(&peer->base);
 }
 
 static int take_verdict(struct ibx_rdm *ep)
@@ -47,182 +117,91 @@ static int take_verdict(struct ibx_rdm *ep)
 		       0;
 }
 
-static bool is_working(const struct ibx_link *link)
-{
-	return link->state == IBX_LINK_READY && !link->sq.stopped;
-}
-
-static bool carries_promise(const struct ibx_link *link)
-{
-	const struct ibx_send_queue *sq = &link->sq;
-
-	for (uint64_t index = sq->tail; index != sq->head; index++)
-		if (ibx_rdm_is_promise(link->ep, ibx_work_flags(&sq->slots[index & sq->mask].work)))
-			return true;
-	return false;
-}
-
-static void count_link(struct survey *survey, const struct ibx_link *link, bool owes,
-		       bool unfinished)
-{
-	survey->owing +=
-		owes && !(survey->is_long && ibx_resident_needs_caller(link->peer_incarnation));
-	survey->unfinished += unfinished;
-}
+/* The whole endpoint */
 
 /* The peers' operations wait for our answers; the rest of the replies were for our own receives. */
-static void keep_answers(struct ibx_hash_node *node, void *unused)
+static void keep_answers(struct ibx_link *link)
 {
-	struct ibx_link *link = ibx_link_by_qp(node);
+	struct ibx_session *session = link->session;
 
-	link->plain = IBX_NOTHING_PLAIN;
-	IBX_LIST_FOREACH(at, &link->replies) {
+	IBX_LIST_FOREACH(at, &session->replies) {
 		struct ibx_op *op = ibx_container(at, struct ibx_op, queued);
 
-		if (op->header.type != IBX_PACKET_DONE && op->header.type != IBX_PACKET_RESULT) {
-			ibx_list_remove(at);
-			ibx_op_release(op, FI_ECANCELED, 0);
-		}
+		if (op->header.type != IBX_PACKET_DONE && op->header.type != IBX_PACKET_RESULT)
+			ibx_op_leave(op, at, FI_ECANCELED);
 	}
-	ibx_offers_fill(link);
-	ibx_link_pump(link);
-	link->lingers = !ibx_list_is_empty(&link->replies);
+	ibx_offers_fill(session);
+	if (ibx_link_works(link))
+		ibx_session_pump(session);
+	ibx_link_stop_taking(link, !ibx_list_is_empty(&session->replies));
 }
 
-static void drop_requests(struct ibx_peer *peer, void *unused)
+static unsigned int leave(struct ibx_link *link)
 {
-	ibx_peer_fail_requests(peer, FI_ECANCELED);
-	ibx_peer_free_if_unused(peer);
-}
+	bool has_more = link->state != IBX_LINK_LEFT && !ibx_list_is_empty(&link->session->replies);
 
-/* The direction of the application's call that an operation serves, or 0 for an answer. */
-static uint32_t direction_of_op(const struct ibx_op *op)
-{
-	if (op->active)
-		return FI_TRANSMIT;
-	return op->finish == ibx_op_finish_transmit ? 0 : FI_RECV;
-}
-
-static uint32_t direction_of_work(const struct ibx_work *work)
-{
-	const struct ibx_op *op = ibx_work_op(work);
-
-	if (op)
-		return direction_of_op(op);
-	return work->kind == IBX_WORK_NONE ? 0 : FI_TRANSMIT;
-}
-
-/* The other direction's work does not count: it may never let up. */
-static bool has_orphans(const struct ibx_link *link)
-{
-	const struct ibx_send_queue *sq = &link->sq;
-	uint32_t busy = link->active ? FI_TRANSMIT : 0;
-
-	if (link->arriving || !ibx_list_is_empty(&link->pulls))
-		busy |= FI_RECV;
-	IBX_LIST_FOREACH(at, &link->replies)
-		busy |= direction_of_op(ibx_container(at, struct ibx_op, queued));
-	for (uint64_t index = sq->tail; index != sq->head; index++)
-		busy |= direction_of_work(&sq->slots[index & sq->mask].work);
-	return busy & link->ep->dormant;
-}
-
-static void drain(struct ibx_hash_node *node, void *arg)
-{
-	struct ibx_link *link = ibx_link_by_qp(node);
-	struct survey *survey = arg;
-
-	if (!is_working(link) || !has_orphans(link))
-		return;
-	if (link->ep->dormant & FI_SEND)
-		ibx_offers_fill(link);
-	if (ibx_sq_has_unsignaled_tail(&link->sq))
-		ibx_sq_probe(&link->sq);
-	ibx_link_pump(link);
-	count_link(survey, link,
-		   link->ep->dormant & FI_SEND && (carries_promise(link) || link->injected_offers),
-		   ibx_sq_used(&link->sq));
-}
-
-/* The last packet says that we leave. */
-static void leave(struct ibx_hash_node *node, void *survey)
-{
-	struct ibx_link *link = ibx_link_by_qp(node);
-	struct ibx_send_queue *sq = &link->sq;
-	bool has_more;
-
-	if (!is_working(link))
-		return;
-	ibx_link_pump(link);
-	has_more = !link->left && !ibx_list_is_empty(&link->replies);
-	if (link->left)
-		ibx_sq_service(sq);
-	else if (!has_more)
-		link->left = !ibx_link_send_uncounted(link, IBX_PACKET_LEAVE);
-	if (link->left && link->ack_awaited) {
-		link->ack_awaited = false;
-		link->answered = sq->head;
-	}
-	if (ibx_sq_has_unsignaled_tail(sq))
-		ibx_sq_probe(sq);
-	count_link(survey, link,
-		   has_more || link->ack_awaited || sq->tail < link->answered ||
-			   carries_promise(link),
-		   !link->left || ibx_sq_used(sq));
-}
-
-static void flush(struct ibx_rdm *ep, void (*step)(struct ibx_hash_node *node, void *survey),
-		  int grace)
-{
-	int64_t began = ibx_now(), deadline = began + grace;
-	struct pollfd events[IBX_ENGINE_FDS];
-	bool was_owing = false;
-
-	for (int i = 0; i < ep->engine.fd_count; i++)
-		events[i] = (struct pollfd){ .fd = ep->engine.fds[i], .events = POLLIN };
-	for (;;) {
-		bool may_sleep = !ep->engine.arm(&ep->engine);
-		int64_t now = ibx_now();
-		struct survey survey = { .is_long =
-						 now - began > (int64_t)ibx_settings.peer_timeout };
-		int nap;
-
-		ibx_hash_visit(&ep->links, step, &survey);
-		if (survey.owing || was_owing)
-			deadline = now + grace;
-		was_owing = survey.owing;
-		if (!survey.owing && (!survey.unfinished || now >= deadline))
-			return;
-		/* A thread that drives the context's partner may take the event first. */
-		nap = ep->closing ? deadline - now : NAP_MS;
-		/* Other endpoints of the domain may be the peers, driven by other threads. */
-		ibx_unlock(ep->base.lock);
-		poll(events, ep->engine.fd_count, may_sleep ? nap : 0);
-		ibx_lock(ep->base.lock);
-	}
-}
-
-static void end_link(struct ibx_hash_node *node, void *unused)
-{
-	ibx_link_end(ibx_link_by_qp(node), FI_ECANCELED);
+	if (!has_more)
+		ibx_link_leave(link);
+	return (has_more || ibx_link_owes_answer(link) ? OWES : 0) |
+	       (link->state == IBX_LINK_LEFT ? 0 : UNFINISHED) | what_is_left(link, true);
 }
 
 int ibx_rdm_close_links(struct ibx_rdm *ep)
 {
-	ibx_peers_visit(ep, drop_requests, NULL);
-	ibx_hash_visit(&ep->links, keep_answers, NULL);
+	struct ibx_transport *transport = &ep->rc.transport;
+
+	transport->is_closing = true;
+	ibx_hash_visit(&ep->receiver.peers.by_address, drop_requests, NULL);
+	IBX_LIST_FOREACH(at, &transport->links)
+		keep_answers(link_at(at));
 	flush(ep, leave, GRACE_MS);
-	ibx_hash_visit(&ep->links, end_link, NULL);
+	IBX_LIST_FOREACH(at, &transport->links)
+		ibx_link_fail(link_at(at), FI_ECANCELED);
+	await_failed_links(ep);
 	return take_verdict(ep);
 }
 
-/* Nothing but the end of its link takes an operation back from the peer. */
-static void end_if_busy(struct ibx_hash_node *node, void *unused)
-{
-	struct ibx_link *link = ibx_link_by_qp(node);
+/* One direction */
 
-	if (has_orphans(link))
-		ibx_link_end(link, FI_ECONNRESET);
+/* The direction of the application's call that some work serves, or 0 for an answer. */
+static uint32_t direction_of(struct ibx_link *link, const struct ibx_io *io, uint32_t flags)
+{
+	if (!io || ((const struct ibx_op *)io)->active)
+		return FI_TRANSMIT;
+	return io->finish ? FI_RECV : 0;
+}
+
+/* The other direction's work does not count: it may never let up. */
+static bool has_orphans(struct ibx_link *link)
+{
+	const struct ibx_session *session = link->session;
+	uint32_t busy = ibx_link_ops(link)->survey(link, direction_of);
+
+	if (session->active)
+		busy |= FI_TRANSMIT;
+	if (session->arriving || !ibx_list_is_empty(&session->pulls))
+		busy |= FI_RECV;
+	IBX_LIST_FOREACH(at, &session->replies)
+		busy |= direction_of(link, &ibx_container(at, struct ibx_op, queued)->io, 0);
+	return busy & ibx_rdm_of(session)->dormant;
+}
+
+static unsigned int drain(struct ibx_link *link)
+{
+	struct ibx_session *session = link->session;
+	bool transmits = ibx_rdm_of(session)->dormant & FI_SEND;
+
+	if (!has_orphans(link))
+		return 0;
+	if (transmits)
+		ibx_offers_fill(session);
+	return (transmits && session->injected_offers ? OWES : 0) | what_is_left(link, transmits);
+}
+
+/* Its sender would wait for ever, or go on with a message that is no more. */
+static void abandon(struct ibx_inflow *inflow)
+{
+	ibx_link_abandon(ibx_session_of(inflow)->link, FI_ECONNRESET);
 }
 
 int ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction)
@@ -231,22 +210,26 @@ int ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction)
 	bool was_enabled = !(ep->dormant & calls);
 
 	if (was_enabled)
-		ibx_endpoint_detach(&ep->base, &ep->engine, direction);
+		ibx_endpoint_detach(&ep->base, &ep->rc.ticker.engine, direction);
 	ibx_endpoint_unbind(&ep->base, direction);
 	ep->dormant |= calls;
-	ibx_peers_reopen(ep);
+	ibx_rdm_gate_peers(ep);
 	if (!was_enabled)
 		return 0;
 	if (direction == FI_RECV) {
-		ibx_receives_free(ep);
-		ibx_claims_free(ep);
+		ibx_receives_free(&ep->receiver);
+		ibx_claims_free(&ep->base, abandon);
 	}
 	flush(ep, drain, DIRECTION_GRACE_MS);
-	ibx_hash_visit(&ep->links, end_if_busy, NULL);
+	/* Nothing but the end of its link takes an operation back from the peer. */
+	IBX_LIST_FOREACH(at, &ep->rc.transport.links)
+		if (has_orphans(link_at(at)))
+			ibx_link_fail(link_at(at), FI_ECONNRESET);
+	if (direction == FI_TRANSMIT)
+		ibx_hash_visit(&ep->receiver.peers.by_address, drop_requests, NULL);
+	await_failed_links(ep);
 	/* A multi-receive buffer may have ended only now, and would open the fast path. */
 	if (direction == FI_RECV)
-		ibx_receives_free(ep);
-	else
-		ibx_peers_visit(ep, drop_requests, NULL);
+		ibx_receives_free(&ep->receiver);
 	return take_verdict(ep);
 }

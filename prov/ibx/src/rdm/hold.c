@@ -3,109 +3,125 @@
 
 #include <inttypes.h>
 
-#include "clock.h"
 #include "log.h"
-#include "rdm/transmit.h"
-#include "verbs/liveness.h"
+#include "settings.h"
 
 enum {
 	/* Some 4,000 offers. */
 	RATION = 512 * 1024,
-	/* For a peer from which a message is wanted. Any other waits for as long as a sweep takes.
-	 */
+	/* For a peer from which a message is wanted. Any other waits as long as a sweep takes. */
 	STUCK_MS = 10,
 };
 
-static uint64_t kept_bytes(const struct ibx_rdm *ep)
+static uint64_t unread_bytes(const struct ibx_endpoint *ep)
 {
-	return ep->base.statistics.unexpected_bytes + ibx_cq_excess_bytes(ibx_rdm_arrivals(ep));
+	return ibx_cq_excess_bytes(ibx_endpoint_arrivals(ep));
 }
 
-static bool is_over_limit(const struct ibx_rdm *ep)
+static uint64_t kept_bytes(const struct ibx_endpoint *ep)
+{
+	return ep->statistics.unexpected_bytes + unread_bytes(ep);
+}
+
+static bool is_over_limit(const struct ibx_endpoint *ep)
 {
 	return kept_bytes(ep) > ibx_settings.unexpected_limit;
 }
 
+void ibx_hold_forget(struct ibx_hold *hold)
+{
+	ibx_list_leave(&hold->list);
+	hold->is_rationed = false;
+	hold->ration = 0;
+}
+
+/* Once its messages are being taken, the peer is not stuck, and needs its ration no more. */
+static void note_progress(struct ibx_session *session)
+{
+	if (session->hold.taken == session->inflow.taken)
+		return;
+	session->hold.taken = session->inflow.taken;
+	session->hold.stuck_since = 0;
+	session->hold.ration = 0;
+}
+
 static void hold_back(struct ibx_link *link)
 {
-	if (link->our_ack & IBX_ACK_HOLD) {
+	struct ibx_rdm *ep = ibx_rdm_of(link->session);
+	struct ibx_hold *hold = &link->session->hold;
+
+	if (link->credits.our_ack & IBX_ACK_HOLD) {
 		/* It had a window of credit, and one request may have been waiting for more. */
-		if (++link->hold.started > link->window + 1U)
-			ibx_link_disbelieve(link, "what it was told to hold back");
+		if (++hold->started > link->credits.window + 1U)
+			ibx_link_protocol_error(link, "what it was told to hold back");
 		return;
 	}
-	link->hold.started = 0;
-	link->hold.stuck_since = 0;
+	hold->started = 0;
+	hold->stuck_since = 0;
 	ibx_info(EP_DATA,
 		 "holding %s back: unexpected messages and unread entries take %" PRIu64 " bytes",
-		 ibx_address_text(&link->peer->address), kept_bytes(link->ep));
-	link->our_ack |= IBX_ACK_HOLD;
-	if (ibx_list_is_empty(&link->held))
-		ibx_list_append(&link->ep->held, &link->held);
+		 ibx_address_text(link->name), kept_bytes(&ep->base));
+	ibx_link_hold(link);
+	if (ibx_list_is_empty(&hold->list))
+		ibx_list_append(&ep->held, &hold->list);
 }
 
 void ibx_hold_weigh_message(struct ibx_link *link, size_t size)
 {
-	if (!is_over_limit(link->ep))
+	struct ibx_session *session = link->session;
+
+	if (likely(!is_over_limit(session->inflow.ep)))
 		return;
-	link->hold.ration -= ibx_min(size, link->hold.ration);
-	if (!link->hold.ration)
+	note_progress(session);
+	session->hold.ration -= ibx_min(size, session->hold.ration);
+	if (!session->hold.ration)
 		hold_back(link);
 }
 
 void ibx_hold_weigh_entry(struct ibx_link *link)
 {
-	if (ibx_cq_excess_bytes(ibx_rdm_arrivals(link->ep)) && is_over_limit(link->ep))
+	if (unread_bytes(link->transport->ep) && is_over_limit(link->transport->ep))
 		hold_back(link);
 }
 
-static void release_all(struct ibx_rdm *ep)
+void ibx_hold_relax(struct ibx_rdm *ep)
 {
+	if (is_over_limit(&ep->base))
+		return;
 	IBX_LIST_FOREACH(at, &ep->held) {
-		struct ibx_link *link = ibx_container(at, struct ibx_link, held);
+		struct ibx_session *session = ibx_container(at, struct ibx_session, hold.list);
 
-		ibx_list_leave(at);
-		link->our_ack &= ~IBX_ACK_HOLD;
-		if (link->announced & IBX_ACK_HOLD || link->hold.rationed)
-			ibx_link_reply_bare(link, IBX_PACKET_PING,
-					    link->hold.rationed ? IBX_PACKET_ANY_PROTOCOL : 0);
-		link->hold.rationed = false;
-		link->hold.ration = 0;
+		ibx_link_let_go(session->link,
+				session->hold.is_rationed ? IBX_PACKET_ANY_PROTOCOL : 0);
+		ibx_hold_forget(&session->hold);
 	}
 }
 
-void ibx_hold_note_taken(struct ibx_link *link)
+static bool is_wanted(const struct ibx_session *session)
 {
-	link->hold.stuck_since = 0;
-	link->hold.ration = 0;
-	if (!is_over_limit(link->ep))
-		release_all(link->ep);
-}
+	const struct ibx_receiver *receiver = ibx_receiver_of(session->inflow.ep);
 
-static bool is_wanted(const struct ibx_link *link)
-{
-	const struct ibx_rdm *receiver = ibx_rdm_receiver(link->ep);
-
-	return link->sender->directed || receiver->peek_missed ||
+	return session->inflow.sender->directed || receiver->peek_missed ||
 	       ibx_matcher_takes_any_sender(&receiver->tagged) ||
 	       ibx_matcher_takes_any_sender(&receiver->untagged);
 }
 
 /* Returns when it is due, unless that is now. */
-static int64_t give_ration_if_due(struct ibx_link *link, int64_t now)
+static int64_t give_ration_if_due(struct ibx_session *session, int64_t now)
 {
+	struct ibx_hold *hold = &session->hold;
 	int64_t due;
 
-	if (!link->hold.stuck_since)
-		link->hold.stuck_since = now;
-	due = link->hold.stuck_since + (is_wanted(link) ? STUCK_MS : ibx_sweep_interval());
+	note_progress(session);
+	if (!hold->stuck_since)
+		hold->stuck_since = now;
+	due = hold->stuck_since + (is_wanted(session) ? STUCK_MS : ibx_sweep_interval());
 	if (now < due)
 		return due;
-	link->hold.rationed = true;
-	link->hold.ration = RATION;
-	link->our_ack &= ~IBX_ACK_HOLD;
-	ibx_rdm_receiver(link->ep)->peek_missed = false;
-	ibx_link_reply_bare(link, IBX_PACKET_PING, IBX_PACKET_OFFERS_ONLY);
+	hold->is_rationed = true;
+	hold->ration = RATION;
+	ibx_receiver_of(session->inflow.ep)->peek_missed = false;
+	ibx_link_let_go(session->link, IBX_PACKET_OFFERS_ONLY);
 	return IBX_NEVER;
 }
 
@@ -113,18 +129,19 @@ int64_t ibx_hold_review(struct ibx_rdm *ep, int64_t now)
 {
 	int64_t next = IBX_NEVER;
 
-	if (ibx_list_is_empty(&ep->held) || ep->closing)
+	if (ibx_list_is_empty(&ep->held) || ibx_rdm_is_closing(ep))
 		return next;
-	if (!is_over_limit(ep))
-		release_all(ep);
+	ibx_hold_relax(ep);
 	/* An application that waits for anything reads its queue first. */
-	if (ibx_cq_excess_bytes(ibx_rdm_arrivals(ep)))
+	if (unread_bytes(&ep->base))
 		return next;
 	IBX_LIST_FOREACH(at, &ep->held) {
-		struct ibx_link *link = ibx_container(at, struct ibx_link, held);
+		struct ibx_session *session = ibx_container(at, struct ibx_session, hold.list);
+		const struct ibx_link *link = session->link;
 
-		if (link->our_ack & IBX_ACK_HOLD && link->hold.takes_rations)
-			next = ibx_min(next, give_ration_if_due(link, now));
+		if (link->credits.our_ack & IBX_ACK_HOLD &&
+		    link->hello.features & IBX_FEATURE_OFFERS_ONLY)
+			next = ibx_min(next, give_ration_if_due(session, now));
 	}
 	return next;
 }

@@ -1,14 +1,16 @@
-// SPDX-License-Identifier: BSD-2-Clause
+/* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * FI_RMA_EVENT. A device tells nobody of the reads and writes that it serves, so an endpoint that
- * counts them asks its peers to follow each with a packet.
+ * A device tells nobody of the reads and writes that it serves. So a packet, a *notice*, follows a
+ * write that has CQ data, and each access to an endpoint that counts them for FI_RMA_EVENT.
  */
 #pragma once
 
-#include "rdm/link.h"
+#include "rdm/op.h"
 
-/* Before a transfer's first request, and the step after its last. */
+/* For such an endpoint: before a transfer starts. */
 void ibx_notice_prepare(struct ibx_op *op);
+
+/* The step after a transfer whose header has a type. */
 ibx_step ibx_step_notice;
 
 void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, const void *payload,

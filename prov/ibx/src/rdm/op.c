@@ -3,75 +3,41 @@
 
 #include <stdlib.h>
 
-#include "rdm/keys.h"
-#include "rdm/pins.h"
-
-bool ibx_op_finish_transmit(struct ibx_op *op)
-{
-	if (!(op->flags & IBX_KIND_FLAGS) || op->ep->closing)
-		return true;
-	if (op->error)
-		ibx_endpoint_fail_work(&op->ep->base, op->context, op->flags, op->error,
-				       op->status);
-	else
-		ibx_endpoint_transmitted(&op->ep->base, op->context, op->flags);
-	return true;
-}
-
 struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, uint32_t flags)
 {
 	struct ibx_op *op = ep->unused_ops;
 
 	if (op)
-		ep->unused_ops = op->context;
+		ep->unused_ops = op->io.context;
 	else if (!(op = malloc(sizeof(*op))))
 		return NULL;
-	op->step = step;
-	op->finish = ibx_op_finish_transmit;
+	ibx_io_init(&op->io, context, flags);
 	op->ep = ep;
-	op->link = NULL;
-	op->references = 1;
-	op->error = op->status = 0;
-	op->context = context;
-	op->flags = flags;
-	op->registered = op->transferring = op->has_bindable_regions = op->active = false;
+	op->session = NULL;
+	op->step = step;
+	op->active = false;
 	op->header = (struct ibx_header){ 0 };
 	op->bytes = NULL;
 	op->size = 0;
-	op->pin_count = op->window_count = 0;
-	ibx_segments_clear(&op->local);
-	ibx_segments_clear(&op->remote);
 	return op;
 }
 
 void ibx_op_discard(struct ibx_op *op)
 {
+	ibx_assert(!op->io.pin_count && !op->io.mw_count);
 	if (op->bytes)
 		free(op->bytes);
-	op->context = op->ep->unused_ops;
+	op->io.context = op->ep->unused_ops;
 	op->ep->unused_ops = op;
 }
 
-void ibx_op_release(struct ibx_op *op, int error, int status)
+bool ibx_op_stock(struct ibx_rdm *ep)
 {
-	if (!op->error) {
-		op->error = error;
-		op->status = status;
-	}
-	if (--op->references)
-		return;
-	/* Before it is reported: the application may then free the memory. */
-	if (op->pin_count | op->window_count) {
-		ibx_keys_release(op);
-		ibx_op_unpin(op);
-	}
-	if (op->active) {
-		op->active = false;
-		op->link->active--;
-		ibx_link_unstall(op->link);
-	}
-	if (op->finish(op))
+	struct ibx_op *op = ep->unused_ops ? NULL : ibx_op_create(ep, NULL, NULL, 0);
+
+	if (op)
 		ibx_op_discard(op);
+	return ep->unused_ops;
 }
 
 void ibx_ops_free(struct ibx_rdm *ep)
@@ -79,21 +45,81 @@ void ibx_ops_free(struct ibx_rdm *ep)
 	struct ibx_op *op;
 
 	while ((op = ep->unused_ops)) {
-		ep->unused_ops = op->context;
+		ep->unused_ops = op->io.context;
 		free(op);
 	}
-	ibx_keys_close(ep);
-	ibx_cache_flush(ep->base.domain->pd);
 }
 
-void ibx_op_wait(struct ibx_op *op, struct ibx_list *list)
+void ibx_rdm_report_transmit(struct ibx_rdm *ep, void *context, uint32_t flags, int error,
+			     int status)
 {
-	op->references++;
-	ibx_list_append(list, &op->waiting);
+	if (!(flags & IBX_KIND_FLAGS))
+		return;
+	if (error)
+		ibx_endpoint_fail_work(&ep->base, context, flags, error, status);
+	else
+		ibx_endpoint_transmitted(&ep->base, context, flags);
 }
 
-void ibx_op_end_wait(struct ibx_op *op, int error)
+void ibx_op_release(struct ibx_op *op, int error, int status)
 {
-	ibx_list_remove(&op->waiting);
-	ibx_op_release(op, error, 0);
+	struct ibx_io *io = &op->io;
+
+	ibx_assert(io->references);
+	if (!io->error) {
+		io->error = error;
+		io->status = status;
+	}
+	if (--io->references)
+		return;
+	/* Before it is reported: the application may then free the memory. */
+	if (io->pin_count | io->mw_count)
+		io->transport->ops->unpin(io);
+	if (op->active) {
+		op->active = false;
+		op->session->active--;
+		ibx_link_unstall(op->session->link);
+	}
+	if (io->finish) {
+		io->finish(io);
+		return;
+	}
+	ibx_rdm_report_transmit(op->ep, io->context, io->flags, io->error, io->status);
+	ibx_op_discard(op);
+}
+
+void ibx_op_reply(struct ibx_session *session, struct ibx_op *op)
+{
+	op->session = session;
+	ibx_list_append(&session->replies, &op->queued);
+	ibx_link_ops(session->link)->wake(session->link);
+}
+
+int ibx_step_packet(struct ibx_link *link, struct ibx_op *op)
+{
+	return ibx_link_send(link, &op->io,
+			     &(struct ibx_packet){ op->header, op->bytes, op->size, 0, true });
+}
+
+int ibx_step_stream(struct ibx_link *link, struct ibx_op *op)
+{
+	struct ibx_io *io = &op->io;
+	/* The last packet asks for its acknowledgement, unless an answer will tell as much. */
+	bool ack_now = io->flags & FI_DELIVERY_COMPLETE && io->flags & op->ep->owed &&
+		       op->header.type != IBX_PACKET_PULLED;
+
+	do {
+		struct ibx_wire_push push = { io->local.size };
+		bool starts_push = op->header.type == IBX_PACKET_PUSH;
+		struct ibx_packet packet = { op->header, &push, starts_push ? sizeof(push) : 0,
+					     ibx_min(push.size, IBX_RDM_EAGER_SIZE),
+					     push.size <= IBX_RDM_EAGER_SIZE };
+
+		packet.header.flags |= ack_now && packet.last ? IBX_PACKET_ACK_NOW : 0;
+		if (ibx_link_send(link, io, &packet))
+			return -FI_EAGAIN;
+		if (starts_push)
+			op->header = (struct ibx_header){ .type = IBX_PACKET_PUSHED };
+	} while (io->local.size);
+	return 0;
 }

@@ -1,91 +1,113 @@
-// SPDX-License-Identifier: BSD-2-Clause
+/* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * A peer: an address that the endpoint has used or heard from, whether or not it is in the address
- * vector. Receives name it by pointer, so a message from a sender that is inserted only later
- * still matches. It lives as long as anything refers to it.
- *
- * Each further context of a scalable peer is a peer too, with a link of its own. It is known only
- * through its base, and stays as long as that has a place in the vector.
+ * A *session* is all that the endpoint has under way with one context of a peer. It lasts as long
+ * as the peer, while links come and go. The loss of a link fails all that had started.
  */
 #pragma once
 
 #include "rdm/endpoint.h"
+#include "rdm/match/delivery.h"
 
-struct ibx_peer {
-	/* The link that carries its requests, in whatever state, or NULL. */
+/* The `side` of the end of a link to ourselves that only answers. */
+#define IBX_OWN_SIDE UINT64_MAX
+
+struct ibx_session {
+	/* Its link, if a request may take the fast path on that, or else NULL. */
+	struct ibx_link *fast;
+	/* The link that carries what we send, in whatever state, or NULL. */
 	struct ibx_link *link;
-	struct ibx_rdm *ep;
-	/*
-	 * Context 0 at its address, and what receives call that: a shared context has its own
-	 * peers.
-	 */
-	struct ibx_peer *base, *sender;
+	/* NULL, or a link that the peer has requested, which waits for that one to end. */
+	struct ibx_link *successor;
+	struct ibx_inflow inflow;
+	/* Among its peer's. See rdm/alias.h for a side that is not 0. */
+	struct ibx_list list;
 	uint8_t context;
-	struct ibx_list contexts;
-	/* See rdm/alias.h. Only a base has the first, and only a side peer the second. */
-	struct ibx_alias *alias;
 	uint64_t side;
-	bool takes_detour;
-	/* Receives that name it, and those of them that posted.c has listed. */
-	size_t directed;
-	struct ibx_list listed_receives;
-	/* Its links and its contexts, and its places in ep->peers. */
-	size_t users, places;
-	fi_addr_t index;
 
-	struct ibx_list requests;
+	/* Operations that wait to be sent: the application's, and those that the peer is owed. */
+	struct ibx_list requests, replies;
 	size_t request_count;
+	/* Requests that have started and not ended. */
+	size_t active;
+	/* Operations that wait for the peer: for a DONE, for PULLED bytes, and for a RESULT. */
+	struct ibx_list offers, pulls, asked;
+	/* The RESULT packets that we wait for, and that we have yet to send. */
+	unsigned int results_due, results_owed;
+	/* The receive into which a message is being pushed. */
+	struct ibx_op *arriving;
+	/* The offers that were injected, and so taken for sent; and whether close.c has sent them.
+	 */
+	size_t injected_offers;
+	bool fills;
 
-	/* Dialling: when to try next, and how often it has failed in a row. */
-	struct ibx_list dialling_later;
-	int64_t dial_at;
-	unsigned int failures;
-	/* The requests that found it busy on iWARP, and for how many ms they have waited in all. */
-	unsigned int busy_count;
-	int64_t waited;
-	/* Why it could not be reached, for a call that cannot be queued to hear of it. */
-	int error;
-	/* In ep->lost from the loss of a link until the next one works. */
-	struct ibx_list lost;
+	/* See rdm/hold.h. */
+	struct ibx_hold {
+		struct ibx_list list;
+		/* What the peer has added to our load since it was told to hold back. */
+		unsigned int started;
+		/* It has been told to send only offers, and how many bytes are left of its ration.
+		 */
+		bool is_rationed;
+		size_t ration;
+		/* Since when inflow.taken has had this value, or 0 if we have yet to look. */
+		int64_t stuck_since;
+		uint64_t taken;
+	} hold;
 
-	union ibx_address address;
-	/* In ep->known_peers, or else in the contexts of its base. */
-	struct ibx_hash_node by_address;
+	/* See rdm/dial.h. */
+	struct ibx_dialling {
+		struct ibx_list later;
+		/* When to try next, and for how many ms its attempts have waited in all. */
+		int64_t at, waited;
+		/* The attempts that have failed in a row, and that found the peer busy. */
+		unsigned int failures, busy_count;
+		/* Why it gave up, for a call that cannot be queued to hear of it. */
+		int error;
+		bool takes_detour;
+	} dialling;
 };
 
-/* These find or make a peer, and count the caller among its users. NULL if memory is short. */
-struct ibx_peer *ibx_peer_get(struct ibx_rdm *ep, const union ibx_address *address);
-struct ibx_peer *ibx_peer_get_context(struct ibx_peer *base, uint8_t context, uint64_t side);
-void ibx_peer_put(struct ibx_peer *peer);
-void ibx_peer_free_if_unused(struct ibx_peer *peer);
+struct ibx_rdm_peer {
+	union {
+		struct ibx_peer base;
+		struct ibx_sender sender;
+	};
+	/* That of context 0, and the list of all. */
+	struct ibx_session first;
+	struct ibx_list sessions;
+	struct ibx_alias *alias;
+	struct ibx_list lost;
+};
 
-/* Whether any of its contexts has one. */
-bool ibx_peer_has_link(const struct ibx_peer *base);
+extern const struct ibx_peer_ops ibx_rdm_peer_ops;
 
-/* Gives up every place. A peer that nothing else refers to goes with it. */
-void ibx_peers_forget(struct ibx_rdm *ep);
+/* Finds or makes one. NULL if memory is short. */
+struct ibx_session *ibx_peer_session(struct ibx_rdm_peer *peer, uint8_t context, uint64_t side);
+int ibx_session_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_session **session);
+bool ibx_peer_has_link(const struct ibx_rdm_peer *peer);
 
-/* Calls visit for every context of every peer. It may free that one, and no other. */
-void ibx_peers_visit(struct ibx_rdm *ep, void (*visit)(struct ibx_peer *peer, void *arg),
-		     void *arg);
+/* Makes it the session's link, which keeps the peer alive. */
+void ibx_session_attach(struct ibx_session *session, struct ibx_link *link);
 
-/* The base of the peer at an fi_addr_t, and the very context that it names. */
-int ibx_peer_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_peer **peer);
-int ibx_peer_look_up_context(struct ibx_rdm *ep, fi_addr_t index, struct ibx_peer **peer);
-
-/* A base's fi_addr_t, or FI_ADDR_NOTAVAIL. */
-fi_addr_t ibx_peer_index(struct ibx_peer *peer);
-
-/* Forgets the places that have been removed from the address vector. */
-void ibx_peers_refresh(struct ibx_rdm *ep);
-
-/* Sets the limit for ibx_peer_at(), after a change to what it depends on. */
-void ibx_peers_reopen(struct ibx_rdm *ep);
-
-/* NULL if it takes ibx_peer_look_up() to tell. */
-IBX_INLINE struct ibx_peer *ibx_peer_at(const struct ibx_rdm *ep, fi_addr_t index)
+static inline struct ibx_rdm *ibx_rdm_of(const struct ibx_session *session)
 {
-	if (unlikely(index >= atomic_load_explicit(&ep->view.limit, memory_order_relaxed)))
-		return NULL;
-	return ep->peers[index];
+	return (struct ibx_rdm *)session->inflow.ep;
+}
+
+static inline struct ibx_rdm_peer *ibx_peer_of(const struct ibx_session *session)
+{
+	return (struct ibx_rdm_peer *)session->inflow.peer;
+}
+
+static inline struct ibx_session *ibx_session_of(struct ibx_inflow *inflow)
+{
+	return ibx_container(inflow, struct ibx_session, inflow);
+}
+
+/* The link on which a request may take the fast path, or NULL. */
+IBX_INLINE struct ibx_link *ibx_fast_link(const struct ibx_rdm *ep, fi_addr_t index)
+{
+	struct ibx_rdm_peer *peer = (struct ibx_rdm_peer *)ibx_peer_at(&ep->receiver.peers, index);
+
+	return likely(peer) ? peer->first.fast : NULL;
 }

@@ -1,131 +1,128 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/*
- * Drives the endpoint: its completions on every poll, and its connections and timers once for each
- * tick of the kernel's coarse clock, which costs no system call to read.
- */
+#include "rdm/progress.h"
 
-#include "clock.h"
-#include "rdm/completion.h"
+#include "link/rc/poll.h"
+#include "link/rc/transport.h"
+#include "rdm/dial.h"
 #include "rdm/hold.h"
-#include "rdm/receive.h"
-#include "rdm/transmit.h"
 
-enum {
-	POLLS_BETWEEN_LOOKS = 4,
-	/* Longer than a step of a handshake takes when both sides are polling. */
-	ATTENTION_MS = 20,
-};
+/* Connection events and timers have no other reader, and polls may become rare at any time. */
+enum { LONGEST_STRIDE = 4 };
 
-static int64_t coarse_now(void)
+IBX_INLINE struct ibx_receive *take_from(struct ibx_hash *hash, uint64_t ignore,
+					 struct ibx_sender *sender, uint64_t tag, size_t size)
 {
-	struct timespec now;
+	struct ibx_receive *receive =
+		(struct ibx_receive *)ibx_matcher_search(hash, ignore, tag, sender);
 
-	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-	return now.tv_sec * INT64_C(1000) + now.tv_nsec / 1000000;
+	if (unlikely(!receive) || unlikely(receive->flags & IBX_RECEIVE_UNUSUAL) ||
+	    unlikely(size > receive->len))
+		return NULL;
+	ibx_hash_remove(hash, &receive->pattern.node);
+	return receive;
 }
 
-void ibx_rdm_attend(struct ibx_rdm *ep)
+/* The receive for a message, if it needs only a copy and only one kind of receive is posted. */
+IBX_INLINE struct ibx_receive *take_receive(struct ibx_matcher *matcher, uint64_t ignore,
+					    struct ibx_sender *sender, uint64_t tag, size_t size)
 {
-	ep->attentive_until = coarse_now() + ATTENTION_MS;
-	ep->polls_left = 1;
+	struct ibx_receive *receive;
+
+	if (matcher->unusual.count | matcher->undirected.count) {
+		if (matcher->unusual.count | matcher->directed.count)
+			return NULL;
+		return take_from(&matcher->undirected, ignore, NULL, tag, size);
+	}
+	receive = take_from(&matcher->directed, ignore, sender, tag, size);
+	if (likely(receive))
+		sender->directed--;
+	return receive;
 }
 
-static void sweep_link(struct ibx_hash_node *node, void *unused)
+/* With a shared receive context the endpoint's own matchers are empty. */
+IBX_INLINE bool ibx_rc_on_message(struct ibx_rc *rc, struct ibx_link *link,
+				  const struct ibx_header *header, const char *payload, size_t size)
 {
-	ibx_link_sweep(ibx_link_by_qp(node));
+	struct ibx_receiver *own = &ibx_container(rc, struct ibx_rdm, rc)->receiver;
+	struct ibx_receive *receive;
+
+	if (header->flags & IBX_PACKET_TAGGED)
+		receive = take_receive(&own->tagged, own->tagged.ignore, link->sender, header->tag,
+				       size);
+	else
+		receive = take_receive(&own->untagged, 0, link->sender, 0, size);
+	if (unlikely(!receive))
+		return false;
+	if (!ibx_copy_words(receive->buf, payload, size) && size)
+		memcpy(receive->buf, payload, size);
+	if (likely(receive->flags & FI_COMPLETION))
+		ibx_cq_write(
+			own->base.rx.cq,
+			(struct fi_cq_tagged_entry){ .op_context = receive->context,
+						     .flags = (receive->flags & IBX_KIND_FLAGS) |
+							      (header->flags & IBX_PACKET_HAS_DATA ?
+								       FI_REMOTE_CQ_DATA :
+								       0),
+						     .len = size,
+						     .data = header->data,
+						     .tag = header->tag },
+			FI_ADDR_NOTAVAIL);
+	ibx_receive_recycle(own, receive);
+	ibx_tally(&own->base.statistics.received.eager, size);
+	if (unlikely(own->base.counted & FI_RECV))
+		ibx_endpoint_count(&own->base, FI_RECV, false);
+	return true;
 }
 
-static void sweep(struct ibx_rdm *ep)
+IBX_INLINE void ibx_rc_on_transmitted(struct ibx_rc *rc, void *context, uint32_t flags)
 {
-	ibx_pool_sweep(&ep->pool);
-	ibx_rdm_replenish(ep);
-	ibx_rdm_feed_starved(ep);
-	ibx_hash_visit(&ep->links, sweep_link, NULL);
-	ibx_rdm_dial_lost(ep);
-	if (!ep->poller.health.broken)
-		return;
-	ibx_receive_fail_posted(ep, NULL, FI_EIO);
-	ibx_endpoint_report_failure(&ep->base);
+	ibx_endpoint_transmitted(&ibx_container(rc, struct ibx_rdm, rc)->base, context, flags);
 }
 
-static void look_around(struct ibx_rdm *ep)
+static struct ibx_rdm *owner_of(struct ibx_ticker *ticker)
 {
-	struct ibx_alarm *alarm = &ep->poller.alarm;
-	int64_t now = ibx_now();
-	bool due = ibx_alarm_take(alarm, now);
-
-	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
-	ibx_alarm_set(alarm, ibx_channel_progress(&ep->channel));
-	if (ep->view.stale)
-		ibx_peers_refresh(ep);
-	ibx_alarm_set(alarm, ibx_hold_review(ep, now));
-	if (!due)
-		return;
-	if (ibx_poller_is_sweep_due(&ep->poller, now))
-		sweep(ep);
-	ibx_alarm_set(alarm, ibx_rdm_dial_due(ep, now));
+	return ibx_container(ticker, struct ibx_rdm, rc.ticker);
 }
 
-static IBX_NOINLINE void tick(struct ibx_rdm *ep)
+static IBX_NOINLINE bool consume(struct ibx_rdm *ep)
 {
-	int64_t now = coarse_now();
-	bool attentive = now < ep->attentive_until;
-
-	ep->polls_left = attentive ? 1 : POLLS_BETWEEN_LOOKS;
-	if (now == ep->looked_at && !attentive)
-		return;
-	ep->looked_at = now;
-	look_around(ep);
+	return ibx_rc_consume(&ep->rc);
 }
 
-static bool poll_batch(struct ibx_rdm *ep)
+static bool poll_batch(struct ibx_ticker *ticker)
 {
-	return ibx_poller_start(&ep->poller) && ibx_rdm_consume(ep);
-}
-
-void ibx_rdm_drain(struct ibx_rdm *ep)
-{
-	for (int left = ep->poller.size; left > 0 && poll_batch(ep);)
-		left -= IBX_POLL_BATCH;
+	return ibx_poller_start(&ticker->poller) && consume(owner_of(ticker));
 }
 
 static void progress(struct ibx_engine *engine)
 {
-	struct ibx_rdm *ep = ibx_container(engine, struct ibx_rdm, engine);
-
-	poll_batch(ep);
-	if (unlikely(!--ep->polls_left))
-		tick(ep);
-	if (unlikely(ibx_poller_has_tasks(&ep->poller)))
-		ibx_poller_run_tasks(&ep->poller);
+	poll_batch((struct ibx_ticker *)engine);
+	ibx_ticker_count((struct ibx_ticker *)engine);
 }
 
-void ibx_rdm_progress(struct ibx_rdm *ep)
+static int64_t look(struct ibx_ticker *ticker, int64_t now)
 {
-	progress(&ep->engine);
+	struct ibx_rdm *ep = owner_of(ticker);
+	int64_t next = ibx_rc_look(&ep->rc);
+
+	ibx_assert_locked(ep->base.lock);
+	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
+	ibx_peers_refresh(&ep->receiver.peers);
+	next = ibx_min(next, ibx_hold_review(ep, now));
+	return ibx_min(next, ibx_rdm_dial_due(ep, now));
 }
 
-static int arm(struct ibx_engine *engine)
+static void sweep(struct ibx_ticker *ticker, int64_t now)
 {
-	struct ibx_rdm *ep = ibx_container(engine, struct ibx_rdm, engine);
-	int ret = ibx_poller_arm(&ep->poller);
-	bool more;
+	struct ibx_rdm *ep = owner_of(ticker);
 
-	look_around(ep);
-	more = poll_batch(ep);
-	ibx_poller_run_tasks(&ep->poller);
-	/* Whatever ends the sleep is to be seen by the first poll after it. */
-	ep->polls_left = 1;
-	ep->looked_at = 0;
-	return ret || !more ? ret : -FI_EAGAIN;
+	ibx_rc_sweep(&ep->rc);
+	ibx_rdm_dial_lost(ep);
+	if (!ibx_ticker_is_broken(ticker))
+		return;
+	ibx_receives_fail(&ep->base, NULL, FI_EIO);
+	ibx_endpoint_report_failure(&ep->base);
 }
 
-void ibx_rdm_init_engine(struct ibx_rdm *ep)
-{
-	ep->polls_left = 1;
-	ep->engine = (struct ibx_engine){ progress,
-					  arm,
-					  3,
-					  { ep->poller.channel->fd, ep->poller.alarm.fd,
-					    ep->channel.events->fd } };
-}
+const struct ibx_ticker_ops ibx_rdm_ticker_ops = { progress, poll_batch, look, sweep,
+						   LONGEST_STRIDE };

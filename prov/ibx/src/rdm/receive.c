@@ -1,30 +1,30 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The receive calls: posting, peeking and claiming. */
-#include "rdm/receive.h"
-
 #include <stdlib.h>
 
 #include "core/arguments.h"
 #include "core/calls.h"
-#include "core/mr.h"
 #include "log.h"
+#include "rdm/arrival.h"
+#include "rdm/calls.h"
+#include "rdm/hold.h"
 
 static struct ibx_message *find_message(struct ibx_matcher *matcher, struct ibx_receive *receive)
 {
 	return (struct ibx_message *)ibx_matcher_find_message(matcher, &receive->pattern);
 }
 
-static void match_or_post(struct ibx_rdm *ep, struct ibx_receive *receive)
+static void match_or_post(struct ibx_receiver *receiver, struct ibx_receive *receive)
 {
-	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, receive->flags & FI_TAGGED);
+	struct ibx_matcher *matcher = ibx_matcher_of(receiver, receive->flags & FI_TAGGED);
 	struct ibx_message *message;
 
 	while ((message = find_message(matcher, receive))) {
-		bool outlasts = ibx_receive_outlasts(ep, receive, message->size);
+		bool outlasts = ibx_receive_outlasts(receiver, receive, message->size);
 
 		if (ibx_receive_is_too_full(receive, message->size) ||
-		    (receive->used && !ibx_deliver_prepare(message->link->ep))) {
-			ibx_receive_end(message->link->ep, receive, 0);
+		    (receive->used && !ibx_op_stock((struct ibx_rdm *)message->inflow->ep))) {
+			ibx_receive_end(message->inflow->ep, receive, 0);
 			return;
 		}
 		ibx_matcher_remove_message(matcher, &message->envelope);
@@ -32,61 +32,62 @@ static void match_or_post(struct ibx_rdm *ep, struct ibx_receive *receive)
 		if (!outlasts)
 			return;
 	}
-	ibx_receive_post(ep, receive);
+	ibx_receive_post(receiver, receive);
 }
 
 /* Takes the message as a receive of no bytes that nobody hears of, so that its sender goes on. */
-static void discard(struct ibx_rdm *ep, struct ibx_message *message, struct ibx_receive *receive)
+static void discard(struct ibx_receiver *receiver, struct ibx_message *message,
+		    struct ibx_receive *receive)
 {
 	struct ibx_arrival arrival = ibx_message_arrival(message);
 	struct fi_cq_tagged_entry entry = ibx_arrival_entry(&arrival, receive->context);
 
-	ibx_rdm_report_from(message->link->ep, message->envelope.peer, &entry);
+	ibx_inflow_report(message->inflow, &entry);
 	receive->flags = 0;
 	ibx_message_deliver(message, receive);
 }
 
-static void peek(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags)
+static void peek(struct ibx_receiver *receiver, struct ibx_receive *receive, uint64_t flags)
 {
 	struct ibx_message *message;
 	struct fi_cq_tagged_entry entry;
 	struct ibx_arrival arrival;
 
-	message = find_message(&ep->tagged, receive);
+	message = find_message(&receiver->tagged, receive);
 	if (message && flags & (FI_CLAIM | FI_DISCARD))
-		ibx_matcher_remove_message(&ep->tagged, &message->envelope);
+		ibx_matcher_remove_message(&receiver->tagged, &message->envelope);
 	if (message && flags & FI_DISCARD) {
-		discard(ep, message, receive);
+		discard(receiver, message, receive);
 		return;
 	}
 	if (message) {
 		arrival = ibx_message_arrival(message);
 		entry = ibx_arrival_entry(&arrival, receive->context);
-		ibx_rdm_report_from(message->link->ep, message->envelope.peer, &entry);
+		ibx_inflow_report(message->inflow, &entry);
 		message->claimed = flags & FI_CLAIM;
 		if (flags & FI_CLAIM)
-			ibx_hash_add(&ep->claims, &message->envelope.by_tag,
+			ibx_hash_add(&receiver->claims, &message->envelope.by_tag,
 				     (uintptr_t)receive->context);
 	} else {
-		ep->peek_missed = true;
+		receiver->peek_missed = true;
 		entry = (struct fi_cq_tagged_entry){ receive->context, FI_TAGGED | FI_RECV,
 						     .tag = receive->pattern.tag };
-		ibx_cq_store_error(ibx_reporter(&ep->base)->rx.cq,
+		ibx_cq_store_error(ibx_reporter(&receiver->base)->rx.cq,
 				   &(struct ibx_completion){ entry, .error = FI_ENOMSG });
 	}
-	ibx_receive_release(ep, receive);
+	ibx_receive_release(receiver, receive);
 }
 
-static int claim(struct ibx_rdm *ep, struct ibx_receive *receive, uint64_t flags)
+static int claim(struct ibx_receiver *receiver, struct ibx_receive *receive, uint64_t flags)
 {
-	struct ibx_hash_node *node = ibx_hash_find(&ep->claims, (uintptr_t)receive->context);
+	struct ibx_hash_node *node = ibx_hash_find(&receiver->claims, (uintptr_t)receive->context);
 	struct ibx_message *message = (struct ibx_message *)node;
 
 	if (!node)
 		return ibx_fail(FI_EINVAL, EP_DATA, "no message was claimed with this context");
-	ibx_hash_remove(&ep->claims, node);
+	ibx_hash_remove(&receiver->claims, node);
 	if (flags & FI_DISCARD)
-		discard(ep, message, receive);
+		discard(receiver, message, receive);
 	else
 		ibx_message_deliver(message, receive);
 	return 0;
@@ -106,12 +107,12 @@ static int check_flags(uint64_t flags, uint32_t kind, size_t iov_count)
 	return ret;
 }
 
-static int take_buffers(struct ibx_rdm *ep, struct ibx_receive *receive,
+static int take_buffers(struct ibx_receiver *receiver, struct ibx_receive *receive,
 			const struct fi_msg_tagged *msg)
 {
 	struct ibx_vector vector = { .stale_regions = ibx_stale_regions };
 	int ret = ibx_local_segments(&vector.segments, msg->msg_iov, msg->desc, msg->iov_count,
-				     ep->base.rx.iov_limit, &vector.registered);
+				     receiver->base.rx.iov_limit, &vector.registered);
 
 	if (ret)
 		return ret;
@@ -129,81 +130,91 @@ static int take_buffers(struct ibx_rdm *ep, struct ibx_receive *receive,
 	return 0;
 }
 
-static int start(struct ibx_rdm *ep, struct ibx_receive *receive, const struct fi_msg_tagged *msg,
-		 uint64_t flags)
+static int start(struct ibx_receiver *receiver, struct ibx_receive *receive,
+		 const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	/* A claim goes by its context alone; what MPIs pass as its source means nothing. */
 	bool claims = (flags & (FI_PEEK | FI_CLAIM)) == FI_CLAIM;
-	fi_addr_t from = claims ? FI_ADDR_UNSPEC : msg->addr | ep->any_source;
+	fi_addr_t from = claims ? FI_ADDR_UNSPEC : msg->addr | receiver->any_source;
+	struct ibx_peer *peer = NULL;
 	int ret;
 
 	if (!claims &&
-	    !ibx_matcher_prepare(ibx_rdm_matcher(ep, receive->flags & FI_TAGGED), msg->ignore))
+	    !ibx_matcher_prepare(ibx_matcher_of(receiver, receive->flags & FI_TAGGED), msg->ignore))
 		return -FI_ENOMEM;
-	if ((from != FI_ADDR_UNSPEC &&
-	     (ret = ibx_peer_look_up(ep, from, &receive->pattern.peer))) ||
-	    (!(flags & (FI_PEEK | FI_DISCARD)) && (ret = take_buffers(ep, receive, msg))))
+	if ((from != FI_ADDR_UNSPEC && (ret = ibx_peer_look_up(&receiver->peers, from, &peer))) ||
+	    (!(flags & (FI_PEEK | FI_DISCARD)) && (ret = take_buffers(receiver, receive, msg))))
 		return ret;
+	receive->pattern.sender = (struct ibx_sender *)peer;
 	if (claims)
-		return claim(ep, receive, flags);
+		return claim(receiver, receive, flags);
 	if (flags & FI_PEEK)
-		peek(ep, receive, flags);
+		peek(receiver, receive, flags);
 	else
-		match_or_post(ep, receive);
+		match_or_post(receiver, receive);
 	return 0;
 }
 
-/* A match may have queued a read or a reply, which should not wait for the next poll. */
-static void run_replies(struct ibx_rdm *ep)
+static bool is_shared(const struct ibx_receiver *receiver)
 {
-	if (ibx_poller_has_tasks(&ep->poller) && !ep->chained)
-		ibx_poller_run_tasks(&ep->poller);
+	return receiver->base.fid.fid.fclass == FI_CLASS_SRX_CTX;
 }
 
-static void run_all_replies(struct ibx_rdm *ep)
+/* A match may have queued a read or a reply, which should not wait for the next poll. */
+static void follow_up(struct ibx_rdm *ep)
 {
-	run_replies(ep);
-	IBX_LIST_FOREACH(at, &ep->base.sharers)
-		run_replies((struct ibx_rdm *)ibx_sharer_at(at));
+	if (unlikely(!ibx_list_is_empty(&ep->held)))
+		ibx_hold_relax(ep);
+	if (!ep->chained)
+		ibx_rdm_run_tasks(ep);
+}
+
+static void follow_up_all(struct ibx_receiver *receiver)
+{
+	if (!is_shared(receiver))
+		follow_up((struct ibx_rdm *)receiver);
+	IBX_LIST_FOREACH(at, &receiver->base.sharers)
+		if (ibx_sharer_at(at)->enabled)
+			follow_up((struct ibx_rdm *)ibx_sharer_at(at));
 }
 
 /* For whichever endpoint has the message that will be matched. */
-static bool prepare_all(struct ibx_rdm *ep)
+static bool stock_all(struct ibx_receiver *receiver)
 {
-	IBX_LIST_FOREACH(at, &ep->base.sharers)
-		if (!ibx_deliver_prepare((struct ibx_rdm *)ibx_sharer_at(at)))
+	IBX_LIST_FOREACH(at, &receiver->base.sharers)
+		if (!ibx_op_stock((struct ibx_rdm *)ibx_sharer_at(at)))
 			return false;
-	return ibx_deliver_prepare(ep);
+	return is_shared(receiver) || ibx_op_stock((struct ibx_rdm *)receiver);
 }
 
 static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags,
 			       uint32_t kind)
 {
-	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+	struct ibx_receiver *receiver = (struct ibx_receiver *)fid;
 	struct ibx_receive *receive;
 	int ret;
 
-	if ((ret = ibx_rdm_check_call(ep, FI_RECV)) ||
+	if ((!is_shared(receiver) && (ret = ibx_rdm_check_call((struct ibx_rdm *)fid, FI_RECV))) ||
 	    (ret = check_flags(flags, kind, msg->iov_count)))
 		return ret;
-	if (flags & FI_PEEK && !ibx_reporter(&ep->base))
+	if (flags & FI_PEEK && !ibx_reporter(&receiver->base))
 		return -FI_ENOCQ;
-	receive = prepare_all(ep) ? ibx_receive_create(ep) : NULL;
+	receive = stock_all(receiver) ? ibx_receive_create(receiver) : NULL;
 	if (!receive)
 		return -FI_ENOMEM;
 	*receive = (struct ibx_receive){
 		.pattern = { .tag = msg->tag, .ignore = msg->ignore },
 		.context = msg->context,
-		.flags = ((flags | ep->base.rx.forced) & (FI_COMPLETION | FI_MULTI_RECV)) | kind |
-			 ep->receive_flags,
+		.flags = ((flags | receiver->base.rx.forced) & (FI_COMPLETION | FI_MULTI_RECV)) |
+			 kind | receiver->receive_flags,
 		.references = 1,
 	};
-	ret = start(ep, receive, msg, flags);
+	ret = start(receiver, receive, msg, flags);
 	if (ret) {
 		receive->flags &= ~FI_MULTI_RECV;
-		ibx_receive_end(ep, receive, 0);
+		ibx_receive_end(&receiver->base, receive, 0);
 	}
-	run_all_replies(ep);
+	follow_up_all(receiver);
 	return ret;
 }
 
@@ -220,76 +231,69 @@ static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	return receive_general(fid, msg, flags, FI_TAGGED);
 }
 
-void ibx_rdm_derive_receive_flags(struct ibx_rdm *ep)
-{
-	uint32_t defaults = ep->base.rx.defaults;
-
-	ep->receive_flags = FI_RECV | (ep->base.caps & FI_SOURCE ? IBX_RECEIVE_SOURCE : 0);
-	ep->receive_defaults[false] =
-		ep->receive_flags | FI_MSG | (defaults & (FI_COMPLETION | FI_MULTI_RECV));
-	ep->receive_defaults[true] = ep->receive_flags | FI_TAGGED | (defaults & FI_COMPLETION);
-}
-
 /*
  * The fast path: one buffer, the usual mask, and no unexpected message in its bucket. There are
  * unused receives only once the general form has let one through, so the endpoint can receive.
  */
 
 /* The second fast path: the receive finds a whole message that fits, and is never posted. */
-static bool take_unexpected(struct ibx_rdm *ep, struct ibx_receive *call, fi_addr_t from)
+static bool take_unexpected(struct ibx_receiver *receiver, struct ibx_receive *call, fi_addr_t from)
 {
-	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, call->flags & FI_TAGGED);
+	struct ibx_matcher *matcher = ibx_matcher_of(receiver, call->flags & FI_TAGGED);
 	struct ibx_message *message;
+	struct ibx_rdm *ep;
 
-	from |= ep->any_source;
-	call->pattern.peer = ibx_peer_at(ep, from);
+	from |= receiver->any_source;
+	call->pattern.sender = (struct ibx_sender *)ibx_peer_at(&receiver->peers, from);
 	if (!call->buf || call->flags & FI_MULTI_RECV || call->pattern.ignore != matcher->ignore ||
-	    (!call->pattern.peer && from != FI_ADDR_UNSPEC))
+	    (!call->pattern.sender && from != FI_ADDR_UNSPEC))
 		return false;
 	message = find_message(matcher, call);
 	if (!message || ibx_message_is_incomplete(message) || message->size > call->len)
 		return false;
 	ibx_matcher_remove_message(matcher, &message->envelope);
+	ep = (struct ibx_rdm *)message->inflow->ep;
 	ibx_message_copy_out(message, call);
-	run_all_replies(ep);
+	follow_up(ep);
 	return true;
 }
 
 /* The call's arguments wait in an unused receive, so that the fast path need not keep them. */
-static IBX_NOINLINE ssize_t post_generally(struct ibx_rdm *ep, fi_addr_t from)
+static IBX_NOINLINE ssize_t post_generally(struct ibx_receiver *receiver, fi_addr_t from)
 {
-	struct ibx_receive *call = ep->unused_receives;
+	struct ibx_receive *call = receiver->unused_receives;
 
-	if (take_unexpected(ep, call, from))
+	if (take_unexpected(receiver, call, from))
 		return 0;
 	if (call->flags & FI_MSG)
-		return ibx_general_msg.recv(&ep->base.fid, call->buf, call->len, call->desc, from,
-					    call->context);
-	return ibx_general_tagged.recv(&ep->base.fid, call->buf, call->len, call->desc, from,
+		return ibx_general_msg.recv(&receiver->base.fid, call->buf, call->len, call->desc,
+					    from, call->context);
+	return ibx_general_tagged.recv(&receiver->base.fid, call->buf, call->len, call->desc, from,
 				       call->pattern.tag, call->pattern.ignore, call->context);
 }
 
-IBX_INLINE bool place(struct ibx_rdm *ep, struct ibx_matcher *matcher, struct ibx_receive *receive,
-		      struct ibx_peer *peer)
+IBX_INLINE bool place(struct ibx_receiver *receiver, struct ibx_matcher *matcher,
+		      struct ibx_receive *receive, struct ibx_sender *sender)
 {
 	if (unlikely(matcher->by_tag.count) &&
 	    !ibx_list_is_empty(
-		    ibx_hash_bucket(peer ? &matcher->by_sender : &matcher->by_tag,
-				    ibx_match_key(matcher->ignore, receive->pattern.tag, peer))))
+		    ibx_hash_bucket(sender ? &matcher->by_sender : &matcher->by_tag,
+				    ibx_match_key(matcher->ignore, receive->pattern.tag, sender))))
 		return false;
-	ep->unused_receives = receive->next_unused;
-	ibx_matcher_place_receive(matcher, &receive->pattern, peer);
-	if (peer)
-		peer->directed++;
+	receiver->unused_receives = receive->next_unused;
+	ibx_matcher_place_receive(matcher, &receive->pattern, sender);
+	if (sender)
+		sender->directed++;
 	return true;
 }
 
-IBX_INLINE ssize_t post_plain(struct ibx_rdm *ep, bool tagged, void *buf, size_t len, void *desc,
-			      fi_addr_t from, uint64_t tag, uint64_t ignore, void *context)
+IBX_INLINE ssize_t post_fast(struct ibx_receiver *receiver, bool tagged, void *buf, size_t len,
+			     void *desc, fi_addr_t from, uint64_t tag, uint64_t ignore,
+			     void *context)
 {
-	struct ibx_matcher *matcher = ibx_rdm_matcher(ep, tagged);
-	struct ibx_receive *receive = ep->unused_receives;
-	struct ibx_peer *peer;
+	struct ibx_matcher *matcher = ibx_matcher_of(receiver, tagged);
+	struct ibx_receive *receive = receiver->unused_receives;
+	struct ibx_sender *sender;
 
 	receive->pattern.tag = tag;
 	receive->pattern.ignore = ignore;
@@ -297,36 +301,39 @@ IBX_INLINE ssize_t post_plain(struct ibx_rdm *ep, bool tagged, void *buf, size_t
 	receive->buf = buf;
 	receive->len = len;
 	receive->desc = desc;
-	receive->flags = ep->receive_defaults[tagged];
+	receive->flags = receiver->receive_defaults[tagged];
 	if ((unlikely(!buf) && len) || (tagged && unlikely(ignore != matcher->ignore)) ||
 	    (!tagged && unlikely(receive->flags & FI_MULTI_RECV)))
-		return post_generally(ep, from);
-	from |= ep->any_source;
+		return post_generally(receiver, from);
+	from |= receiver->any_source;
 	if (from == FI_ADDR_UNSPEC)
-		return likely(place(ep, matcher, receive, NULL)) ? 0 : post_generally(ep, from);
-	peer = ibx_peer_at(ep, from);
-	return likely(peer) && likely(place(ep, matcher, receive, peer)) ? 0 :
-									   post_generally(ep, from);
+		return likely(place(receiver, matcher, receive, NULL)) ?
+			       0 :
+			       post_generally(receiver, from);
+	sender = (struct ibx_sender *)ibx_peer_at(&receiver->peers, from);
+	return likely(sender) && likely(place(receiver, matcher, receive, sender)) ?
+		       0 :
+		       post_generally(receiver, from);
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			void *context)
 {
-	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+	struct ibx_receiver *receiver = (struct ibx_receiver *)fid;
 
-	if (unlikely(!ep->unused_receives))
+	if (unlikely(!receiver->unused_receives))
 		return ibx_general_msg.recv(fid, buf, len, desc, from, context);
-	return post_plain(ep, false, buf, len, desc, from, 0, 0, context);
+	return post_fast(receiver, false, buf, len, desc, from, 0, 0, context);
 }
 
 static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			   uint64_t tag, uint64_t ignore, void *context)
 {
-	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+	struct ibx_receiver *receiver = (struct ibx_receiver *)fid;
 
-	if (unlikely(!ep->unused_receives))
+	if (unlikely(!receiver->unused_receives))
 		return ibx_general_tagged.recv(fid, buf, len, desc, from, tag, ignore, context);
-	return post_plain(ep, true, buf, len, desc, from, tag, ignore, context);
+	return post_fast(receiver, true, buf, len, desc, from, tag, ignore, context);
 }
 
 void ibx_rdm_set_receive_ops(struct ibx_endpoint *ep)

@@ -11,8 +11,10 @@
 
 #include "core/extensions.h"
 #include "core/proxy.h"
+#include "link/rc/transport.h"
 #include "log.h"
-#include "rdm/link.h"
+#include "rdm/close.h"
+#include "rdm/open.h"
 #include "rdm/rdm.h"
 #include "settings.h"
 #include "unsupported.h"
@@ -70,7 +72,7 @@ static int context_close(struct fid *fid)
 	uint64_t direction = direction_of(fid);
 	struct ibx_rdm *ep = behind(fid);
 	struct ibx_scalable *sep = ep->scalable;
-	size_t index = ep->context;
+	size_t index = ep->rc.transport.context;
 	struct member *member = &sep->members[index];
 	int ret;
 
@@ -112,8 +114,9 @@ static int context_control(struct fid *fid, int command, void *arg)
 	struct ibx_scalable *sep = ep->scalable;
 
 	pthread_mutex_lock(&sep->lock);
-	if (command == FI_ENABLE && sep->av && !ep->av)
-		ibx_av_bind(&ep->av, sep->domain, &sep->av->fid.fid, &ep->view);
+	if (command == FI_ENABLE && sep->av && !ep->receiver.peers.av)
+		ibx_av_bind(&ep->receiver.peers.av, sep->domain, &sep->av->fid.fid,
+			    &ep->receiver.peers.view);
 	pthread_mutex_unlock(&sep->lock);
 	return ibx_rdm_control(ep, direction_of(fid), command, arg);
 }
@@ -131,9 +134,9 @@ static int create_member(struct ibx_scalable *sep, size_t index)
 	ep->base.fid.fid = (struct fid){ FI_CLASS_TX_CTX, NULL, &context_ops };
 	ibx_endpoint_unbind(&ep->base, FI_TRANSMIT | FI_RECV);
 	ep->scalable = sep;
-	ep->context = index;
-	ibx_thread_domain_open(&ep->queues, sep->domain->pd);
-	ret = ibx_rdm_bind(ep, &sep->listening);
+	ep->rc.transport.context = index;
+	ibx_rc_serialize(&ep->rc);
+	ret = ibx_rc_bind(&ep->rc, &sep->listening);
 	if (ret)
 		ibx_rdm_destroy(ep);
 	else
@@ -244,8 +247,7 @@ static int try_ports(struct ibx_scalable *sep, const union ibx_address *wanted)
 	ret = create_member(sep, 0);
 	if (ret)
 		return ret;
-	sep->listening = ibx_connection_name(&sep->members->ep->listener);
-	sep->name = sep->members->ep->name;
+	sep->name = sep->members->ep->rc.transport.name;
 	if (ibx_address_port(&sep->name) + sep->rx_count - 1 > last)
 		ret = -FI_EADDRINUSE;
 	for (size_t i = 1; !ret && i < sep->rx_count; i++)

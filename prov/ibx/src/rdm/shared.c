@@ -1,72 +1,89 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/*
- * A shared receive context: the matchers of several endpoints. Each keeps its own buffers in the
- * device, since one that is not being driven would otherwise hold those of all the others.
- */
+#include "rdm/shared.h"
+
 #include <stdlib.h>
 
 #include "log.h"
-#include "rdm/peer.h"
+#include "rdm/calls.h"
+#include "rdm/match/posted.h"
 #include "rdm/rdm.h"
 #include "unsupported.h"
 
-int ibx_rdm_join_shared(struct ibx_rdm *ep)
+int ibx_rdm_join_shared(struct ibx_receiver *own)
 {
-	struct ibx_rdm *srx = ibx_rdm_receiver(ep);
+	struct ibx_peers *peers = &ibx_receiver_of(&own->base)->peers;
 
-	if (srx->av && srx->av != ep->av)
+	if (peers->av && peers->av != own->peers.av)
 		return ibx_fail(
 			FI_EINVAL, EP_CTRL,
 			"endpoints that share a receive context share their address vector too");
-	return srx->av ? 0 : ibx_av_bind(&srx->av, srx->base.domain, &ep->av->fid.fid, &srx->view);
+	return peers->av ? 0 :
+			   ibx_av_bind(&peers->av, own->base.domain, &own->peers.av->fid.fid,
+				       &peers->view);
 }
 
 /* The last one takes the vector with it, which may be closed before the context. */
-void ibx_rdm_leave_shared(struct ibx_rdm *ep)
+void ibx_rdm_leave_shared(struct ibx_receiver *own)
 {
-	struct ibx_rdm *srx = ibx_rdm_receiver(ep);
+	struct ibx_receiver *srx = ibx_receiver_of(&own->base);
 
-	if (srx == ep || !srx->av)
-		return;
 	IBX_LIST_FOREACH(at, &srx->base.sharers)
-		if (ibx_sharer_at(at) != &ep->base && ibx_sharer_at(at)->enabled)
+		if (ibx_sharer_at(at) != &own->base && ibx_sharer_at(at)->enabled)
 			return;
-	ibx_av_unbind(srx->av, &srx->view);
-	ibx_peers_forget(srx);
-	srx->av = NULL;
+	if (srx != own)
+		ibx_peers_unbind(&srx->peers);
 }
 
 static int shared_close(struct fid *fid)
 {
-	struct ibx_rdm *srx = (struct ibx_rdm *)fid;
+	struct ibx_receiver *srx = (struct ibx_receiver *)fid;
 	int ret = ibx_srx_check_unused(&srx->base);
 
-	if (!ret)
-		ibx_rdm_destroy(srx);
-	return ret;
+	if (ret)
+		return ret;
+	srx->is_closing = true;
+	ibx_receives_free(srx);
+	ibx_receiver_close(srx);
+	ibx_endpoint_release(&srx->base);
+	free(srx);
+	return 0;
 }
 
 static int shared_control(struct fid *fid, int command, void *arg)
 {
-	return ibx_rdm_control((struct ibx_rdm *)fid, FI_RECV, command, arg);
+	struct ibx_receiver *srx = (struct ibx_receiver *)fid;
+	int ret = ibx_srx_control(fid, command, arg);
+
+	ibx_lock(srx->base.lock);
+	ibx_receiver_derive_flags(srx);
+	ibx_unlock(srx->base.lock);
+	return ret;
+}
+
+static ssize_t shared_cancel(struct fid *fid, void *context)
+{
+	return ibx_srx_cancel(fid, context, ibx_receive_cancel);
 }
 
 static struct fi_ops fid_ops = IBX_FID_OPS(shared_close, IBX_ENOSYS, shared_control);
+static struct fi_ops_ep ep_ops =
+	IBX_EP_OPS(shared_cancel, ibx_receiver_getopt, ibx_receiver_setopt);
 
 int ibx_rdm_open_shared(struct ibx_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened,
 			void *context)
 {
-	struct ibx_rdm *srx = calloc(1, sizeof(*srx));
+	struct ibx_receiver *srx = calloc(1, sizeof(*srx));
 	int ret = srx ? ibx_srx_init(&srx->base, domain, attr, &fid_ops, context) : -FI_ENOMEM;
 
 	if (ret) {
 		free(srx);
 		return ret;
 	}
-	ibx_rdm_derive_receive_flags(srx);
-	ret = ibx_rdm_open_matching(srx);
+	srx->base.fid.ops = &ep_ops;
+	ibx_rdm_set_receive_ops(&srx->base);
+	ret = ibx_receiver_open(srx, &ibx_sender_ops);
 	if (ret)
-		ibx_rdm_destroy(srx);
+		shared_close(&srx->base.fid.fid);
 	else
 		*opened = &srx->base.fid;
 	return ret;

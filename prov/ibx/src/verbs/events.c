@@ -1,15 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "verbs/events.h"
 
-#include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
-
-#include "clock.h"
 #include "log.h"
 #include "verbs/status.h"
-
-enum { DRAIN_TIMEOUT_MS = 200 };
+#include <fcntl.h>
+#include <pthread.h>
 
 /* An object outlives each event about it: destroying it waits for the acknowledgement. */
 static struct ibx_list all_health = { &all_health, &all_health };
@@ -113,15 +108,4 @@ void ibx_events_read(struct ibv_context *context)
 		handle(context, &event);
 		ibv_ack_async_event(&event);
 	}
-}
-
-void ibx_events_await_last_receive(const struct ibv_qp *qp, bool *unheard)
-{
-	int64_t deadline = ibx_deadline(*unheard ? 0 : DRAIN_TIMEOUT_MS);
-	const struct ibx_qp_events *events = qp->qp_context;
-
-	for (ibx_events_read(qp->context); !events->drained && ibx_now() < deadline;
-	     ibx_events_read(qp->context))
-		sched_yield();
-	*unheard = !events->drained;
 }

@@ -37,9 +37,3 @@ void ibx_events_forget(struct ibv_qp *qp);
 
 /* Handles every event that waits, whichever queue it is for. */
 void ibx_events_read(struct ibv_context *context);
-
-/*
- * A queue pair in error may complete a receive from its shared queue until the device says
- * otherwise. Some never say: *unheard is set after a wait in vain, and spares the next one.
- */
-void ibx_events_await_last_receive(const struct ibv_qp *qp, bool *unheard);

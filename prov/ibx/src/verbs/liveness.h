@@ -10,16 +10,8 @@
 #include "settings.h"
 #include "verbs/device.h"
 
-enum {
-	/* Not 7, which rxe in older kernels never counts down. */
-	IBX_RETRY_COUNT = 6,
-	IBX_LONGEST_SWEEP_MS = 1000,
-};
-
-static inline int64_t ibx_sweep_interval(void)
-{
-	return ibx_min(ibx_settings.peer_timeout / 10, IBX_LONGEST_SWEEP_MS);
-}
+/* Not 7, which rxe in older kernels never counts down. */
+enum { IBX_RETRY_COUNT = 6 };
 
 /* The device waits 4.096 us << this for each acknowledgement. */
 static inline uint8_t ibx_ack_timeout(const struct ibx_device *device)

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "verbs/liveness.h"
 #include "verbs/poll_adapter.h"
 #include "verbs/reaper.h"
 #include "verbs/status.h"
@@ -49,11 +48,13 @@ static int create_queue(struct ibx_poller *poller, const struct ibx_device *devi
 	return -ENOMEM;
 }
 
-static int open_channel(struct ibx_poller *poller, const struct ibx_device *device,
-			struct ibx_poller_options options)
+int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size,
+		    struct ibx_poller_options options)
 {
 	int ret;
 
+	*poller = (struct ibx_poller){ .polls_left = 1, .size = size };
+	ibx_list_init(&poller->tasks);
 	poller->channel = ibv_create_comp_channel(device->context);
 	if (!poller->channel)
 		return ibx_errno("ibv_create_comp_channel");
@@ -62,34 +63,14 @@ static int open_channel(struct ibx_poller *poller, const struct ibx_device *devi
 		      create_queue(poller, device, options);
 	if (ret)
 		ibv_destroy_comp_channel(poller->channel);
+	else
+		ibx_health_start(&poller->health, poller->cq);
 	return ret;
-}
-
-int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size,
-		    struct ibx_poller_options options)
-{
-	int ret;
-
-	*poller = (struct ibx_poller){ .polls_left = 1, .size = size };
-	ibx_list_init(&poller->tasks);
-	ret = ibx_alarm_open(&poller->alarm);
-	if (ret)
-		return ret;
-	ret = open_channel(poller, device, options);
-	if (ret) {
-		ibx_alarm_close(&poller->alarm);
-		return ret;
-	}
-	ibx_health_start(&poller->health, poller->cq);
-	poller->next_sweep = ibx_now() + ibx_sweep_interval();
-	ibx_alarm_set(&poller->alarm, poller->next_sweep);
-	return 0;
 }
 
 void ibx_poller_close(struct ibx_poller *poller)
 {
 	ibx_health_stop(&poller->health);
-	ibx_alarm_close(&poller->alarm);
 	if (ibv_cq_ex_to_cq(poller->current) != poller->cq)
 		free(poller->current);
 	ibx_destroy(IBX_OBJECT_CQ, poller->cq);
@@ -105,18 +86,6 @@ int ibx_poller_arm(struct ibx_poller *poller)
 		ibv_ack_cq_events(cq, 1);
 	poller->is_armed = true;
 	return ibx_result("ibv_req_notify_cq", ibv_req_notify_cq(poller->cq, 0));
-}
-
-bool ibx_poller_is_sweep_due(struct ibx_poller *poller, int64_t now)
-{
-	bool due = now >= poller->next_sweep;
-
-	if (due) {
-		poller->next_sweep = now + ibx_sweep_interval();
-		ibx_events_read(poller->cq->context);
-	}
-	ibx_alarm_set(&poller->alarm, poller->next_sweep);
-	return due;
 }
 
 void ibx_task_cancel(struct ibx_task *task)

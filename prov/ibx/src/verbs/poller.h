@@ -11,7 +11,6 @@
 #include <infiniband/verbs.h>
 #include <stdbool.h>
 
-#include "alarm.h"
 #include "compiler.h"
 #include "verbs/device.h"
 #include "verbs/events.h"
@@ -43,7 +42,7 @@ struct ibx_poller {
 	struct ibv_cq_ex *current;
 	struct ibv_poll_cq_attr attr;
 	struct ibx_list tasks;
-	/* For the owner to count down between its looks at the clock. A task cuts it short. */
+	/* Until the next tick of core/ticker.h. A task cuts it short. */
 	int polls_left;
 	/* Has been armed, so a thread may be asleep and there may be no next poll to run tasks. */
 	bool is_armed;
@@ -52,9 +51,6 @@ struct ibx_poller {
 	int size;
 
 	struct ibx_health health;
-	/* Goes off for every sweep, and whenever else the owner sets it. */
-	struct ibx_alarm alarm;
-	int64_t next_sweep;
 };
 
 int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size,
@@ -63,9 +59,6 @@ void ibx_poller_close(struct ibx_poller *poller);
 
 /* Makes the channel's fd readable at the next completion. Earlier ones must still be polled. */
 int ibx_poller_arm(struct ibx_poller *poller);
-
-/* Whether the owner should sweep its connections now. If so, the device's events have been read. */
-bool ibx_poller_is_sweep_due(struct ibx_poller *poller, int64_t now);
 
 void ibx_poller_run_tasks(struct ibx_poller *poller);
 void ibx_task_cancel(struct ibx_task *task);

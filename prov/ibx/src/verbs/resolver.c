@@ -163,7 +163,7 @@ void ibx_resolve_remind(struct ibx_connection *connection, int64_t pause)
 static int hear_failure(struct ibx_connection *connection, int status)
 {
 	struct ibx_resolution *resolution = &connection->resolution;
-	int64_t pause = ibx_waiting_pause(resolution->failures++);
+	int64_t pause = ibx_backoff(resolution->failures++);
 
 	if (connection->step == IBX_DIAL_ADDRESS && resolution->is_hopeless) {
 		ibx_warn(EP_CTRL,

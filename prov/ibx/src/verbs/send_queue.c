@@ -83,6 +83,7 @@ int ibx_sq_open(struct ibx_send_queue *sq, struct ibx_sq_group *group, struct ib
 		.mask = count - 1,
 		.unsignaled_limit = ibx_min(capacity / 2, LONGEST_UNSIGNALED_RUN),
 		.capacity = capacity,
+		.is_datagram = qp->qp_type == IBV_QPT_UD,
 		.marker.queue = sq,
 		.piece.queue = sq,
 		.task.run = task,
@@ -494,8 +495,8 @@ void ibx_sq_stop(struct ibx_send_queue *sq)
 						.send_flags = IBV_SEND_SIGNALED };
 
 	ibx_sq_halt(sq);
-	if (enter_error_state(sq) && !sq->draining && ibx_sq_used(sq) &&
-	    sq->qp->qp_type != IBV_QPT_UD && !sq->group->signals_all)
+	if (enter_error_state(sq) && !sq->draining && ibx_sq_used(sq) && !sq->is_datagram &&
+	    !sq->group->signals_all)
 		sq->draining = !ibv_post_send(sq->qp, &marker, &refused);
 }
 

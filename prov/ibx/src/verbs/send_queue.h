@@ -98,6 +98,7 @@ struct ibx_send_queue {
 	uint64_t signaled;
 	uint32_t unsignaled_limit;
 	uint32_t capacity;
+	bool is_datagram;
 
 	/* Requests that have slots but are held back, for FI_MORE or behind FI_FENCE. */
 	struct ibx_staged *first_staged, *last_staged;
@@ -177,15 +178,10 @@ void ibx_sq_halt(struct ibx_send_queue *sq);
 void ibx_sq_stop(struct ibx_send_queue *sq);
 void ibx_sq_cancel(struct ibx_send_queue *sq, ibx_work_failed *failed);
 
-/* On a stopped UD queue pair, in place of ibx_sq_is_draining(). */
-static inline bool ibx_sq_has_posted_work(const struct ibx_send_queue *sq)
-{
-	return sq->tail < sq->unposted;
-}
-
+/* UD has no marker. All its work is signaled. */
 static inline bool ibx_sq_is_draining(const struct ibx_send_queue *sq)
 {
-	return sq->group->signals_all ? ibx_sq_has_posted_work(sq) : sq->draining;
+	return sq->group->signals_all || sq->is_datagram ? sq->tail < sq->unposted : sq->draining;
 }
 
 /* Takes work again after ibx_sq_cancel(), once the queue pair is ready to send. */

@@ -22,7 +22,6 @@ enum {
 	LONGEST_ALLOWANCE_MS = 60 * 1000,
 	/* A listener that is not ibx's may reject for ever, in the same way as a full backlog. */
 	FULL_BACKLOG_MS = 10 * 60 * 1000,
-	DOUBLINGS = 9,
 };
 
 struct ibx_dialled_host {
@@ -121,11 +120,6 @@ int64_t ibx_waiting_timeout(const struct ibx_channel *channel)
 	int64_t timeout = ibx_settings.peer_timeout;
 
 	return timeout + ibx_min(channel->crowd / CROWD * timeout, LONGEST_ALLOWANCE_MS);
-}
-
-int64_t ibx_waiting_pause(unsigned int failures)
-{
-	return ibx_jitter(1 << ibx_min(failures, DOUBLINGS));
 }
 
 bool ibx_waiting_may_be_busy(const struct ibx_connection *connection,

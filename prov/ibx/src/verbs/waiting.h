@@ -18,9 +18,6 @@ void ibx_waiting_stop(struct ibx_connection *connection, bool answered);
 /* For how many ms a peer's host, or the way to it, may give no sign of life. */
 int64_t ibx_waiting_timeout(const struct ibx_channel *channel);
 
-/* A random pause in ms before the next attempt, which grows with the failures so far. */
-int64_t ibx_waiting_pause(unsigned int failures);
-
 /*
  * On iWARP a request lapses if its peer is busy, and is rejected without data if many wait there.
  * Returns whether the event may mean that, and there is time left to ask again.

@@ -6,7 +6,7 @@
 #include "arena.h"
 #include "compiler.h"
 #include "link.h"
-#include "rdm/wire.h"
+#include "link/wire.h"
 
 static uint32_t port_mtu;
 

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "core/ticker.h"
+
+#include "settings.h"
+
+enum {
+	/* Longer than a step of a handshake takes when both sides are polling. */
+	ATTENTION_MS = 20,
+	/* If ticks are further apart than this, every poll becomes one. */
+	SLOW_TICKS_MS = 50,
+};
+
+void ibx_ticker_attend(struct ibx_ticker *ticker)
+{
+	ticker->attentive_until = ibx_coarse_now() + ATTENTION_MS;
+	ticker->poller.polls_left = 1;
+}
+
+static IBX_NOINLINE void look(struct ibx_ticker *ticker)
+{
+	struct ibx_alarm *alarm = &ticker->alarm;
+	int64_t now = ibx_now();
+
+	ibx_alarm_take(alarm, now);
+	if (ticker->channel)
+		ibx_alarm_set(alarm, ibx_channel_progress(ticker->channel));
+	if (now >= ticker->next_sweep) {
+		ticker->next_sweep = now + ibx_sweep_interval();
+		ibx_events_read(ticker->poller.cq->context);
+		ticker->ops->sweep(ticker, now);
+	}
+	ibx_alarm_set(alarm, ticker->next_sweep);
+	if (ticker->ops->look)
+		ibx_alarm_set(alarm, ticker->ops->look(ticker, now));
+}
+
+void ibx_ticker_tick(struct ibx_ticker *ticker)
+{
+	int64_t now = ibx_coarse_now();
+
+	if (unlikely(ticker->stride < ticker->ops->longest_stride))
+		ticker->stride = ibx_min(4 * ticker->stride, ticker->ops->longest_stride);
+	if (unlikely(now != ticker->looked_at || now < ticker->attentive_until)) {
+		if (now - ticker->looked_at > SLOW_TICKS_MS)
+			ticker->stride = 1;
+		ticker->looked_at = now;
+		look(ticker);
+	}
+	if (unlikely(ibx_poller_has_tasks(&ticker->poller)))
+		ibx_poller_run_tasks(&ticker->poller);
+	ticker->poller.polls_left = now < ticker->attentive_until ? 1 : ticker->stride;
+}
+
+void ibx_ticker_drain(struct ibx_ticker *ticker)
+{
+	for (int left = ticker->poller.size; left > 0 && ticker->ops->poll(ticker);)
+		left -= IBX_POLL_BATCH;
+}
+
+static int arm(struct ibx_engine *engine)
+{
+	struct ibx_ticker *ticker = (struct ibx_ticker *)engine;
+	int ret = ibx_poller_arm(&ticker->poller);
+	bool more;
+
+	look(ticker);
+	more = ticker->ops->poll(ticker);
+	ibx_poller_run_tasks(&ticker->poller);
+	/* Whatever ends the sleep is to be seen by the first poll after it. */
+	ticker->poller.polls_left = 1;
+	ticker->looked_at = 0;
+	return ret || !more ? ret : -FI_EAGAIN;
+}
+
+int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_device *device, int size,
+		    struct ibx_poller_options options)
+{
+	struct ibx_engine *engine = &ticker->engine;
+	int ret = ibx_alarm_open(&ticker->alarm);
+
+	if (ret)
+		return ret;
+	ret = ibx_poller_open(&ticker->poller, device, size, options);
+	if (ret) {
+		ibx_alarm_close(&ticker->alarm);
+		return ret;
+	}
+	*engine = (struct ibx_engine){
+		ticker->ops->progress, arm, 2, { ticker->poller.channel->fd, ticker->alarm.fd }
+	};
+	if (ticker->channel)
+		engine->fds[engine->fd_count++] = ticker->channel->events->fd;
+	ticker->next_sweep = ibx_now() + ibx_sweep_interval();
+	ibx_alarm_set(&ticker->alarm, ticker->next_sweep);
+	return 0;
+}
+
+void ibx_ticker_close(struct ibx_ticker *ticker)
+{
+	ibx_poller_close(&ticker->poller);
+	ibx_alarm_close(&ticker->alarm);
+}

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* An *io* is the part of an operation that a link works on: its memory, and its references. */
+#pragma once
+
+#include "cache/cache.h"
+#include "core/mr.h"
+
+struct ibv_mw;
+
+struct ibx_io {
+	/* Those of the application's call, if it serves one. */
+	void *context;
+	uint32_t flags;
+	unsigned int references;
+	/* The first failure: a positive libfabric code, and the device's status behind it. */
+	int error, status;
+	/* NULL if all that is left to do at its end is to report that call, as a transmit. */
+	void (*finish)(struct ibx_io *io);
+	/* In the list of whatever it waits for from the peer. */
+	struct ibx_list waiting;
+	/* The local segments have their keys. */
+	bool registered;
+	/* Memory windows can be bound to each `region` below. */
+	bool has_regions;
+
+	/* The rest, but the segments, is the link's. This one is NULL until it has chosen a path.
+	 */
+	struct ibx_transport *transport;
+	/* Room has been reserved for all of it. */
+	bool is_admitted;
+	/* The link's count of packets after the last of its own. */
+	uint64_t packet_mark;
+	/* See link/rc/pins.h. The next piece's size, or 0 if there are none; and this one's rest.
+	 */
+	size_t piece_size, piece_left;
+	uint32_t pin_count, mw_count;
+	struct ibx_pin *pins[IBX_SGE_LIMIT];
+	struct {
+		struct ibv_mw *mw;
+		struct ibv_mr *region;
+	} keys[IBX_SGE_LIMIT];
+
+	struct ibx_segments local, remote;
+};
+
+/* With one reference, and no segments. */
+static inline void ibx_io_init(struct ibx_io *io, void *context, uint32_t flags)
+{
+	io->context = context;
+	io->flags = flags;
+	io->references = 1;
+	io->error = io->status = 0;
+	io->finish = NULL;
+	io->registered = io->has_regions = io->is_admitted = false;
+	io->transport = NULL;
+	io->pin_count = io->mw_count = 0;
+	ibx_segments_clear(&io->local);
+	ibx_segments_clear(&io->remote);
+}
+
+/* For a send whose buffers all have descriptors, which the caller need not keep. */
+static inline void ibx_io_note_regions(struct ibx_io *io, const struct iovec *iov, void **desc,
+				       size_t count)
+{
+	for (size_t i = 0, found = 0; i < count; i++) {
+		if (!iov[i].iov_len)
+			continue;
+		if (!ibx_mr_region(desc[i])->is_bindable)
+			return;
+		io->keys[found++].region = ibx_mr_region(desc[i])->local;
+	}
+	io->has_regions = true;
+}
+
+/* Takes a reference, for as long as it is in the list. */
+static inline void ibx_io_wait(struct ibx_io *io, struct ibx_list *list)
+{
+	io->references++;
+	ibx_list_append(list, &io->waiting);
+}

@@ -1,0 +1,309 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * The contract between RDM, the *owner*, and what carries its packets.
+ *
+ * A *link* is an ordered, reliable pipe of the packets of link/wire.h to one peer, with RDMA. A
+ * *transport* makes and drives one endpoint's links of one kind. The link sees to credits,
+ * acknowledgements, probes and its own end, and passes every other packet up.
+ *
+ * - All of it is under the domain's lock. No call blocks.
+ * - Work that a link has taken ends exactly once, and is never repeated on another.
+ * - The transport owns a link. It frees it after ibx_link_on_ended(), or when it is refused.
+ * - A call that returns -FI_EAGAIN is followed by ibx_link_on_room() when that may have changed.
+ * - A call down makes no call up. The link's *task* does, which the next poll runs.
+ * - A call up that is marked *in a handler* runs inside the driver's poll. It may make only the
+ *   calls down that are marked *anywhere*, which post nothing.
+ */
+#pragma once
+
+#include "core/endpoint.h"
+#include "link/credits.h"
+#include "link/io.h"
+
+/* link/state.c has the transitions. A link that has failed keeps its state until it has ended. */
+enum ibx_link_state {
+	IBX_LINK_DIALLING,
+	/* The peer has dialled, and the owner has yet to accept or refuse. */
+	IBX_LINK_REQUESTED,
+	/* It opens with the peer's first packet: on iWARP, the side that dialled sends first. */
+	IBX_LINK_ACCEPTED,
+	IBX_LINK_OPEN,
+	/* We have proposed to close it, and start no request. */
+	IBX_LINK_BYE_SENT,
+	/* Both sides are done with it. It ends once our last packets have arrived. */
+	IBX_LINK_PARTED,
+	/* Our endpoint is closing, and has sent its last packet. */
+	IBX_LINK_LEFT,
+	/* In these two it has failed, and takes no more packets. In the first the peer has closed.
+	 */
+	IBX_LINK_PEER_LEFT,
+	IBX_LINK_ABANDONED,
+};
+
+/* Why no request may take the fast path. */
+enum ibx_blocker {
+	IBX_BLOCKED_BY_STATE = 1 << 0,
+	/* The peer wants no message for now; and only offers. */
+	IBX_BLOCKED_BY_HOLD = 1 << 1,
+	IBX_BLOCKED_BY_OFFERS_ONLY = 1 << 2,
+	/* These are the owner's to set. */
+	IBX_BLOCKED_BY_FENCE = 1 << 3,
+	IBX_BLOCKED_BY_REQUESTS = 1 << 4,
+	IBX_BLOCKED_BY_RESULTS = 1 << 5,
+	IBX_BLOCKED_BY_NOTICES = 1 << 6,
+};
+
+/* Why a link that was dialled did not open. */
+enum ibx_dial_failure {
+	/* We gave it up, or it was not dialled. */
+	IBX_DIAL_WITHDRAWN,
+	IBX_DIAL_FINAL,
+	IBX_DIAL_MAY_PASS,
+	/* The peer may only be busy, for any length of time. */
+	IBX_DIAL_PEER_BUSY,
+	IBX_DIAL_CROSSED,
+	/* Its `hello` is an ibx_wire_detour. */
+	IBX_DIAL_ELSEWHERE,
+};
+
+/* No packet starts with this. */
+enum { IBX_NO_FAST_PACKET = 1 << 16 };
+
+struct ibx_link {
+	struct ibx_transport *transport;
+	struct ibx_list list;
+	/* The owner sets these. Unless `gate` is NULL, *gate is the link while nothing blocks it.
+	 */
+	struct ibx_session *session;
+	struct ibx_sender *sender;
+	const union ibx_address *name;
+	struct ibx_link **gate;
+
+	enum ibx_link_state state;
+	/* Why it is ending, or 0. If the peer refused a request, it executed none after that. */
+	int error;
+	bool was_refused;
+	enum { IBX_LINK_STAYS, IBX_LINK_RETIRES, IBX_LINK_RETIRES_LATER } retirement;
+	/* An ibx_blocker for each that holds. */
+	uint32_t blocked;
+	/* Its task is to run at its next acknowledgement or completion. */
+	bool stalled;
+
+	struct ibx_credits credits;
+	/* The type and flags with which a packet may take the fast path, or IBX_NO_FAST_PACKET. */
+	uint32_t fast_packet;
+	/* A bit for each type of its own packets that it has yet to send, and that PING's flags. */
+	uint32_t due;
+	uint8_t ping_flags;
+	/* The ios that wait for an acknowledgement. */
+	struct ibx_list unacked;
+	/* How many packets had been sent when credit last ran out. */
+	uint64_t stalled_at;
+	/* What a fence waits for: a count of packets, and a mark of the transport's. */
+	uint64_t fence_packets, fence_mark;
+	/* An operation of the peer's waits for our next `ack`; and the mark after our last answer.
+	 */
+	bool ack_awaited;
+	uint64_t answer_mark;
+	bool lingers;
+
+	/* The peer's. */
+	struct ibx_hello hello;
+	/* An offer is read by RDMA only if it is longer than this. */
+	size_t longest_pull;
+	enum ibx_dial_failure dial_failure;
+	int dial_error;
+	/* For how many ms its request, and those before it, went unanswered. */
+	int64_t waited;
+};
+
+/* What ibx_link_send() sends: the header, the head, and then `size` of the io's local bytes. */
+struct ibx_packet {
+	struct ibx_header header;
+	const void *head;
+	size_t head_size, size;
+	/* It is the io's last, and takes its FI_MORE. With IBX_PACKET_ACK_NOW the io then waits. */
+	bool last;
+};
+
+/* Whom to dial. The hello has the peer's context, the alias, and further features. */
+struct ibx_dial {
+	union ibx_address from, to;
+	struct ibx_hello hello;
+	int64_t waited;
+	/* How many addresses the job has. */
+	size_t crowd;
+};
+
+/* Of some work: the io that it is part of or NULL, and the flags of the call that it serves. */
+typedef uint32_t ibx_work_test(struct ibx_link *link, const struct ibx_io *io, uint32_t flags);
+
+/* What a transport implements. The owner calls those that have no wrapper below. */
+struct ibx_link_ops {
+	int (*dial)(struct ibx_transport *transport, const struct ibx_dial *dial,
+		    struct ibx_link **link);
+	/* If it cannot accept, it refuses the link, and returns the error. */
+	int (*accept)(struct ibx_link *link);
+	void (*refuse)(struct ibx_link *link, enum ibx_verdict verdict);
+
+	/* Returns 0 if a counted packet of the io's, with this much payload, can be sent now. */
+	int (*reserve)(struct ibx_link *link, struct ibx_io *io, size_t size);
+	void (*send)(struct ibx_link *link, struct ibx_io *io, const struct ibx_packet *packet);
+	/* Sends one of the link's own packets. Returns 0 or -FI_EAGAIN. */
+	int (*send_bare)(struct ibx_link *link, uint8_t type, uint8_t flags);
+	/*
+	 * Reads or writes the io's segments. Returns -FI_EAGAIN until all is posted, or the io has
+	 * the error FI_ENOMEM. With FI_INJECT it takes all or nothing, and reserves for `next` too:
+	 * the packet that will follow, or of type 0. It makes it that if it has sent it itself.
+	 */
+	int (*transfer)(struct ibx_link *link, struct ibx_io *io, bool reads,
+			struct ibx_header *next);
+	/*
+	 * The first gives the io a remote segment for each local one, or none. The peer may read
+	 * them through this link, until the second. Each returns 0 or -FI_EAGAIN.
+	 */
+	int (*lend)(struct ibx_link *link, struct ibx_io *io);
+	int (*revoke)(struct ibx_link *link, struct ibx_io *io);
+	/* For an io that has no reference left, before its memory is given back. Anywhere. */
+	void (*unpin)(struct ibx_io *io);
+
+	/* Posts what FI_MORE has held back. */
+	void (*push)(struct ibx_link *link);
+	/* A *mark* stands for all the work so far. The second says whether that has completed. */
+	uint64_t (*mark)(const struct ibx_link *link);
+	bool (*is_drained)(struct ibx_link *link, uint64_t mark);
+	/* The results of a test for all unfinished work, ORed together. */
+	uint32_t (*survey)(struct ibx_link *link, ibx_work_test *test);
+
+	/* Anywhere. The first has the link's task run. After the second, that task ends it. */
+	void (*wake)(struct ibx_link *link);
+	void (*halt)(struct ibx_link *link);
+};
+
+struct ibx_transport {
+	const struct ibx_link_ops *ops;
+	struct ibx_endpoint *ep;
+	/* What its hellos say. It listens `context` ports after its name, if at all. */
+	union ibx_address name;
+	uint8_t context;
+	uint64_t incarnation, last_serial;
+	/* All but those that are only requested; and how many of them have failed. */
+	struct ibx_list links;
+	size_t failed_count;
+	/* No packet is passed up any more. */
+	bool is_closing;
+	uint64_t packets_sent, packets_received;
+};
+
+/* Calls down. Those of link/state.c may be made anywhere. */
+
+/* Has it end, after it has passed up what has arrived. The second drops that. */
+void ibx_link_fail(struct ibx_link *link, int error);
+void ibx_link_abandon(struct ibx_link *link, int error);
+
+/* Abandons it because the peer sent `what`. */
+void ibx_link_protocol_error(struct ibx_link *link, const char *what);
+
+/* Has it close by agreement, once it is idle and its peer has no place in the address vector. */
+void ibx_link_retire(struct ibx_link *link);
+void ibx_link_block(struct ibx_link *link, enum ibx_blocker blocker, bool blocks);
+
+/* The first has the peer start no more messages. The second ends that, with these PING flags. */
+void ibx_link_hold(struct ibx_link *link);
+void ibx_link_let_go(struct ibx_link *link, uint8_t flags);
+
+/* For an endpoint that closes. If the link *lingers*, it goes on returning the peer's credits. */
+void ibx_link_stop_taking(struct ibx_link *link, bool lingers);
+
+/* link/send.c. Sends a counted packet: the first returns 0 or -FI_EAGAIN, the second follows
+ * `reserve`. */
+int ibx_link_send(struct ibx_link *link, struct ibx_io *io, const struct ibx_packet *packet);
+void ibx_link_send_reserved(struct ibx_link *link, struct ibx_io *io,
+			    const struct ibx_packet *packet);
+
+/*
+ * Whether all work has completed here, and all packets have been processed there, that came before
+ * the first call. IBX_BLOCKED_BY_FENCE is set from then on, until the owner clears it.
+ */
+bool ibx_link_flush(struct ibx_link *link);
+
+/* For an endpoint that closes. The first sends the last packet, if there is room. */
+void ibx_link_leave(struct ibx_link *link);
+bool ibx_link_owes_answer(struct ibx_link *link);
+
+static inline const struct ibx_link_ops *ibx_link_ops(const struct ibx_link *link)
+{
+	return link->transport->ops;
+}
+
+/* Whether packets can be sent on it. */
+static inline bool ibx_link_works(const struct ibx_link *link)
+{
+	return link->state >= IBX_LINK_OPEN && !link->error;
+}
+
+/* Returns -FI_EAGAIN. */
+static inline int ibx_link_stall(struct ibx_link *link)
+{
+	link->stalled = true;
+	return -FI_EAGAIN;
+}
+
+IBX_INLINE void ibx_link_unstall(struct ibx_link *link)
+{
+	if (unlikely(link->stalled))
+		ibx_link_ops(link)->wake(link);
+}
+
+/* What ends the work that a link which has failed never carried out. */
+static inline int ibx_link_unsent_error(const struct ibx_link *link)
+{
+	return link->was_refused ? FI_ECONNABORTED : link->error;
+}
+
+/* Calls up. The owner defines them, and there are no others. */
+
+/* A peer has dialled our host `to`. The owner accepts or refuses the link, now or later. */
+void ibx_link_on_request(struct ibx_link *link, const union ibx_address *from,
+			 const union ibx_address *to);
+
+/* In a handler. */
+void ibx_link_on_open(struct ibx_link *link);
+
+/* The link may be able to take more. */
+void ibx_link_on_room(struct ibx_link *link);
+
+enum ibx_intake {
+	IBX_TAKEN,
+	/* More of its message has to come before another may start. */
+	IBX_TAKEN_IN_PART,
+	/* Nothing of it was taken. It comes again, before any later one. */
+	IBX_OUT_OF_MEMORY,
+};
+
+/* In a handler. The payload lasts only until it returns. */
+enum ibx_intake ibx_link_on_packet(struct ibx_link *link, const struct ibx_header *header,
+				   const char *payload, size_t size);
+
+/*
+ * In a handler. Work has ended, and gives up its reference to the io. Where one request is all that
+ * an io without `finish` still needs, the link takes its call over: it clears its flags, and later
+ * passes the context and the flags with no io. The fast path's calls end in the same way.
+ */
+void ibx_link_on_done(struct ibx_link *link, struct ibx_io *io, void *context, uint32_t flags,
+		      int error, int status);
+
+enum ibx_link_use {
+	/* Requests are under way or waiting. */
+	IBX_LINK_IS_BUSY = 1 << 0,
+	/* Something waits for the peer, so its death has to be noticed soon. */
+	IBX_LINK_IS_AWAITED = 1 << 1,
+	/* The peer has a place in the address vector. */
+	IBX_LINK_IS_WANTED = 1 << 2,
+};
+
+/* In a handler. Returns an ibx_link_use for each that holds. */
+unsigned int ibx_link_on_query(const struct ibx_link *link);
+
+/* All its work has ended, and nothing more will come from it. */
+void ibx_link_on_ended(struct ibx_link *link);

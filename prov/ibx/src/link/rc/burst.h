@@ -1,0 +1,44 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A *burst* is a message that is too long to go inline, and is sent whole within its call. It needs
+ * no io, and has one completion however many packets it takes.
+ */
+#pragma once
+
+#include "link/rc/rc.h"
+
+/* A send call that has one buffer. */
+struct ibx_short_send {
+	/* FI_MSG or FI_TAGGED. */
+	uint32_t kind;
+	bool inject, has_data;
+	const void *buf;
+	size_t len;
+	const void *desc;
+	fi_addr_t to;
+	uint64_t tag, data;
+	void *context;
+};
+
+IBX_INLINE struct ibx_header ibx_short_header(struct ibx_link *link, struct ibx_short_send send)
+{
+	return (struct ibx_header){
+		.type = IBX_PACKET_MESSAGE,
+		.flags = (send.kind == FI_TAGGED ? IBX_PACKET_TAGGED : 0) |
+			 (send.has_data ? IBX_PACKET_HAS_DATA : 0),
+		.ack = ibx_credits_announce(&link->credits),
+		.tag = send.tag,
+		.data = send.data,
+	};
+}
+
+/*
+ * These return false, having sent nothing, if there is no room or the call is not theirs. The first
+ * takes one packet with the default flags, and the second up to IBX_PUSH_SIZE with these.
+ */
+bool ibx_rc_send_one(struct ibx_rc *rc, struct ibx_link *link, const struct ibx_short_send *send);
+bool ibx_rc_send_burst(struct ibx_rc *rc, struct ibx_link *link, const struct ibx_short_send *send,
+		       uint32_t flags);
+
+/* Frees the buffers of unsignaled packets, once the link's send queue is empty. */
+void ibx_burst_settle(struct ibx_rc_link *link);

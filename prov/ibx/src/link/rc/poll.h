@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The fast path of a completion, which the owner inlines in one file. */
+#pragma once
+
+#include "link/rc/inbox.h"
+#include "link/rc/room.h"
+#include "link/rc/work.h"
+#include "link/receive.h"
+#include "log.h"
+
+/*
+ * That file defines these two short cuts: of ibx_link_on_packet() for a MESSAGE, and of
+ * ibx_link_on_done() for a call that has succeeded. The first returns false if it took nothing.
+ */
+IBX_INLINE bool ibx_rc_on_message(struct ibx_rc *rc, struct ibx_link *link,
+				  const struct ibx_header *header, const char *payload,
+				  size_t size);
+IBX_INLINE void ibx_rc_on_transmitted(struct ibx_rc *rc, void *context, uint32_t flags);
+
+static IBX_NOINLINE struct ibx_rc_link *find_link(struct ibx_rc *rc, uint32_t number)
+{
+	struct ibx_hash_node *node = ibx_hash_find(&rc->by_qp, number);
+
+	return rc->cache[number % IBX_LINK_CACHE] =
+		       node ? ibx_container(node, struct ibx_rc_link, by_qp) : NULL;
+}
+
+/* The device names the queue pair, so no packet can claim to come from another. */
+IBX_INLINE struct ibx_rc_link *link_of(struct ibx_rc *rc, struct ibv_cq_ex *completion)
+{
+	uint32_t number = ibv_wc_read_qp_num(completion);
+	struct ibx_rc_link *link = rc->cache[number % IBX_LINK_CACHE];
+
+	return likely(link) && likely((uint32_t)link->by_qp.key == number) ? link :
+									     find_link(rc, number);
+}
+
+IBX_INLINE struct ibx_buffer *buffer_of(struct ibv_cq_ex *completion)
+{
+	return (struct ibx_buffer *)(uintptr_t)(completion->wr_id - IBX_WR_RECEIVE);
+}
+
+static void fail_for(struct ibx_link *link, enum ibv_wc_status status)
+{
+	if (status != IBV_WC_WR_FLUSH_ERR)
+		ibx_warn(EP_DATA, "the connection to %s ends: %s", ibx_address_text(link->name),
+			 ibv_wc_status_str(status));
+	ibx_link_fail(link, status == IBV_WC_RETRY_EXC_ERR ? FI_ETIMEDOUT : FI_ECONNRESET);
+}
+
+static IBX_COLD void failed(struct ibx_rc *rc, struct ibv_cq_ex *completion)
+{
+	struct ibx_send_slot *slot = (void *)(uintptr_t)completion->wr_id;
+	enum ibv_wc_status status = completion->status;
+	struct ibx_rc_link *link;
+
+	if (completion->wr_id & IBX_WR_RECEIVE) {
+		/* ocrdma names no queue pair for what it flushes in software. */
+		link = rc->srq ? link_of(rc, completion) : buffer_of(completion)->link;
+		if (link)
+			fail_for(&link->base, status);
+		ibx_rc_repost(rc, link, buffer_of(completion));
+		return;
+	}
+	link = ibx_rc_link_of(slot->queue);
+	fail_for(&link->base, status);
+	link->sq.peer_closed |= link->base.state == IBX_LINK_PEER_LEFT;
+	ibx_sq_fail(slot, status, ibx_rc_work_done, ibx_rc_work_failed);
+	link->base.was_refused |= status == IBV_WC_REM_ACCESS_ERR;
+}
+
+/* Returns false for a packet that needs ibx_rc_hear(), which may hear it afresh. */
+IBX_INLINE bool hear_fast(struct ibx_rc *rc, struct ibx_link *link, const struct ibx_buffer *buffer,
+			  size_t size)
+{
+	const struct ibx_header *header = &buffer->header;
+	uint16_t start = header->type | header->flags << 8;
+
+	if (unlikely((start & ~((IBX_PACKET_TAGGED | IBX_PACKET_HAS_DATA) << 8)) !=
+		     link->fast_packet) ||
+	    unlikely(size > IBX_RDM_EAGER_SIZE))
+		return false;
+	if (header->ack != link->credits.their_ack) {
+		ibx_link_hear_ack(link, header->ack);
+		if (link->fast_packet == IBX_NO_FAST_PACKET)
+			return false;
+	}
+	if (!ibx_rc_on_message(rc, link, header, buffer->payload, size))
+		return false;
+	ibx_link_count(link, false);
+	return true;
+}
+
+IBX_INLINE void received(struct ibx_rc *rc, struct ibv_cq_ex *completion)
+{
+	struct ibx_buffer *buffer = buffer_of(completion);
+	struct ibx_rc_link *link = link_of(rc, completion);
+	/* Wraps around for a packet without a header. */
+	size_t size = ibv_wc_read_byte_len(completion) - sizeof(struct ibx_header);
+
+	if (unlikely(!link) || hear_fast(rc, &link->base, buffer, size) ||
+	    ibx_rc_hear(link, buffer, completion))
+		ibx_rc_repost(rc, link, buffer);
+}
+
+static IBX_NOINLINE void burst_sent(struct ibx_rc *rc, struct ibx_buffer *last)
+{
+	ibx_pool_give_chain(&rc->pool, last);
+	if (last->work.kind == IBX_WORK_OPERATION)
+		ibx_rc_on_transmitted(rc, last->work.context, last->work.flags);
+}
+
+IBX_INLINE void sent(struct ibx_rc *rc, struct ibx_send_slot *slot)
+{
+	const struct ibx_work *work = ibx_sq_retire(slot, ibx_rc_work_done);
+
+	if (likely(work->kind == IBX_WORK_OPERATION))
+		ibx_rc_on_transmitted(rc, work->context, work->flags);
+	else if (work->kind == IBX_WORK_BURST)
+		burst_sent(rc, work->context);
+	else
+		ibx_rc_work_done(slot->queue, work);
+	ibx_link_unstall(&ibx_rc_link_of(slot->queue)->base);
+}
+
+IBX_INLINE void handle(void *rc, struct ibv_cq_ex *completion)
+{
+	/* Every status fits a byte, which is compared without being loaded. */
+	if (unlikely((uint8_t)completion->status))
+		failed(rc, completion);
+	else if (completion->wr_id & IBX_WR_RECEIVE)
+		received(rc, completion);
+	else
+		sent(rc, (void *)(uintptr_t)completion->wr_id);
+}
+
+/* Follows a successful ibx_poller_start(). Returns whether more may be waiting. */
+IBX_INLINE bool ibx_rc_consume(struct ibx_rc *rc)
+{
+	bool more = ibx_poller_consume(&rc->ticker.poller, rc, handle);
+
+	if (rc->spent)
+		ibx_rc_replenish(rc);
+	if (unlikely(!ibx_list_is_empty(&rc->starved)))
+		ibx_rc_feed_starved(rc);
+	return more;
+}

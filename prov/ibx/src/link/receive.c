@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "link/receive.h"
+
+#include "link/state.h"
+
+static IBX_NOINLINE void release_acked(struct ibx_link *link)
+{
+	struct ibx_io *io;
+
+	while ((io = ibx_list_first(&link->unacked, struct ibx_io, waiting)) &&
+	       io->packet_mark <= link->credits.acked) {
+		ibx_list_remove(&io->waiting);
+		ibx_link_on_done(link, io, NULL, 0, 0, 0);
+	}
+}
+
+void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack)
+{
+	struct ibx_credits *credits = &link->credits;
+	uint16_t before = credits->their_ack, count = ibx_ack_distance(before, ack);
+
+	if (unlikely(count > credits->window - credits->left)) {
+		ibx_link_protocol_error(link, "an acknowledgement of more than we sent");
+		return;
+	}
+	credits->their_ack = ack;
+	credits->acked += count;
+	credits->left += count;
+	if (unlikely((ack ^ before) & IBX_ACK_HOLD))
+		ibx_link_block(link, IBX_BLOCKED_BY_HOLD, ack & IBX_ACK_HOLD);
+	if (unlikely(!ibx_list_is_empty(&link->unacked)))
+		release_acked(link);
+	ibx_link_unstall(link);
+}
+
+/* Acknowledges unasked at half the window, unless a packet of ours has done so already. */
+void ibx_link_consider_ack(struct ibx_link *link, bool now)
+{
+	struct ibx_credits *credits = &link->credits;
+
+	credits->until_ack = credits->window / 2 - ibx_credits_unannounced(credits);
+	if (now || credits->until_ack <= 0) {
+		credits->until_ack = credits->window / 2;
+		ibx_link_owe(link, IBX_PACKET_ACK);
+	}
+}
+
+/* Returns false for a packet that is the owner's. */
+static bool take_own(struct ibx_link *link, const struct ibx_header *header)
+{
+	switch (header->type) {
+	case IBX_PACKET_PING:
+		if (header->flags & (IBX_PACKET_OFFERS_ONLY | IBX_PACKET_ANY_PROTOCOL))
+			ibx_link_block(link, IBX_BLOCKED_BY_OFFERS_ONLY,
+				       header->flags & IBX_PACKET_OFFERS_ONLY);
+		return true;
+	case IBX_PACKET_BYE:
+	case IBX_PACKET_STAY:
+	case IBX_PACKET_LEAVE:
+		ibx_link_hear_farewell(link, header->type);
+		return true;
+	default:
+		return false;
+	}
+}
+
+bool ibx_link_take(struct ibx_link *link, const struct ibx_header *header, const char *payload,
+		   size_t size)
+{
+	bool ack_now = header->flags & IBX_PACKET_ACK_NOW;
+	enum ibx_intake intake;
+
+	if (!ibx_link_takes_packets(link))
+		return true;
+	/* The peer may be closing too, and waiting for credit. */
+	if (unlikely(link->transport->is_closing) && header->type != IBX_PACKET_LEAVE) {
+		if (link->lingers)
+			ibx_link_count(link, false);
+		return true;
+	}
+	if (!take_own(link, header)) {
+		intake = ibx_link_on_packet(link, header, payload, size);
+		link->fast_packet = intake == IBX_TAKEN ? IBX_PACKET_MESSAGE : IBX_NO_FAST_PACKET;
+		if (intake == IBX_OUT_OF_MEMORY)
+			return false;
+		link->ack_awaited |= ack_now;
+	}
+	if (ibx_link_takes_packets(link))
+		ibx_link_count(link, ack_now);
+	else
+		link->fast_packet = IBX_NO_FAST_PACKET;
+	return true;
+}

@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The events in a link's life, for its transport and the rest of this folder. */
+#pragma once
+
+#include "link/link.h"
+
+void ibx_link_init(struct ibx_link *link, struct ibx_transport *transport,
+		   enum ibx_link_state state);
+
+/* Takes the terms of link->hello, before the link opens. `window` is the most that we allow. */
+void ibx_link_agree(struct ibx_link *link, uint16_t window);
+void ibx_link_note_accepted(struct ibx_link *link);
+void ibx_link_open(struct ibx_link *link);
+
+/* Has its task send one of its own packets. */
+void ibx_link_owe(struct ibx_link *link, enum ibx_packet_type type);
+void ibx_link_ping(struct ibx_link *link, uint8_t flags);
+
+/* For a BYE, a STAY or a LEAVE. */
+void ibx_link_hear_farewell(struct ibx_link *link, enum ibx_packet_type type);
+void ibx_link_note_left(struct ibx_link *link);
+
+/* For its task, and for each sweep. */
+void ibx_link_consider_retiring(struct ibx_link *link);
+void ibx_link_retry_retiring(struct ibx_link *link);
+
+/* The transport has ended all of its work. This tells the owner. */
+void ibx_link_end(struct ibx_link *link);
+
+static inline bool ibx_link_takes_packets(const struct ibx_link *link)
+{
+	return link->state >= IBX_LINK_OPEN && link->state < IBX_LINK_PEER_LEFT;
+}

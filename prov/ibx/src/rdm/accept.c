@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* A peer's request for a link: whose it is, and whether it takes the place of one that we have. */
+#include "rdm/alias.h"
+#include "rdm/session.h"
+
+struct request {
+	struct ibx_link *link;
+	const union ibx_address *from, *to;
+};
+
+/* Both sides see the same order, whatever they know each other by, and the higher address wins. */
+static bool wins_crossing(const struct request *request)
+{
+	const struct ibx_transport *transport = request->link->transport;
+	union ibx_address ours = *request->to;
+	int order;
+
+	ibx_address_set_port(&ours, ibx_address_port(&transport->name));
+	order = ibx_address_compare(&ours, request->from);
+	return (order ? order : transport->context - request->link->hello.own_context) > 0;
+}
+
+/* Whether it is the loser's request of two that crossed, arriving in time or late. */
+static bool has_lost(const struct ibx_session *session, const struct request *request)
+{
+	const struct ibx_link *ours = session->successor ? session->successor : session->link;
+	const struct ibx_hello *hello = &request->link->hello;
+
+	if (!ours || session->side == IBX_OWN_SIDE)
+		return false;
+	if (ours->state == IBX_LINK_DIALLING)
+		return !ours->error && wins_crossing(request);
+	return ours->hello.incarnation == hello->incarnation && ours->hello.serial > hello->serial;
+}
+
+static struct ibx_session *find_session(struct ibx_rdm_peer *peer, const struct request *request)
+{
+	const struct ibx_transport *transport = request->link->transport;
+	const struct ibx_hello *hello = &request->link->hello;
+	int64_t side = ibx_alias_choose_side(peer, request->to, hello);
+	/* Through an alias, the two ends of a link to ourselves have different peers anyway. */
+	bool is_own = hello->incarnation == transport->incarnation && !side &&
+		      !(peer->alias && peer->alias->side) &&
+		      !ibx_address_compare(&peer->base.address, &transport->name);
+
+	if (side < 0)
+		return NULL;
+	return ibx_peer_session(peer, hello->own_context, is_own ? IBX_OWN_SIDE : (uint64_t)side);
+}
+
+void ibx_link_on_request(struct ibx_link *link, const union ibx_address *from,
+			 const union ibx_address *to)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)link->transport->ep;
+	union ibx_address name = ibx_alias_identify(ep, from, &link->hello);
+	struct ibx_peer *peer = ibx_peer_get(&ep->receiver.peers, &name);
+	const struct request request = { link, from, to };
+	struct ibx_session *session =
+		peer ? find_session((struct ibx_rdm_peer *)peer, &request) : NULL;
+
+	if (!session)
+		ibx_link_ops(link)->refuse(link, IBX_VERDICT_BUSY);
+	else if (has_lost(session, &request))
+		ibx_link_ops(link)->refuse(link, IBX_VERDICT_CROSSED);
+	else
+		ibx_session_replace_link(session, link);
+	if (peer)
+		ibx_peer_put(peer);
+}

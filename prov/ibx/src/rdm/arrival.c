@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/arrival.h"
+
+#include "rdm/fetch.h"
+#include "rdm/hold.h"
+
+static void finish_pushed(struct ibx_io *io)
+{
+	struct ibx_op *op = (struct ibx_op *)io;
+
+	ibx_delivery_end(&op->session->inflow, &op->delivery, io->error, io->status);
+	ibx_op_discard(op);
+}
+
+/* For a message that is all here, and for one that can never be. */
+static void deliver_now(struct ibx_receive *receive, const struct ibx_arrival *arrival)
+{
+	struct ibx_delivery delivery;
+	struct ibx_segments local;
+
+	ibx_delivery_begin(&delivery, receive, arrival, &local);
+	if (!arrival->error)
+		ibx_segments_write(&local, arrival->bytes, arrival->stored);
+	ibx_delivery_end(arrival->inflow, &delivery, arrival->error, 0);
+}
+
+static void deliver(struct ibx_receive *receive, const struct ibx_arrival *arrival)
+{
+	struct ibx_session *session = ibx_session_of(arrival->inflow);
+	bool offered = arrival->header.type == IBX_PACKET_OFFER;
+	struct ibx_op *op;
+
+	if (arrival->error || (!offered && arrival->stored == arrival->size)) {
+		deliver_now(receive, arrival);
+		return;
+	}
+	op = ibx_op_create(ibx_rdm_of(session), NULL, NULL, 0);
+	op->session = session;
+	op->io.registered = ibx_delivery_begin(&op->delivery, receive, arrival, &op->io.local);
+	if (offered) {
+		ibx_fetch(op, arrival);
+		return;
+	}
+	ibx_segments_write(&op->io.local, arrival->bytes, arrival->stored);
+	op->expected = arrival->size - arrival->stored;
+	op->io.finish = finish_pushed;
+	session->arriving = op;
+}
+
+void ibx_message_deliver(struct ibx_message *message, struct ibx_receive *receive)
+{
+	struct ibx_arrival arrival = ibx_message_arrival(message);
+
+	ibx_message_set_time(message, message->time);
+	deliver(receive, &arrival);
+	ibx_message_set_time(message, 0);
+	ibx_message_free(message);
+}
+
+static bool match_or_keep(struct ibx_link *link, const struct ibx_arrival *arrival)
+{
+	struct ibx_endpoint *ep = arrival->inflow->ep;
+	struct ibx_receiver *receiver = ibx_receiver_of(ep);
+	struct ibx_matcher *matcher =
+		ibx_matcher_of(receiver, arrival->header.flags & IBX_PACKET_TAGGED);
+	struct ibx_receive *receive;
+	size_t kept;
+
+	while ((receive = (struct ibx_receive *)ibx_matcher_find_receive(
+			matcher, arrival->header.tag, link->sender)) &&
+	       ibx_receive_is_too_full(receive, arrival->size)) {
+		ibx_receive_withdraw(receiver, receive);
+		ibx_receive_end(ep, receive, 0);
+	}
+	if (!receive) {
+		kept = ibx_message_keep(arrival);
+		if (kept)
+			ibx_hold_weigh_message(link, kept);
+		return kept;
+	}
+	if (!ibx_op_stock((struct ibx_rdm *)ep))
+		return false;
+	if (!ibx_receive_outlasts(receiver, receive, arrival->size))
+		ibx_receive_withdraw(receiver, receive);
+	else if (!arrival->size)
+		ibx_hold_weigh_entry(link);
+	deliver(receive, arrival);
+	return true;
+}
+
+/* Returns false if the packet is malformed. */
+static bool describe(struct ibx_arrival *arrival)
+{
+	const char *payload = arrival->bytes;
+	size_t size = arrival->stored;
+
+	if (!(arrival->header.flags & IBX_PACKET_TAGGED) && arrival->header.tag)
+		return false;
+	if (arrival->header.type == IBX_PACKET_MESSAGE)
+		return size <= IBX_RDM_EAGER_SIZE;
+	if (size < sizeof(arrival->size))
+		return false;
+	memcpy(&arrival->size, payload, sizeof(arrival->size));
+	if (arrival->header.type == IBX_PACKET_OFFER)
+		return ibx_offer_is_valid(payload, size);
+	arrival->bytes = payload + sizeof(struct ibx_wire_push);
+	arrival->stored = size - sizeof(struct ibx_wire_push);
+	return arrival->size >= arrival->stored && arrival->size <= IBX_PUSH_LIMIT;
+}
+
+bool ibx_arrival_hear_start(struct ibx_link *link, const struct ibx_header *header,
+			    const char *payload, size_t size)
+{
+	struct ibx_session *session = link->session;
+	struct ibx_arrival arrival = { &session->inflow, *header, size, payload, size, 0 };
+
+	if (session->arriving || session->inflow.pushed || !describe(&arrival)) {
+		ibx_link_protocol_error(link, "a malformed message");
+		return true;
+	}
+	if (!match_or_keep(link, &arrival))
+		return false;
+	ibx_tally(ibx_traffic_of(&session->inflow.ep->statistics.received, header->type),
+		  arrival.size);
+	return true;
+}
+
+void ibx_arrival_hear_pushed(struct ibx_link *link, const void *payload, size_t size)
+{
+	struct ibx_op *op = link->session->arriving;
+
+	if (op && size <= op->expected) {
+		ibx_segments_write(&op->io.local, payload, size);
+		op->expected -= size;
+		if (!op->expected) {
+			link->session->arriving = NULL;
+			ibx_op_release(op, 0, 0);
+		}
+	} else if (!ibx_message_extend(&link->session->inflow, payload, size)) {
+		ibx_link_protocol_error(link, "more of a message than it announced");
+	}
+}

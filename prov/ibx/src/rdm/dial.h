@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* Dialling a peer, and dialling again after a failure. */
+#pragma once
+
+#include "rdm/peer.h"
+
+/* Starts a link, now or after the session's pause, unless it has one. */
+void ibx_session_dial(struct ibx_session *session);
+
+/* Has the next look do that, if anything then waits for the peer. */
+void ibx_session_dial_later(struct ibx_session *session);
+
+/* Sets the time of the next attempt, or gives up and fails what waits. */
+void ibx_session_note_failed_dial(struct ibx_session *session, const struct ibx_link *link);
+
+/* Dials the peers that were lost and that receives name, to learn whether they are still gone. */
+void ibx_rdm_dial_lost(struct ibx_rdm *ep);
+
+/* Dials the sessions whose time has come. Returns the next such time. */
+int64_t ibx_rdm_dial_due(struct ibx_rdm *ep, int64_t now);

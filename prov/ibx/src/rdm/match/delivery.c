@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/match/delivery.h"
+
+#include "core/mr.h"
+
+void ibx_inflow_report(struct ibx_inflow *inflow, const struct fi_cq_tagged_entry *entry)
+{
+	struct ibx_peer *peer = &inflow->sender->peer;
+
+	ibx_endpoint_report_from(inflow->ep, entry,
+				 inflow->ep->caps & FI_SOURCE ? ibx_peer_index(peer) :
+								FI_ADDR_NOTAVAIL,
+				 &peer->address);
+}
+
+static bool take_segments(const struct ibx_receive *receive, size_t size,
+			  struct ibx_segments *segments)
+{
+	const struct ibx_vector *vector = receive->desc;
+	bool registered;
+
+	if (receive->flags & IBX_RECEIVE_VECTOR) {
+		*segments = vector->segments;
+		ibx_segments_truncate(segments, size);
+		return vector->registered && !ibx_regions_are_behind() &&
+		       vector->stale_regions == ibx_stale_regions;
+	}
+	registered = receive->desc && !ibx_region_may_be_stale(ibx_mr_region(receive->desc));
+	ibx_segments_set(segments, receive->buf, size, registered ? ibx_mr_lkey(receive->desc) : 0);
+	return registered;
+}
+
+bool ibx_delivery_begin(struct ibx_delivery *delivery, struct ibx_receive *receive,
+			const struct ibx_arrival *arrival, struct ibx_segments *segments)
+{
+	struct ibx_endpoint *ep = arrival->inflow->ep;
+	bool outlasts = ibx_receive_outlasts(ibx_receiver_of(ep), receive, arrival->size);
+	size_t size = ibx_min(arrival->size, receive->len);
+	bool registered = take_segments(receive, size, segments);
+
+	*delivery = (struct ibx_delivery){ ibx_arrival_entry(arrival, receive->context),
+					   arrival->size - size,
+					   .flags = receive->flags | ep->rx.forced };
+	delivery->entry.len = size;
+	if (receive->flags & FI_MULTI_RECV) {
+		delivery->entry.buf = receive->buf;
+		delivery->whole = receive;
+		receive->references++;
+		receive->used = true;
+		receive->buf += size;
+		receive->len -= size;
+	}
+	if (!outlasts)
+		ibx_receive_end(ep, receive, 0);
+	return registered;
+}
+
+/* A shared context's buffers are reported even by an endpoint that closes. */
+void ibx_delivery_end(struct ibx_inflow *inflow, const struct ibx_delivery *delivery, int error,
+		      int status)
+{
+	struct ibx_endpoint *ep = inflow->ep;
+
+	if (delivery->flags & FI_RECV && !ibx_receiver_of(ep)->is_closing) {
+		if (error || delivery->overflow) {
+			ibx_endpoint_fail(ep, &(struct ibx_completion){
+						      delivery->entry,
+						      .overflow = error ? 0 : delivery->overflow,
+						      .error = error ? error : FI_ETRUNC,
+						      .status = status });
+		} else {
+			if (delivery->flags & FI_COMPLETION)
+				ibx_inflow_report(inflow, &delivery->entry);
+			if (ep->counted & FI_RECV)
+				ibx_endpoint_count(ep, FI_RECV, false);
+		}
+	}
+	if (delivery->whole)
+		ibx_receive_put(ep, delivery->whole);
+}

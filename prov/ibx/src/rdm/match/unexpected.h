@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * Messages that came before their receives. Each takes its own size and a header. One is
+ * *incomplete* while some of its bytes are still at the sender.
+ */
+#pragma once
+
+#include "rdm/match/delivery.h"
+
+struct ibx_message {
+	struct ibx_envelope envelope;
+	struct ibx_inflow *inflow;
+	uint64_t data;
+	size_t size;
+	/* Of its last packet, in a domain that has timestamps. */
+	uint64_t time;
+	/* How many bytes it has: of the message's own, or of its offer. */
+	uint32_t stored;
+	uint32_t id;
+	/* That of its first packet, or IBX_PACKET_FILL for an offer that has had one. */
+	uint8_t type, flags;
+	/* It is out of matching, and among the receiver's claims. */
+	bool claimed;
+	/* Only a claimed one stays when it can no longer be completed, and this is why. */
+	int error;
+	/* For an offer they begin with what unexpected.c keeps of it. */
+	_Alignas(void *) char bytes[];
+};
+
+static inline bool ibx_message_is_incomplete(const struct ibx_message *message)
+{
+	return message->type == IBX_PACKET_OFFER || message->stored < message->size;
+}
+
+/* Returns the memory that it takes, or 0 if there is none. */
+size_t ibx_message_keep(const struct ibx_arrival *arrival);
+struct ibx_arrival ibx_message_arrival(const struct ibx_message *message);
+
+/* Adds to the one that is being pushed. Returns false if there is none with that much room. */
+bool ibx_message_extend(struct ibx_inflow *inflow, const void *bytes, size_t size);
+
+/* The offer with this id, or NULL. Drops the earlier ones that are not claimed. */
+struct ibx_message *ibx_message_skip_to_offer(struct ibx_inflow *inflow, uint32_t id);
+
+/* Makes an offer a whole message. Returns false, having done nothing, if memory is short. */
+bool ibx_message_fill(struct ibx_message *message, const void *bytes);
+
+/* The message must be out of its matcher. The second first copies it into one buffer. */
+void ibx_message_free(struct ibx_message *message);
+void ibx_message_copy_out(struct ibx_message *message, const struct ibx_receive *receive);
+
+/* The inflow's incomplete messages can no longer be completed, so no receive is spent on them. */
+void ibx_messages_abandon(struct ibx_inflow *inflow, int error);
+
+/* Frees the endpoint's claimed messages. Calls `orphaned` for each whose sender still waits. */
+void ibx_claims_free(struct ibx_endpoint *ep, void (*orphaned)(struct ibx_inflow *inflow));
+
+/* Frees all that came to an endpoint whose links have ended. */
+void ibx_messages_free(struct ibx_endpoint *ep);
+
+/* Around its delivery, so that its entry has the time at which it came. */
+static inline void ibx_message_set_time(const struct ibx_message *message, uint64_t time)
+{
+	if (unlikely(message->time))
+		ibx_completion_time = time;
+}

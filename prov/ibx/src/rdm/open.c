@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/open.h"
+
+#include <inttypes.h>
+#include <rdma/fi_cm.h>
+#include <stdlib.h>
+
+#include "core/extensions.h"
+#include "link/rc/transport.h"
+#include "log.h"
+#include "rdm/calls.h"
+#include "rdm/close.h"
+#include "rdm/match/unexpected.h"
+#include "rdm/progress.h"
+#include "rdm/queue.h"
+#include "rdm/rdm.h"
+#include "rdm/shared.h"
+#include "unsupported.h"
+
+static int start(struct ibx_rdm *ep, uint64_t directions)
+{
+	struct ibx_engine *engine = &ep->rc.ticker.engine;
+	struct ibx_domain *domain = ep->base.domain;
+	int ret = ibx_rc_start(&ep->rc, &ibx_rdm_ticker_ops);
+
+	if (ret)
+		return ret;
+	if ((ep->base.caps & domain->caps & FI_RMA_EVENT &&
+	     (ret = ibx_target_add(domain, &ep->target, engine))) ||
+	    (ret = ibx_endpoint_attach(&ep->base, engine, directions)))
+		goto stop;
+	/* Listening comes last, since it cannot be undone. */
+	if ((ret = ibx_rdm_join_shared(&ep->receiver)) || (ret = ibx_rc_listen(&ep->rc)))
+		goto detach;
+	ep->base.enabled = true;
+	return 0;
+
+detach:
+	ibx_rdm_leave_shared(&ep->receiver);
+	ibx_endpoint_detach(&ep->base, engine, directions);
+stop:
+	ibx_target_remove(domain, &ep->target);
+	ibx_rc_stop(&ep->rc);
+	return ret;
+}
+
+static int enable(struct ibx_rdm *ep, uint64_t directions)
+{
+	int ret;
+
+	if (!(ep->dormant & directions))
+		return 0;
+	if (!ep->receiver.peers.av)
+		return ibx_fail(FI_ENOAV, EP_CTRL, "an RDM endpoint needs a bound address vector");
+	if ((ret = ibx_endpoint_check_queues(&ep->base, directions)) ||
+	    (ret = ep->base.enabled ?
+			   ibx_endpoint_attach(&ep->base, &ep->rc.ticker.engine, directions) :
+			   start(ep, directions)))
+		return ret;
+	ep->owed = ibx_endpoint_owed(&ep->base);
+	ep->dormant &= ~ibx_rdm_calls_in(directions);
+	ibx_rdm_gate_peers(ep);
+	return 0;
+}
+
+int ibx_rdm_control(struct ibx_rdm *ep, uint64_t directions, int command, void *arg)
+{
+	int ret;
+
+	ibx_lock(ep->base.lock);
+	ret = command == FI_ENABLE ? enable(ep, directions) :
+				     ibx_endpoint_control(&ep->base, command, arg);
+	if (ret == -FI_ENOMEM && command == FI_ENABLE && ibx_cache_yield())
+		ret = enable(ep, directions);
+	ibx_rc_derive_presets(&ep->rc);
+	ibx_receiver_derive_flags(&ep->receiver);
+	ibx_unlock(ep->base.lock);
+	return ret;
+}
+
+static int endpoint_control(struct fid *fid, int command, void *arg)
+{
+	return ibx_rdm_control((struct ibx_rdm *)fid, FI_TRANSMIT | FI_RECV, command, arg);
+}
+
+static int stop(struct ibx_rdm *ep)
+{
+	const struct fi_ibx_statistics *statistics = &ep->base.statistics;
+	uint64_t attached = ~ep->dormant & (FI_TRANSMIT | FI_RECV);
+	int ret;
+
+	if (attached)
+		ibx_endpoint_detach(&ep->base, &ep->rc.ticker.engine, attached);
+	/* Nothing is reported any more, but the buffers of a shared receive context. */
+	ibx_endpoint_unbind(&ep->base, FI_TRANSMIT);
+	ep->dormant |= IBX_TX_COUNTED;
+	ep->receiver.is_closing = true;
+	ibx_target_remove(ep->base.domain, &ep->target);
+	ibx_rc_stop_listening(&ep->rc);
+	ret = ibx_rdm_close_links(ep);
+	ibx_messages_free(&ep->base);
+	ibx_receives_free(&ep->receiver);
+	ibx_rdm_leave_shared(&ep->receiver);
+	ibx_rc_stop(&ep->rc);
+	ibx_cache_flush(ep->base.domain->pd);
+	ibx_info(EP_CTRL,
+		 "RDM endpoint closed: %" PRIu64 " packets sent, %" PRIu64 " received, %" PRIu64
+		 " RMA requests",
+		 ep->rc.transport.packets_sent, ep->rc.transport.packets_received,
+		 statistics->reads.count + statistics->writes.count);
+	return ret;
+}
+
+int ibx_rdm_destroy(struct ibx_rdm *ep)
+{
+	int ret;
+
+	ibx_lock(ep->base.lock);
+	ret = ep->base.enabled ? stop(ep) : 0;
+	ibx_receiver_close(&ep->receiver);
+	ibx_shared_leave(&ep->base);
+	ibx_unlock(ep->base.lock);
+	ibx_ops_free(ep);
+	ibx_rc_close(&ep->rc);
+	ibx_hash_close(&ep->offers);
+	ibx_hash_close(&ep->requests);
+	ibx_endpoint_release(&ep->base);
+	free(ep);
+	return ret;
+}
+
+static int endpoint_close(struct fid *fid)
+{
+	return ibx_rdm_destroy((struct ibx_rdm *)fid);
+}
+
+static int endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	return ibx_peers_bind(&((struct ibx_receiver *)fid)->peers, fid, other, flags);
+}
+
+/* An operation that is matched or under way is not found, and ends as it would have. */
+static ssize_t endpoint_cancel(struct fid *fid, void *context)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+
+	if (!context)
+		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
+	ibx_lock(ep->base.lock);
+	if (ep->base.enabled && !ibx_receive_cancel(&ep->base, context))
+		ibx_request_cancel(ep, context);
+	ibx_unlock(ep->base.lock);
+	return 0;
+}
+
+static int cm_setname(struct fid *fid, void *name, size_t size)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+	union ibx_address address;
+	int ret;
+
+	if (ep->base.enabled || ep->scalable)
+		return ibx_fail(FI_EOPBADSTATE, EP_CTRL,
+				"the endpoint's address is already in use");
+	ret = ibx_endpoint_listening_address(ep->base.domain, name, size, &address);
+	return ret ? ret : ibx_rc_bind(&ep->rc, &address);
+}
+
+static int cm_getname(struct fid *fid, void *name, size_t *size)
+{
+	return ibx_address_get(&((struct ibx_rdm *)fid)->rc.transport.name, name, size);
+}
+
+static struct fi_ops fid_ops =
+	IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, ibx_open_statistics);
+static struct fi_ops_ep ep_ops =
+	IBX_EP_OPS(endpoint_cancel, ibx_receiver_getopt, ibx_receiver_setopt);
+static struct fi_ops_cm cm_ops = IBX_NAME_OPS(cm_setname, cm_getname);
+
+static int open_parts(struct ibx_rdm *ep)
+{
+	int ret;
+
+	ep->base.fid.ops = &ep_ops;
+	ep->base.fid.cm = &cm_ops;
+	ibx_rdm_set_send_ops(&ep->base);
+	ibx_rdm_set_receive_ops(&ep->base);
+	ibx_rdm_set_rma_ops(&ep->base);
+	ibx_rdm_set_atomic_ops(&ep->base);
+	ep->dormant = ibx_rdm_calls_in(FI_TRANSMIT | FI_RECV);
+	ep->next_dial = IBX_NEVER;
+	ibx_list_init(&ep->held);
+	ibx_list_init(&ep->dialling_later);
+	ibx_list_init(&ep->lost);
+	if ((ret = ibx_receiver_open(&ep->receiver, &ibx_rdm_peer_ops)) ||
+	    (ret = ibx_hash_open(&ep->offers, IBX_HASH_SMALL)) ||
+	    (ret = ibx_hash_open(&ep->requests, IBX_HASH_SMALL)) ||
+	    (ret = ibx_rc_open(&ep->rc, &ep->base)))
+		return ret;
+	ep->base.resident.key = ep->rc.transport.incarnation;
+	return 0;
+}
+
+int ibx_rdm_create(struct ibx_rdm **created, struct ibx_domain *domain, const struct fi_info *info,
+		   void *context)
+{
+	struct ibx_rdm *ep = calloc(1, sizeof(*ep));
+	int ret = ep ? ibx_endpoint_init(&ep->base, domain, info, &fid_ops, context) : -FI_ENOMEM;
+
+	if (ret)
+		free(ep);
+	else if ((ret = open_parts(ep)))
+		ibx_rdm_destroy(ep);
+	else
+		*created = ep;
+	return ret;
+}
+
+int ibx_rdm_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+		 void *context)
+{
+	struct ibx_rdm *ep;
+	int ret = ibx_rdm_create(&ep, (struct ibx_domain *)domain, info, context);
+
+	if (ret)
+		return ret;
+	ret = cm_setname(&ep->base.fid.fid, info->src_addr, info->src_addrlen);
+	if (ret)
+		ibx_rdm_destroy(ep);
+	else
+		*opened = &ep->base.fid;
+	return ret;
+}

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/* The life of an RDM endpoint: opening, binding, enabling and closing. */
+#pragma once
+
+#include "rdm/endpoint.h"
+
+/* Makes an endpoint that has no name yet. */
+int ibx_rdm_create(struct ibx_rdm **ep, struct ibx_domain *domain, const struct fi_info *info,
+		   void *context);
+
+/* It is gone whatever this returns, which is what fi_close() does. */
+int ibx_rdm_destroy(struct ibx_rdm *ep);
+
+/* Answers fi_control(), where FI_ENABLE is for these directions. */
+int ibx_rdm_control(struct ibx_rdm *ep, uint64_t directions, int command, void *arg);

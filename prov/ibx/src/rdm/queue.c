@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/queue.h"
+
+#include "rdm/offer.h"
+
+void ibx_request_queue(struct ibx_op *op)
+{
+	struct ibx_session *session = op->session;
+
+	session->inflow.peer->users++;
+	if (!session->request_count++ && session->link)
+		ibx_link_block(session->link, IBX_BLOCKED_BY_REQUESTS, true);
+	ibx_list_append(&session->requests, &op->queued);
+	ibx_hash_add(&op->ep->requests, &op->by_context, (uintptr_t)op->io.context);
+}
+
+static void dequeue(struct ibx_op *op, int error)
+{
+	struct ibx_session *session = op->session;
+
+	if (!--session->request_count && session->link)
+		ibx_link_block(session->link, IBX_BLOCKED_BY_REQUESTS, false);
+	ibx_hash_remove(&op->ep->requests, &op->by_context);
+	ibx_op_leave(op, &op->queued, error);
+	ibx_peer_put(session->inflow.peer);
+}
+
+void ibx_requests_fail(struct ibx_session *session, int error)
+{
+	struct ibx_op *op;
+
+	while ((op = ibx_op_first_queued(&session->requests)))
+		dequeue(op, error);
+}
+
+void ibx_request_restart(struct ibx_session *session)
+{
+	struct ibx_op *op = ibx_op_first_queued(&session->requests);
+
+	if (op && op->active) {
+		op->active = false;
+		session->active--;
+	}
+}
+
+void ibx_request_cancel(struct ibx_rdm *ep, void *context)
+{
+	struct ibx_list *bucket = ibx_hash_bucket(&ep->requests, (uintptr_t)context);
+
+	IBX_LIST_FOREACH(at, bucket) {
+		struct ibx_op *op = ibx_container(at, struct ibx_op, by_context.list);
+		struct ibx_link *link = op->session->link;
+
+		if (op->io.context != context || op->active)
+			continue;
+		if (link)
+			ibx_link_ops(link)->wake(link);
+		dequeue(op, FI_ECANCELED);
+		break;
+	}
+	ibx_rdm_run_tasks(ep);
+}
+
+static bool may_start(struct ibx_link *link, const struct ibx_op *op)
+{
+	const struct ibx_session *session = op->session;
+	uint32_t flags = op->io.flags;
+
+	if (link->blocked & IBX_BLOCKED_BY_STATE ||
+	    (link->blocked & IBX_BLOCKED_BY_HOLD && flags & (FI_SEND | FI_REMOTE_CQ_DATA)))
+		return false;
+	/* The target's CPU executes atomics, and its device would let RMA overtake them. */
+	if (flags & FI_RMA && session->results_due)
+		return false;
+	return !(flags & FI_FENCE) || (!session->active && ibx_link_flush(link));
+}
+
+static bool has_to_be_offered(const struct ibx_link *link, const struct ibx_op *op)
+{
+	return link->blocked & IBX_BLOCKED_BY_OFFERS_ONLY && op->io.flags & FI_SEND &&
+	       op->header.type != IBX_PACKET_OFFER && op->io.local.size > IBX_TINY_SIZE;
+}
+
+int ibx_request_advance(struct ibx_link *link, struct ibx_op *op)
+{
+	if (op->active)
+		return op->step(link, op);
+	if (!may_start(link, op) || (has_to_be_offered(link, op) && ibx_offer_prepare(op)))
+		return ibx_link_stall(link);
+	/* That is set even by a fenced call that is turned away, so that it can pass next time. */
+	if (unlikely(link->blocked & IBX_BLOCKED_BY_FENCE))
+		ibx_link_block(link, IBX_BLOCKED_BY_FENCE, false);
+	op->active = true;
+	op->session->active++;
+	return op->step(link, op);
+}
+
+void ibx_rdm_unchain(struct ibx_rdm *ep)
+{
+	struct ibx_link *link = ep->chained;
+
+	if (likely(!link))
+		return;
+	ep->chained = NULL;
+	ibx_rdm_gate_peers(ep);
+	ibx_link_ops(link)->push(link);
+}
+
+void ibx_session_pump(struct ibx_session *session)
+{
+	struct ibx_link *link = session->link;
+	struct ibx_op *op;
+
+	ibx_regions_update();
+	while ((op = ibx_op_first_queued(&session->replies)) && !op->step(link, op))
+		ibx_op_leave(op, &op->queued, 0);
+	while ((op = ibx_op_first_queued(&session->requests)) && !ibx_request_advance(link, op))
+		dequeue(op, 0);
+	if (unlikely(ibx_rdm_of(session)->chained == link))
+		ibx_rdm_unchain(ibx_rdm_of(session));
+}

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: BSD-2-Clause */
+/*
+ * A session's two queues, and what may start when.
+ *
+ * Requests keep their order, and one that has to wait holds up the rest. Replies go first and wait
+ * only for credit, which the peer returns whatever its application does; so neither side's
+ * requests can keep the other's from ending.
+ */
+#pragma once
+
+#include "rdm/op.h"
+
+/* Sends what it can of a request that is first in line. Returns 0 once that is all. */
+int ibx_request_advance(struct ibx_link *link, struct ibx_op *op);
+
+/* Passes on the caller's reference. */
+void ibx_request_queue(struct ibx_op *op);
+
+/* Ends the request with this context, if it has not started. */
+void ibx_request_cancel(struct ibx_rdm *ep, void *context);
+
+/* The caller has to keep the peer alive. */
+void ibx_requests_fail(struct ibx_session *session, int error);
+
+/* For a link that has ended before it carried anything. The first request starts again. */
+void ibx_request_restart(struct ibx_session *session);
+
+/* Sends all that can be sent now. */
+void ibx_session_pump(struct ibx_session *session);
+
+/* Sends off what FI_MORE holds back, if anything. */
+void ibx_rdm_unchain(struct ibx_rdm *ep);

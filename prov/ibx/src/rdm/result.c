@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/result.h"
+
+#include <stdlib.h>
+
+int ibx_ask(struct ibx_link *link, struct ibx_op *op, const struct ibx_packet *packet)
+{
+	struct ibx_session *session = op->session;
+
+	if (session->results_due == IBX_ASK_LIMIT)
+		return ibx_link_stall(link);
+	if (ibx_link_ops(link)->reserve(link, &op->io, packet->head_size + packet->size))
+		return -FI_EAGAIN;
+	if (!session->results_due++)
+		ibx_link_block(link, IBX_BLOCKED_BY_RESULTS, true);
+	ibx_io_wait(&op->io, &session->asked);
+	ibx_link_send_reserved(link, &op->io, packet);
+	return 0;
+}
+
+void ibx_result_hear(struct ibx_link *link, const struct ibx_header *header, const char *payload,
+		     size_t size)
+{
+	struct ibx_session *session = link->session;
+	struct ibx_op *op = ibx_op_first_waiting(&session->asked);
+
+	if (!op || size != (header->tag ? 0 : op->io.local.size)) {
+		ibx_link_protocol_error(link, "a result that fits nothing that we asked");
+		return;
+	}
+	ibx_segments_write(&op->io.local, payload, size);
+	if (!--session->results_due)
+		ibx_link_block(session->link, IBX_BLOCKED_BY_RESULTS, false);
+	ibx_link_unstall(session->link);
+	ibx_op_leave(op, &op->io.waiting, header->tag ? FI_EACCES : 0);
+}
+
+static int step_result(struct ibx_link *link, struct ibx_op *op)
+{
+	int ret = ibx_step_packet(link, op);
+
+	op->session->results_owed -= !ret;
+	return ret;
+}
+
+struct ibx_op *ibx_result_create(struct ibx_link *link, size_t size)
+{
+	struct ibx_op *op = ibx_op_create(ibx_rdm_of(link->session), step_result, NULL, 0);
+
+	if (!op || !size || (op->bytes = malloc(size)))
+		return op;
+	ibx_op_discard(op);
+	return NULL;
+}
+
+void ibx_result_send(struct ibx_link *link, struct ibx_op *op, bool done)
+{
+	op->header = (struct ibx_header){ IBX_PACKET_RESULT,
+					  .tag = done ? IBX_STATUS_DONE : IBX_STATUS_NO_ACCESS };
+	if (!done)
+		op->size = 0;
+	link->session->results_owed++;
+	ibx_op_reply(link->session, op);
+}

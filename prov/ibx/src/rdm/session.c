@@ -1,0 +1,148 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/session.h"
+
+#include "log.h"
+#include "rdm/dial.h"
+#include "rdm/hold.h"
+#include "rdm/match/unexpected.h"
+#include "rdm/offer.h"
+#include "rdm/queue.h"
+
+void ibx_session_replace_link(struct ibx_session *session, struct ibx_link *link)
+{
+	if (!session->link) {
+		if (!ibx_link_ops(link)->accept(link))
+			ibx_session_attach(session, link);
+		return;
+	}
+	if (session->successor)
+		ibx_link_ops(session->successor)->refuse(session->successor, IBX_VERDICT_CROSSED);
+	session->successor = link;
+	ibx_link_fail(session->link, FI_ECONNRESET);
+}
+
+void ibx_link_on_open(struct ibx_link *link)
+{
+	struct ibx_session *session = link->session;
+	struct ibx_dialling *dialling = &session->dialling;
+
+	ibx_link_block(link, IBX_BLOCKED_BY_NOTICES, link->hello.features & IBX_FEATURE_NOTICES);
+	/* With a place in the vector, its removal will close the link even if we never send. */
+	ibx_peer_index(session->inflow.peer);
+	dialling->waited = dialling->failures = dialling->busy_count = dialling->error = 0;
+	ibx_list_leave(&ibx_peer_of(session)->lost);
+}
+
+void ibx_link_on_room(struct ibx_link *link)
+{
+	ibx_session_pump(link->session);
+}
+
+unsigned int ibx_link_on_query(const struct ibx_link *link)
+{
+	const struct ibx_session *session = link->session;
+	bool awaited = session->arriving || session->inflow.incomplete || link->sender->directed ||
+		       !ibx_list_is_empty(&session->pulls);
+
+	return (session->active || session->request_count ? IBX_LINK_IS_BUSY : 0) |
+	       (awaited ? IBX_LINK_IS_AWAITED : 0) |
+	       (session->inflow.peer->places ? IBX_LINK_IS_WANTED : 0);
+}
+
+/* For a transmit that has failed, in case that nobody hears of it but through fi_close(). */
+static void note_loss(const struct ibx_link *link, uint32_t flags, int error)
+{
+	struct ibx_rdm *ep = ibx_rdm_of(link->session);
+
+	if (ep->dormant & FI_SEND && ibx_rdm_is_promise(ep, flags) &&
+	    link->state != IBX_LINK_PEER_LEFT && !ep->broken_promise)
+		ep->broken_promise = error == FI_ECANCELED ? FI_ETIMEDOUT : error;
+}
+
+void ibx_link_on_done(struct ibx_link *link, struct ibx_io *io, void *context, uint32_t flags,
+		      int error, int status)
+{
+	if (unlikely(error) && status)
+		note_loss(link, io ? io->flags : flags, error);
+	if (io)
+		ibx_op_release((struct ibx_op *)io, error, status);
+	else
+		ibx_rdm_report_transmit(ibx_rdm_of(link->session), context, flags, error, status);
+}
+
+static void fail_waiting(struct ibx_list *list, int error)
+{
+	struct ibx_op *op;
+
+	while ((op = ibx_op_first_waiting(list)))
+		ibx_op_leave(op, &op->io.waiting, error);
+}
+
+static void fail_started(struct ibx_session *session, const struct ibx_link *link)
+{
+	struct ibx_op *op;
+
+	if (session->injected_offers)
+		note_loss(link, FI_SEND | FI_INJECT, link->error);
+	ibx_offers_fail(session, link->error);
+	fail_waiting(&session->pulls, link->error);
+	fail_waiting(&session->asked, link->error);
+	session->results_due = session->results_owed = 0;
+	while ((op = ibx_op_first_queued(&session->replies)))
+		ibx_op_leave(op, &op->queued, link->error);
+	if (session->arriving)
+		ibx_op_release(session->arriving, link->error, 0);
+	session->arriving = NULL;
+	ibx_messages_abandon(&session->inflow, link->error);
+	ibx_hold_forget(&session->hold);
+}
+
+/* Requests that never started survive a link that carried nothing, or that closed by agreement. */
+static bool is_loss(const struct ibx_link *link)
+{
+	if (link->state < IBX_LINK_OPEN || link->state == IBX_LINK_PARTED)
+		return false;
+	return link->state != IBX_LINK_OPEN || link->credits.our_ack ||
+	       ibx_link_ops(link)->mark(link);
+}
+
+static void lose(struct ibx_session *session, const struct ibx_link *link)
+{
+	struct ibx_rdm *ep = ibx_rdm_of(session);
+
+	ibx_requests_fail(session, ibx_link_unsent_error(link));
+	if (link->state == IBX_LINK_PEER_LEFT || ibx_rdm_is_closing(ep) ||
+	    session->side == IBX_OWN_SIDE)
+		return;
+	ibx_warn(EP_CTRL, "lost the connection to %s: %s", ibx_address_text(link->name),
+		 fi_strerror(link->error));
+	ep->base.statistics.connections_lost++;
+	ibx_list_move(&ep->lost, &ibx_peer_of(session)->lost);
+	ibx_receives_fail(&ep->base, link->sender, link->error);
+}
+
+void ibx_link_on_ended(struct ibx_link *link)
+{
+	struct ibx_session *session = link->session;
+	struct ibx_link *successor = session->successor;
+	struct ibx_rdm *ep = ibx_rdm_of(session);
+
+	if (ep->chained == link)
+		ibx_rdm_unchain(ep);
+	fail_started(session, link);
+	if (is_loss(link))
+		lose(session, link);
+	else
+		ibx_request_restart(session);
+	ibx_assert(!session->active && !session->fast);
+	session->link = session->successor = NULL;
+	if (successor && ibx_rdm_is_closing(ep))
+		ibx_link_ops(successor)->refuse(successor, IBX_VERDICT_INCOMPATIBLE);
+	else if (successor)
+		ibx_session_replace_link(session, successor);
+	else if (link->dial_failure && !ibx_rdm_is_closing(ep))
+		ibx_session_note_failed_dial(session, link);
+	if (!session->link && session->request_count)
+		ibx_session_dial_later(session);
+	ibx_peer_put(session->inflow.peer);
+}

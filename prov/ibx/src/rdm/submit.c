@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/submit.h"
+
+#include "core/arguments.h"
+#include "rdm/dial.h"
+#include "rdm/queue.h"
+
+/* A refusal that is older than this says nothing about the peer as it is now. */
+enum { ERROR_LIFETIME_MS = 1000 };
+
+/* fi_msg(3): a call that fails sends off whatever FI_MORE held back. */
+static int end_call(struct ibx_rdm *ep, int error)
+{
+	ibx_rdm_unchain(ep);
+	return error;
+}
+
+int ibx_submit_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, void *context,
+		     uint64_t flags, uint32_t kind)
+{
+	uint64_t valid = IBX_RDM_TX_FLAGS;
+	int ret;
+
+	ibx_assert_locked(ep->base.lock);
+	if (kind == (FI_RMA | FI_READ))
+		valid &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
+	if ((ret = ibx_rdm_check_call(ep, kind & (FI_SEND | FI_READ | FI_WRITE))) ||
+	    (ret = ibx_check_flags(flags, valid)))
+		return end_call(ep, ret);
+	*op = ibx_op_create(ep, step, context, ibx_endpoint_tx_flags(&ep->base, flags) | kind);
+	return *op ? 0 : end_call(ep, -FI_ENOMEM);
+}
+
+/* What FI_MORE holds back goes with the next call, whichever peer that is for. */
+static void follow_chain(struct ibx_rdm *ep, struct ibx_link *link, bool more)
+{
+	if (ep->chained && (!more || ep->chained != link))
+		ibx_rdm_unchain(ep);
+	if (more && !ep->chained) {
+		ep->chained = link;
+		ibx_rdm_gate_peers(ep);
+	}
+}
+
+/* Returns 0 if the operation needs no place in the queue. */
+static int start_at_once(struct ibx_op *op)
+{
+	struct ibx_link *link = op->session->link;
+	bool more = op->io.flags & FI_MORE;
+	int ret;
+
+	if (!link || op->session->request_count)
+		return -FI_EAGAIN;
+	ret = ibx_request_advance(link, op);
+	follow_chain(op->ep, link, more && !ret);
+	return ret;
+}
+
+/* The caller will try again, and may never read a queue in between. */
+static int turn_away(struct ibx_op *op)
+{
+	struct ibx_session *session = op->session;
+	struct ibx_dialling *dialling = &session->dialling;
+	int error = dialling->error && ibx_now() < dialling->at + ERROR_LIFETIME_MS ?
+			    dialling->error :
+			    0;
+	struct ibx_rdm *ep = op->ep;
+
+	session->active -= op->active;
+	ibx_op_discard(op);
+	dialling->error = 0;
+	if (error)
+		return end_call(ep, -error);
+	ibx_session_dial(session);
+	ibx_ticker_progress(&ep->rc.ticker);
+	return end_call(ep, -FI_EAGAIN);
+}
+
+static int start_or_queue(struct ibx_op *op)
+{
+	struct ibx_session *session = op->session;
+	bool whole = ibx_op_goes_whole(op);
+	struct ibx_rdm *ep = op->ep;
+
+	if (!start_at_once(op)) {
+		ibx_op_release(op, 0, 0);
+		return 0;
+	}
+	/* Part of it has gone, so it cannot be turned away, and the rest cannot wait. */
+	if (whole && op->io.references > 1) {
+		ibx_link_fail(session->link, FI_ECONNRESET);
+		ibx_op_release(op, FI_ECONNRESET, 0);
+		return end_call(ep, 0);
+	}
+	if (whole || session->request_count >= ep->base.tx.size)
+		return turn_away(op);
+	op->io.flags &= ~FI_MORE;
+	ibx_request_queue(op);
+	/* What a fence waits for may have to be asked for. */
+	ibx_rdm_run_tasks(ep);
+	ibx_session_dial(session);
+	return end_call(ep, 0);
+}
+
+ssize_t ibx_submit(struct ibx_op *op, fi_addr_t to, int error)
+{
+	struct ibx_rdm *ep = op->ep;
+	uint32_t flags = op->io.flags;
+	struct fi_ibx_traffic *traffic =
+		flags & FI_SEND ? ibx_traffic_of(&ep->base.statistics.sent, op->header.type) :
+				  ibx_endpoint_traffic(&ep->base, flags);
+	size_t size = flags & FI_ATOMIC ? op->io.remote.size : op->io.local.size;
+	int ret = error ? error : ibx_session_look_up(ep, to, &op->session);
+
+	if (ret) {
+		ibx_op_discard(op);
+		return end_call(ep, ret);
+	}
+	ret = start_or_queue(op);
+	if (!ret)
+		ibx_tally(traffic, size);
+	return ret;
+}
