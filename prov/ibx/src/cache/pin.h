@@ -37,6 +37,11 @@ struct ibx_pin *ibx_pin_once(struct ibx_registrar *registrar, struct ibx_range b
 struct ibx_pin *ibx_pin_somehow(struct ibx_registrar *registrar, struct ibx_range bytes,
 				unsigned int access);
 
+static inline struct ibx_range ibx_segment_bytes(const struct ibx_segment *segment)
+{
+	return (struct ibx_range){ segment->address, segment->address + segment->size };
+}
+
 static inline void ibx_pin_release(struct ibx_pin *pin)
 {
 	if (pin->release)

@@ -16,8 +16,6 @@ struct ibx_io {
 	int error, status;
 	/* NULL if all that is left to do at its end is to report that call, as a transmit. */
 	void (*finish)(struct ibx_io *io);
-	/* In the list of whatever it waits for from the peer. */
-	struct ibx_list waiting;
 	/* The local segments have their keys. */
 	bool registered;
 	/* Memory windows can be bound to each `region` below. */
@@ -28,7 +26,8 @@ struct ibx_io {
 	struct ibx_transport *transport;
 	/* Room has been reserved for all of it. */
 	bool is_admitted;
-	/* The link's count of packets after the last of its own. */
+	/* While it waits for an acknowledgement: of this many packets. */
+	struct ibx_list unacked;
 	uint64_t packet_mark;
 	/* See link/rc/pins.h. The next piece's size, or 0 if there are none; and this one's rest.
 	 */
@@ -70,11 +69,4 @@ static inline void ibx_io_note_regions(struct ibx_io *io, const struct iovec *io
 		io->keys[found++].region = ibx_mr_region(desc[i])->local;
 	}
 	io->has_regions = true;
-}
-
-/* Takes a reference, for as long as it is in the list. */
-static inline void ibx_io_wait(struct ibx_io *io, struct ibx_list *list)
-{
-	io->references++;
-	ibx_list_append(list, &io->waiting);
 }

@@ -2,8 +2,8 @@
 /*
  * The contract between RDM, the *owner*, and what carries its packets.
  *
- * A *link* is an ordered, reliable pipe of the packets of link/wire.h to one peer, with RDMA. A
- * *transport* makes and drives one endpoint's links of one kind. The link sees to credits,
+ * A *link* is an ordered, reliable pipe of the packets of link/wire.h to one peer. It may have
+ * RDMA. A *transport* makes and drives one endpoint's links of one kind. The link sees to credits,
  * acknowledgements, probes and its own end, and passes every other packet up.
  *
  * - All of it is under the domain's lock. No call blocks.
@@ -30,6 +30,9 @@ enum ibx_link_state {
 	IBX_LINK_OPEN,
 	/* We have proposed to close it, and start no request. */
 	IBX_LINK_BYE_SENT,
+	/* We have moved to another link, and the peer has not; and the other way round. */
+	IBX_LINK_MOVED_OUT,
+	IBX_LINK_MOVED_IN,
 	/* Both sides are done with it. It ends once our last packets have arrived. */
 	IBX_LINK_PARTED,
 	/* Our endpoint is closing, and has sent its last packet. */
@@ -46,11 +49,14 @@ enum ibx_blocker {
 	/* The peer wants no message for now; and only offers. */
 	IBX_BLOCKED_BY_HOLD = 1 << 1,
 	IBX_BLOCKED_BY_OFFERS_ONLY = 1 << 2,
+	/* It has no `transfer`, `lend` or `revoke`. */
+	IBX_BLOCKED_BY_NO_RDMA = 1 << 3,
 	/* These are the owner's to set. */
-	IBX_BLOCKED_BY_FENCE = 1 << 3,
-	IBX_BLOCKED_BY_REQUESTS = 1 << 4,
-	IBX_BLOCKED_BY_RESULTS = 1 << 5,
-	IBX_BLOCKED_BY_NOTICES = 1 << 6,
+	IBX_BLOCKED_BY_FENCE = 1 << 4,
+	IBX_BLOCKED_BY_REQUESTS = 1 << 5,
+	IBX_BLOCKED_BY_RESULTS = 1 << 6,
+	IBX_BLOCKED_BY_NOTICES = 1 << 7,
+	IBX_BLOCKED_BY_MOVE = 1 << 8,
 };
 
 /* Why a link that was dialled did not open. */
@@ -106,6 +112,9 @@ struct ibx_link {
 	bool ack_awaited;
 	uint64_t answer_mark;
 	bool lingers;
+	/* After ibx_link_vacate(); and the count of packets with our MOVED, once that is sent. */
+	bool is_vacating;
+	uint64_t moved_at;
 
 	/* The peer's. */
 	struct ibx_hello hello;
@@ -148,6 +157,9 @@ struct ibx_link_ops {
 
 	/* Returns 0 if a counted packet of the io's, with this much payload, can be sent now. */
 	int (*reserve)(struct ibx_link *link, struct ibx_io *io, size_t size);
+	/* The same for this many of any size. Until the io's call returns, they are sure of room.
+	 */
+	int (*admit)(struct ibx_link *link, struct ibx_io *io, uint32_t packets);
 	void (*send)(struct ibx_link *link, struct ibx_io *io, const struct ibx_packet *packet);
 	/* Sends one of the link's own packets. Returns 0 or -FI_EAGAIN. */
 	int (*send_bare)(struct ibx_link *link, uint8_t type, uint8_t flags);
@@ -201,6 +213,12 @@ struct ibx_transport {
 void ibx_link_fail(struct ibx_link *link, int error);
 void ibx_link_abandon(struct ibx_link *link, int error);
 
+/* Has it end for the same reason as another link to that peer. */
+void ibx_link_fail_with(struct ibx_link *link, const struct ibx_link *other);
+
+/* The owner sends no more on it. It ends once the peer has vacated it too. */
+void ibx_link_vacate(struct ibx_link *link);
+
 /* Abandons it because the peer sent `what`. */
 void ibx_link_protocol_error(struct ibx_link *link, const char *what);
 
@@ -240,6 +258,12 @@ static inline const struct ibx_link_ops *ibx_link_ops(const struct ibx_link *lin
 static inline bool ibx_link_works(const struct ibx_link *link)
 {
 	return link->state >= IBX_LINK_OPEN && !link->error;
+}
+
+/* Whether all our work on it has then completed here, and been processed there. */
+static inline bool ibx_link_is_vacated(const struct ibx_link *link)
+{
+	return link->moved_at && link->credits.acked >= link->moved_at;
 }
 
 /* Returns -FI_EAGAIN. */

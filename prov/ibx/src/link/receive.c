@@ -7,9 +7,9 @@ static IBX_NOINLINE void release_acked(struct ibx_link *link)
 {
 	struct ibx_io *io;
 
-	while ((io = ibx_list_first(&link->unacked, struct ibx_io, waiting)) &&
+	while ((io = ibx_list_first(&link->unacked, struct ibx_io, unacked)) &&
 	       io->packet_mark <= link->credits.acked) {
-		ibx_list_remove(&io->waiting);
+		ibx_list_remove(&io->unacked);
 		ibx_link_on_done(link, io, NULL, 0, 0, 0);
 	}
 }
@@ -56,6 +56,7 @@ static bool take_own(struct ibx_link *link, const struct ibx_header *header)
 		return true;
 	case IBX_PACKET_BYE:
 	case IBX_PACKET_STAY:
+	case IBX_PACKET_MOVED:
 	case IBX_PACKET_LEAVE:
 		ibx_link_hear_farewell(link, header->type);
 		return true;

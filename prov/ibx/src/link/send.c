@@ -22,11 +22,12 @@ void ibx_link_send_reserved(struct ibx_link *link, struct ibx_io *io,
 
 	ibx_assert_locked(link->transport->ep->lock);
 	ibx_assert(link->state >= IBX_LINK_OPEN && link->state != IBX_LINK_LEFT);
-	ibx_assert(link->credits.left);
+	ibx_assert(link->credits.left && !link->is_vacating);
 	link->credits.left--;
 	if (packet->last && packet->header.flags & IBX_PACKET_ACK_NOW) {
 		io->packet_mark = ibx_credits_sent(&link->credits);
-		ibx_io_wait(io, &link->unacked);
+		io->references++;
+		ibx_list_append(&link->unacked, &io->unacked);
 	}
 	ops->send(link, io, packet);
 	if (type == IBX_PACKET_DONE || type == IBX_PACKET_RESULT)
@@ -84,19 +85,24 @@ bool ibx_link_owes_answer(struct ibx_link *link)
 	return link->ack_awaited || !ibx_link_ops(link)->is_drained(link, link->answer_mark);
 }
 
+/* Returns false if it is due and has to wait. */
+static bool send_if_due(struct ibx_link *link, enum ibx_packet_type type, uint8_t flags)
+{
+	if (link->due & 1U << type && ibx_link_send_bare(link, type, flags))
+		return false;
+	link->due &= ~(1U << type);
+	return true;
+}
+
 static void send_due(struct ibx_link *link)
 {
-	static const uint8_t in_order[] = { IBX_PACKET_PING, IBX_PACKET_STAY, IBX_PACKET_BYE };
-
-	for (const uint8_t *type = in_order; type != in_order + ibx_count(in_order); type++) {
-		if (!(link->due & 1U << *type))
-			continue;
-		if (ibx_link_send_bare(link, *type,
-				       *type == IBX_PACKET_PING ? link->ping_flags : 0))
-			return;
-		link->due &= ~(1U << *type);
-		link->ping_flags = 0;
-	}
+	if (!send_if_due(link, IBX_PACKET_PING, link->ping_flags))
+		return;
+	link->ping_flags = 0;
+	if (send_if_due(link, IBX_PACKET_STAY, 0) && send_if_due(link, IBX_PACKET_BYE, 0) &&
+	    link->due & 1U << IBX_PACKET_MOVED &&
+	    send_if_due(link, IBX_PACKET_MOVED, IBX_PACKET_ACK_NOW))
+		link->moved_at = ibx_credits_sent(&link->credits);
 }
 
 static void acknowledge(struct ibx_link *link)
@@ -111,7 +117,9 @@ static void end_if_drained(struct ibx_link *link)
 {
 	const struct ibx_link_ops *ops = ibx_link_ops(link);
 
-	if (!link->due && ops->is_drained(link, ops->mark(link)))
+	if (link->credits.acked < link->moved_at)
+		ibx_link_stall(link);
+	else if (!link->due && ops->is_drained(link, ops->mark(link)))
 		ibx_link_fail(link, FI_ECONNRESET);
 }
 

@@ -27,7 +27,8 @@ void ibx_link_block(struct ibx_link *link, enum ibx_blocker blocker, bool blocks
 static void enter(struct ibx_link *link, enum ibx_link_state state)
 {
 	link->state = state;
-	ibx_link_block(link, IBX_BLOCKED_BY_STATE, state != IBX_LINK_OPEN || link->error);
+	ibx_link_block(link, IBX_BLOCKED_BY_STATE,
+		       (state != IBX_LINK_OPEN && state != IBX_LINK_MOVED_IN) || link->error);
 	if (!ibx_link_takes_packets(link))
 		link->fast_packet = IBX_NO_FAST_PACKET;
 	if (ibx_link_works(link))
@@ -117,7 +118,7 @@ void ibx_link_consider_retiring(struct ibx_link *link)
 /* Returns false if it comes out of turn. */
 static bool hear_bye(struct ibx_link *link)
 {
-	if (link->due & 1U << IBX_PACKET_STAY || link->state == IBX_LINK_PARTED)
+	if (link->due & 1U << IBX_PACKET_STAY || link->state > IBX_LINK_BYE_SENT)
 		return false;
 	if (link->state != IBX_LINK_BYE_SENT && ibx_link_on_query(link) & IBX_LINK_IS_BUSY) {
 		ibx_link_owe(link, IBX_PACKET_STAY);
@@ -139,14 +140,40 @@ static bool hear_stay(struct ibx_link *link)
 	return true;
 }
 
+void ibx_link_vacate(struct ibx_link *link)
+{
+	ibx_assert(link->state == IBX_LINK_OPEN || link->state == IBX_LINK_MOVED_IN);
+	link->is_vacating = true;
+	ibx_link_owe(link, IBX_PACKET_MOVED);
+	enter(link, link->state == IBX_LINK_OPEN ? IBX_LINK_MOVED_OUT : IBX_LINK_PARTED);
+}
+
+static bool hear_moved(struct ibx_link *link)
+{
+	if (link->state != IBX_LINK_OPEN && link->state != IBX_LINK_MOVED_OUT)
+		return false;
+	enter(link, link->state == IBX_LINK_OPEN ? IBX_LINK_MOVED_IN : IBX_LINK_PARTED);
+	return true;
+}
+
+static bool hear_leave(struct ibx_link *link)
+{
+	ibx_link_fail(link, FI_ECONNRESET);
+	enter(link, IBX_LINK_PEER_LEFT);
+	return true;
+}
+
 void ibx_link_hear_farewell(struct ibx_link *link, enum ibx_packet_type type)
 {
-	if (type == IBX_PACKET_LEAVE) {
-		ibx_link_fail(link, FI_ECONNRESET);
-		enter(link, IBX_LINK_PEER_LEFT);
-	} else if (!(type == IBX_PACKET_BYE ? hear_bye(link) : hear_stay(link))) {
+	static bool (*const hear[])(struct ibx_link * link) = {
+		[IBX_PACKET_LEAVE] = hear_leave,
+		[IBX_PACKET_BYE] = hear_bye,
+		[IBX_PACKET_STAY] = hear_stay,
+		[IBX_PACKET_MOVED] = hear_moved,
+	};
+
+	if (!hear[type](link))
 		ibx_link_protocol_error(link, "a farewell out of turn");
-	}
 }
 
 void ibx_link_stop_taking(struct ibx_link *link, bool lingers)
@@ -174,6 +201,13 @@ void ibx_link_fail(struct ibx_link *link, int error)
 	ibx_link_ops(link)->halt(link);
 }
 
+void ibx_link_fail_with(struct ibx_link *link, const struct ibx_link *other)
+{
+	ibx_link_fail(link, other->error);
+	if (other->state == IBX_LINK_PEER_LEFT && ibx_link_takes_packets(link))
+		hear_leave(link);
+}
+
 void ibx_link_abandon(struct ibx_link *link, int error)
 {
 	ibx_link_fail(link, error);
@@ -195,7 +229,7 @@ void ibx_link_end(struct ibx_link *link)
 	ibx_assert(link->error);
 	while (!ibx_list_is_empty(&link->unacked))
 		ibx_link_on_done(
-			link, ibx_container(ibx_list_pop(&link->unacked), struct ibx_io, waiting),
+			link, ibx_container(ibx_list_pop(&link->unacked), struct ibx_io, unacked),
 			NULL, 0, link->error, 0);
 	transport->packets_sent += ibx_credits_sent(&link->credits);
 	transport->packets_received += link->credits.our_ack / IBX_ACK_STEP;

@@ -16,7 +16,7 @@ void ibx_link_open(struct ibx_link *link);
 void ibx_link_owe(struct ibx_link *link, enum ibx_packet_type type);
 void ibx_link_ping(struct ibx_link *link, uint8_t flags);
 
-/* For a BYE, a STAY or a LEAVE. */
+/* For a BYE, a STAY, a MOVED or a LEAVE. */
 void ibx_link_hear_farewell(struct ibx_link *link, enum ibx_packet_type type);
 void ibx_link_note_left(struct ibx_link *link);
 

@@ -47,6 +47,12 @@ enum ibx_feature {
 	IBX_FEATURE_OFFERS_ONLY = 1 << 1,
 	/* Its flush word is at flush_page, and not at address 0. */
 	IBX_FEATURE_FLUSH_PAGE = 1 << 2,
+	/* It takes a second link, and IBX_PACKET_MOVED; and it serves WRITE and READ packets. */
+	IBX_FEATURE_MOVES = 1 << 3,
+	IBX_FEATURE_RMA_PACKETS = 1 << 4,
+	/* In a request: it is for such a second link; and one on which no key is used. */
+	IBX_FEATURE_JOINS = 1 << 5,
+	IBX_FEATURE_NO_RDMA = 1 << 6,
 };
 
 /* The private data of a request, an accept and a reject. */
@@ -116,6 +122,11 @@ enum ibx_packet_type {
 	IBX_PACKET_ACCESSED,
 	/* All bytes of offer `tag`, from a sender that is closing and answers no more PULLs. */
 	IBX_PACKET_FILL,
+	/* Its sender goes on with the other link, once this is acknowledged. */
+	IBX_PACKET_MOVED,
+	/* At address `tag`. The size is in the upper half of `data`, and the key in the lower. */
+	IBX_PACKET_WRITE,
+	IBX_PACKET_READ,
 };
 
 /* The types that may be longer than an MTU. A receiver tells by the stamp whose they were. */
@@ -123,7 +134,7 @@ static inline bool ibx_is_stamped(uint8_t type)
 {
 	return type == IBX_PACKET_MESSAGE || type == IBX_PACKET_PUSH || type == IBX_PACKET_PUSHED ||
 	       type == IBX_PACKET_PULLED || type == IBX_PACKET_ATOMIC ||
-	       type == IBX_PACKET_RESULT || type == IBX_PACKET_FILL;
+	       type == IBX_PACKET_RESULT || type == IBX_PACKET_FILL || type == IBX_PACKET_WRITE;
 }
 
 enum {
@@ -132,10 +143,12 @@ enum {
 	/* Acknowledge this packet without waiting for more. */
 	IBX_PACKET_ACK_NOW = 1 << 2,
 	/* The access was a read. */
-	IBX_PACKET_READ = 1 << 3,
+	IBX_PACKET_WAS_READ = 1 << 3,
 	/* On a PING: from now on offer each message, unless it is tiny; and no longer. */
 	IBX_PACKET_OFFERS_ONLY = 1 << 4,
 	IBX_PACKET_ANY_PROTOCOL = 1 << 5,
+	/* On a WRITE or a READ: if it is refused, the next WRITTEN or ACCESSED is void. */
+	IBX_PACKET_NOTICE_FOLLOWS = 1 << 6,
 };
 
 /* The parts of a header's `ack`. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* A peer's request for a link: whose it is, and whether it takes the place of one that we have. */
 #include "rdm/alias.h"
+#include "rdm/move.h"
 #include "rdm/session.h"
 
 struct request {
@@ -62,6 +63,8 @@ void ibx_link_on_request(struct ibx_link *link, const union ibx_address *from,
 		ibx_link_ops(link)->refuse(link, IBX_VERDICT_BUSY);
 	else if (has_lost(session, &request))
 		ibx_link_ops(link)->refuse(link, IBX_VERDICT_CROSSED);
+	else if (link->hello.features & IBX_FEATURE_JOINS)
+		ibx_move_hear_request(session, link);
 	else
 		ibx_session_replace_link(session, link);
 	if (peer)

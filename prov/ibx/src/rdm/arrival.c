@@ -118,6 +118,10 @@ bool ibx_arrival_hear_start(struct ibx_link *link, const struct ibx_header *head
 		ibx_link_protocol_error(link, "a malformed message");
 		return true;
 	}
+	/* An offer's keys are good only on the link that brought it. */
+	if (header->type == IBX_PACKET_OFFER &&
+	    (link != session->link || link->is_vacating || link->blocked & IBX_BLOCKED_BY_NO_RDMA))
+		arrival.stored = IBX_OFFER_SIZE(0);
 	if (!match_or_keep(link, &arrival))
 		return false;
 	ibx_tally(ibx_traffic_of(&session->inflow.ep->statistics.received, header->type),

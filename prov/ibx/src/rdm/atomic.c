@@ -124,7 +124,8 @@ static int prepare(struct ibx_op *op, const struct call *call)
 
 static int step_request(struct ibx_link *link, struct ibx_op *op)
 {
-	return ibx_ask(link, op, &(struct ibx_packet){ op->header, op->bytes, op->size, 0, true });
+	return ibx_ask(link, op, &(struct ibx_packet){ op->header, op->bytes, op->size, 0, true },
+		       op->io.local.size);
 }
 
 static ssize_t start(struct fid_ep *fid, const struct call *call, uint64_t flags)

@@ -131,19 +131,22 @@ static void keep_answers(struct ibx_link *link)
 			ibx_op_leave(op, at, FI_ECANCELED);
 	}
 	ibx_offers_fill(session);
-	if (ibx_link_works(link))
+	if (ibx_link_works(session->link))
 		ibx_session_pump(session);
 	ibx_link_stop_taking(link, !ibx_list_is_empty(&session->replies));
 }
 
+/* The peer ends both of a session's links at the LEAVE, so the spare has to be settled first. */
 static unsigned int leave(struct ibx_link *link)
 {
-	bool has_more = link->state != IBX_LINK_LEFT && !ibx_list_is_empty(&link->session->replies);
+	struct ibx_link *spare = link->session->spare;
+	bool leaves = link != spare && link->state != IBX_LINK_LEFT;
+	bool has_more = leaves && !ibx_list_is_empty(&link->session->replies);
 
-	if (!has_more)
+	if (leaves && !has_more && !(spare && ibx_link_works(spare) && ibx_link_owes_answer(spare)))
 		ibx_link_leave(link);
 	return (has_more || ibx_link_owes_answer(link) ? OWES : 0) |
-	       (link->state == IBX_LINK_LEFT ? 0 : UNFINISHED) | what_is_left(link, true);
+	       (leaves && link->state != IBX_LINK_LEFT ? UNFINISHED : 0) | what_is_left(link, true);
 }
 
 int ibx_rdm_close_links(struct ibx_rdm *ep)

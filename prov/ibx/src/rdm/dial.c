@@ -68,19 +68,24 @@ void ibx_session_note_failed_dial(struct ibx_session *session, const struct ibx_
 		give_up(session, link->dial_error);
 }
 
-static int start_link(struct ibx_session *session, struct ibx_link **link)
+int ibx_session_start_link(struct ibx_session *session, uint32_t features)
 {
 	struct ibx_rdm *ep = ibx_rdm_of(session);
 	struct ibx_transport *transport = &ep->rc.transport;
 	struct ibx_dial dial = { transport->name,
 				 session->inflow.peer->address,
-				 { .context = session->context },
+				 { .context = session->context, .features = features },
 				 session->dialling.waited,
 				 ibx_av_size(ep->receiver.peers.av) };
+	struct ibx_link *link;
+	int ret;
 
 	ibx_alias_route(session, &dial);
 	ibx_address_set_port(&dial.to, ibx_address_port(&dial.to) + session->context);
-	return transport->ops->dial(transport, &dial, link);
+	ret = transport->ops->dial(transport, &dial, &link);
+	if (!ret)
+		ibx_session_attach(session, link);
+	return ret;
 }
 
 void ibx_session_dial_later(struct ibx_session *session)
@@ -94,7 +99,6 @@ void ibx_session_dial_later(struct ibx_session *session)
 
 void ibx_session_dial(struct ibx_session *session)
 {
-	struct ibx_link *link;
 	int ret;
 
 	if (session->link || ibx_rdm_is_closing(ibx_rdm_of(session)))
@@ -104,11 +108,9 @@ void ibx_session_dial(struct ibx_session *session)
 		return;
 	}
 	session->inflow.peer->users++;
-	ret = start_link(session, &link);
+	ret = ibx_session_start_link(session, 0);
 	if (ret)
 		give_up(session, -ret);
-	else
-		ibx_session_attach(session, link);
 	ibx_peer_put(session->inflow.peer);
 }
 

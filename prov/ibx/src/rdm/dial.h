@@ -7,7 +7,10 @@
 /* Starts a link, now or after the session's pause, unless it has one. */
 void ibx_session_dial(struct ibx_session *session);
 
-/* Has the next look do that, if anything then waits for the peer. */
+/* Dials now, with these further features, and attaches the link. */
+int ibx_session_start_link(struct ibx_session *session, uint32_t features);
+
+/* Has the next look dial, if anything then waits for the peer. */
 void ibx_session_dial_later(struct ibx_session *session);
 
 /* Sets the time of the next attempt, or gives up and fails what waits. */

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Hands each packet that a link passes up to its part of the protocol. */
+#include "rdm/access.h"
 #include "rdm/arrival.h"
 #include "rdm/execute.h"
 #include "rdm/fetch.h"
@@ -36,6 +37,9 @@ static bool dispatch(struct ibx_link *link, const struct ibx_header *header, con
 		break;
 	case IBX_PACKET_ATOMIC:
 		return ibx_execute_atomic(link, header, payload, size);
+	case IBX_PACKET_WRITE:
+	case IBX_PACKET_READ:
+		return ibx_access_serve(link, header, payload, size);
 	case IBX_PACKET_RESULT:
 		ibx_result_hear(link, header, payload, size);
 		break;

@@ -49,7 +49,7 @@ static int step_pull(struct ibx_link *link, struct ibx_op *op)
 	int ret = ibx_step_packet(link, op);
 
 	if (!ret)
-		ibx_io_wait(&op->io, &op->session->pulls);
+		ibx_op_wait(op, &op->session->pulls);
 	return ret;
 }
 
@@ -96,7 +96,7 @@ void ibx_fetch_hear_pulled(struct ibx_link *link, const void *payload, size_t si
 	}
 	ibx_segments_write(&op->io.local, payload, size);
 	if (!op->io.local.size)
-		ibx_op_leave(op, &op->io.waiting, 0);
+		ibx_op_leave(op, &op->waiting, 0);
 }
 
 static bool fill_receive(struct ibx_op *op, struct ibx_list *place, uint32_t id,
@@ -122,8 +122,7 @@ bool ibx_fetch_hear_fill(struct ibx_link *link, uint32_t id, const void *payload
 	if (message)
 		return ibx_message_fill(message, payload);
 	IBX_LIST_FOREACH(at, &session->pulls)
-		if (fill_receive(ibx_container(at, struct ibx_op, io.waiting), at, id, payload,
-				 size))
+		if (fill_receive(ibx_container(at, struct ibx_op, waiting), at, id, payload, size))
 			return true;
 	IBX_LIST_FOREACH(at, &session->replies)
 		if (fill_receive(ibx_container(at, struct ibx_op, queued), at, id, payload, size))

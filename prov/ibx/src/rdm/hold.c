@@ -31,6 +31,7 @@ static bool is_over_limit(const struct ibx_endpoint *ep)
 void ibx_hold_forget(struct ibx_hold *hold)
 {
 	ibx_list_leave(&hold->list);
+	hold->link = NULL;
 	hold->is_rationed = false;
 	hold->ration = 0;
 }
@@ -50,6 +51,11 @@ static void hold_back(struct ibx_link *link)
 	struct ibx_rdm *ep = ibx_rdm_of(link->session);
 	struct ibx_hold *hold = &link->session->hold;
 
+	if (hold->link != link)
+		ibx_hold_forget(hold);
+	hold->link = link;
+	if (ibx_list_is_empty(&hold->list))
+		ibx_list_append(&ep->held, &hold->list);
 	if (link->credits.our_ack & IBX_ACK_HOLD) {
 		/* It had a window of credit, and one request may have been waiting for more. */
 		if (++hold->started > link->credits.window + 1U)
@@ -62,8 +68,6 @@ static void hold_back(struct ibx_link *link)
 		 "holding %s back: unexpected messages and unread entries take %" PRIu64 " bytes",
 		 ibx_address_text(link->name), kept_bytes(&ep->base));
 	ibx_link_hold(link);
-	if (ibx_list_is_empty(&hold->list))
-		ibx_list_append(&ep->held, &hold->list);
 }
 
 void ibx_hold_weigh_message(struct ibx_link *link, size_t size)
@@ -74,7 +78,7 @@ void ibx_hold_weigh_message(struct ibx_link *link, size_t size)
 		return;
 	note_progress(session);
 	session->hold.ration -= ibx_min(size, session->hold.ration);
-	if (!session->hold.ration)
+	if (!session->hold.ration || session->hold.link != link)
 		hold_back(link);
 }
 
@@ -91,7 +95,7 @@ void ibx_hold_relax(struct ibx_rdm *ep)
 	IBX_LIST_FOREACH(at, &ep->held) {
 		struct ibx_session *session = ibx_container(at, struct ibx_session, hold.list);
 
-		ibx_link_let_go(session->link,
+		ibx_link_let_go(session->hold.link,
 				session->hold.is_rationed ? IBX_PACKET_ANY_PROTOCOL : 0);
 		ibx_hold_forget(&session->hold);
 	}
@@ -121,7 +125,7 @@ static int64_t give_ration_if_due(struct ibx_session *session, int64_t now)
 	hold->is_rationed = true;
 	hold->ration = RATION;
 	ibx_receiver_of(session->inflow.ep)->peek_missed = false;
-	ibx_link_let_go(session->link, IBX_PACKET_OFFERS_ONLY);
+	ibx_link_let_go(hold->link, IBX_PACKET_OFFERS_ONLY);
 	return IBX_NEVER;
 }
 
@@ -137,7 +141,7 @@ int64_t ibx_hold_review(struct ibx_rdm *ep, int64_t now)
 		return next;
 	IBX_LIST_FOREACH(at, &ep->held) {
 		struct ibx_session *session = ibx_container(at, struct ibx_session, hold.list);
-		const struct ibx_link *link = session->link;
+		const struct ibx_link *link = session->hold.link;
 
 		if (link->credits.our_ack & IBX_ACK_HOLD &&
 		    link->hello.features & IBX_FEATURE_OFFERS_ONLY)

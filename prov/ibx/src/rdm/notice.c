@@ -7,9 +7,8 @@ void ibx_notice_prepare(struct ibx_op *op)
 {
 	op->header.type = IBX_PACKET_ACCESSED;
 	op->header.tag = op->io.local.size;
-	op->header.flags = (op->io.flags & FI_READ ? IBX_PACKET_READ : 0) |
+	op->header.flags = (op->io.flags & FI_READ ? IBX_PACKET_WAS_READ : 0) |
 			   (op->io.flags & FI_REMOTE_CQ_DATA ? IBX_PACKET_HAS_DATA : 0);
-	ibx_segments_truncate(&op->io.remote, op->io.local.size);
 }
 
 int ibx_step_notice(struct ibx_link *link, struct ibx_op *op)
@@ -42,11 +41,13 @@ void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, con
 	struct ibx_endpoint *ep = link->transport->ep;
 	uint32_t keys[IBX_RMA_IOV_LIMIT];
 
-	if (header->type == IBX_PACKET_WRITTEN) {
+	if (link->session->skips_notice) {
+		link->session->skips_notice = false;
+	} else if (header->type == IBX_PACKET_WRITTEN) {
 		ibx_notice_report(link, FI_RMA, header->tag, header->data);
 	} else if (!(ep->caps & FI_RMA_EVENT) || size > sizeof(keys) || size % sizeof(*keys)) {
 		ibx_link_protocol_error(link, "a malformed notice, or one that we did not ask for");
-	} else if (header->flags & IBX_PACKET_READ) {
+	} else if (header->flags & IBX_PACKET_WAS_READ) {
 		ibx_endpoint_count(ep, FI_REMOTE_READ, false);
 	} else {
 		if (header->flags & IBX_PACKET_HAS_DATA)

@@ -17,7 +17,7 @@ static int step_offer(struct ibx_link *link, struct ibx_op *op)
 	size_t size;
 
 	/* Nothing is pinned for an offer that has to wait for credit. */
-	if (link->credits.left && ops->lend(link, io))
+	if (link->credits.left && !(link->blocked & IBX_BLOCKED_BY_NO_RDMA) && ops->lend(link, io))
 		return -FI_EAGAIN;
 	size = IBX_OFFER_SIZE(io->remote.count);
 	if (ops->reserve(link, io, size))
@@ -28,7 +28,8 @@ static int step_offer(struct ibx_link *link, struct ibx_op *op)
 		op->header.id = ep->next_offer++;
 	while (ibx_hash_find(&ep->offers, op->header.id));
 	ibx_hash_add(&ep->offers, &op->by_id, op->header.id);
-	ibx_io_wait(io, &op->session->offers);
+	ibx_op_wait(op, &op->session->offers);
+	op->moves = op->session->moves;
 	op->session->injected_offers += is_taken_for_sent(op);
 	ibx_link_send_reserved(link, io, &(struct ibx_packet){ op->header, &offer, size, 0, true });
 	io->flags &= ~FI_MORE;
@@ -72,7 +73,7 @@ void ibx_offers_fill(struct ibx_session *session)
 		return;
 	session->fills = true;
 	IBX_LIST_FOREACH(at, &session->offers) {
-		const struct ibx_op *offer = ibx_container(at, struct ibx_op, io.waiting);
+		const struct ibx_op *offer = ibx_container(at, struct ibx_op, waiting);
 		struct ibx_op *op;
 
 		if (!is_taken_for_sent(offer))
@@ -124,9 +125,10 @@ void ibx_offer_hear_pull(struct ibx_link *link, const struct ibx_header *header)
 	reply_with(op, ibx_step_stream);
 }
 
+/* Keys that an earlier link has lent die when the operation is unpinned. */
 static int step_revoke(struct ibx_link *link, struct ibx_op *op)
 {
-	return ibx_link_ops(link)->revoke(link, &op->io);
+	return op->moves == op->session->moves ? ibx_link_ops(link)->revoke(link, &op->io) : 0;
 }
 
 /* The message has arrived, whatever became of the link after that. */
@@ -141,7 +143,7 @@ static void finish_delivered(struct ibx_io *io)
 static void end_offer(struct ibx_op *op, int error)
 {
 	ibx_hash_remove(&op->ep->offers, &op->by_id);
-	ibx_op_leave(op, &op->io.waiting, error);
+	ibx_op_leave(op, &op->waiting, error);
 }
 
 void ibx_offer_hear_done(struct ibx_link *link, const struct ibx_header *header)

@@ -18,7 +18,7 @@ struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, 
 	op->active = false;
 	op->header = (struct ibx_header){ 0 };
 	op->bytes = NULL;
-	op->size = 0;
+	op->size = op->expected = op->results_due = 0;
 	return op;
 }
 

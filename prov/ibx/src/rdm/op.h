@@ -20,7 +20,8 @@ struct ibx_op {
 	struct ibx_rdm *ep;
 	/* NULL until a request has been queued or started. */
 	struct ibx_session *session;
-	struct ibx_list queued;
+	/* In a queue of its session, and in the list of what it waits for from the peer. */
+	struct ibx_list queued, waiting;
 	ibx_step *step;
 	/* It is a request that has started, and counts in session->active. */
 	bool active;
@@ -29,9 +30,11 @@ struct ibx_op {
 	struct ibx_header header;
 	void *bytes;
 	size_t size;
-	/* For a pushed message: the bytes still to come, which may be more than the receive takes.
-	 */
+	/* What is still to come: the bytes of a pushed message or of results, and those results. */
 	size_t expected;
+	unsigned int results_due;
+	/* For an offer: how often its session had moved when it was made. */
+	unsigned int moves;
 	struct ibx_delivery delivery;
 	/* In ep->offers, and in ep->requests. */
 	struct ibx_hash_node by_id, by_context;
@@ -77,7 +80,14 @@ static inline struct ibx_op *ibx_op_first_queued(const struct ibx_list *queue)
 
 static inline struct ibx_op *ibx_op_first_waiting(const struct ibx_list *list)
 {
-	return ibx_list_first(list, struct ibx_op, io.waiting);
+	return ibx_list_first(list, struct ibx_op, waiting);
+}
+
+/* Takes a reference, for as long as it is in the list. */
+static inline void ibx_op_wait(struct ibx_op *op, struct ibx_list *list)
+{
+	op->io.references++;
+	ibx_list_append(list, &op->waiting);
 }
 
 /* Takes it out of its queue, or of the list that it waits in, and drops that reference. */

@@ -11,6 +11,7 @@
 #include "rdm/calls.h"
 #include "rdm/close.h"
 #include "rdm/match/unexpected.h"
+#include "rdm/move.h"
 #include "rdm/progress.h"
 #include "rdm/queue.h"
 #include "rdm/rdm.h"
@@ -171,8 +172,16 @@ static int cm_getname(struct fid *fid, void *name, size_t *size)
 	return ibx_address_get(&((struct ibx_rdm *)fid)->rc.transport.name, name, size);
 }
 
+static int open_ops(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context)
+{
+	if (!name || !ops || strcmp(name, IBX_MOVE_OPS) != 0)
+		return ibx_open_statistics(fid, name, flags, ops, context);
+	*ops = &ibx_move_ops;
+	return 0;
+}
+
 static struct fi_ops fid_ops =
-	IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, ibx_open_statistics);
+	IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, open_ops);
 static struct fi_ops_ep ep_ops =
 	IBX_EP_OPS(endpoint_cancel, ibx_receiver_getopt, ibx_receiver_setopt);
 static struct fi_ops_cm cm_ops = IBX_NAME_OPS(cm_setname, cm_getname);

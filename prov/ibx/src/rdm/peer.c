@@ -117,14 +117,23 @@ bool ibx_peer_has_link(const struct ibx_rdm_peer *peer)
 	return false;
 }
 
+void ibx_session_use(struct ibx_session *session, struct ibx_link *link)
+{
+	session->link = link;
+	link->gate = &session->fast;
+	ibx_link_block(link, IBX_BLOCKED_BY_REQUESTS, session->request_count);
+	ibx_link_block(link, IBX_BLOCKED_BY_RESULTS, session->results_due);
+}
+
 void ibx_session_attach(struct ibx_session *session, struct ibx_link *link)
 {
-	ibx_assert(!session->link && !session->fast);
-	session->link = link;
+	ibx_assert(!session->spare);
 	session->inflow.peer->users++;
 	link->session = session;
 	link->sender = session->inflow.sender;
 	link->name = &session->inflow.peer->address;
-	link->gate = &session->fast;
-	ibx_link_block(link, IBX_BLOCKED_BY_REQUESTS, session->request_count);
+	if (session->link)
+		session->spare = link;
+	else
+		ibx_session_use(session, link);
 }

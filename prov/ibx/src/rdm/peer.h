@@ -16,7 +16,12 @@ struct ibx_session {
 	struct ibx_link *fast;
 	/* The link that carries what we send, in whatever state, or NULL. */
 	struct ibx_link *link;
-	/* NULL, or a link that the peer has requested, which waits for that one to end. */
+	/* NULL, or the other link of rdm/move.h; and how often it has moved. */
+	struct ibx_link *spare;
+	unsigned int moves;
+	/* How the other one ended, while this one is ending because of that. */
+	enum ibx_loss { IBX_NOT_LOST, IBX_LOST, IBX_PEER_LEFT } loss;
+	/* NULL, or a link that the peer has requested, which waits for those to end. */
 	struct ibx_link *successor;
 	struct ibx_inflow inflow;
 	/* Among its peer's. See rdm/alias.h for a side that is not 0. */
@@ -33,6 +38,8 @@ struct ibx_session {
 	struct ibx_list offers, pulls, asked;
 	/* The RESULT packets that we wait for, and that we have yet to send. */
 	unsigned int results_due, results_owed;
+	/* We have refused a packet that has IBX_PACKET_NOTICE_FOLLOWS. */
+	bool skips_notice;
 	/* The receive into which a message is being pushed. */
 	struct ibx_op *arriving;
 	/* The offers that were injected, and so taken for sent; and whether close.c has sent them.
@@ -43,6 +50,8 @@ struct ibx_session {
 	/* See rdm/hold.h. */
 	struct ibx_hold {
 		struct ibx_list list;
+		/* The link that it is about: the last to bring too much. */
+		struct ibx_link *link;
 		/* What the peer has added to our load since it was told to hold back. */
 		unsigned int started;
 		/* It has been told to send only offers, and how many bytes are left of its ration.
@@ -86,8 +95,11 @@ struct ibx_session *ibx_peer_session(struct ibx_rdm_peer *peer, uint8_t context,
 int ibx_session_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_session **session);
 bool ibx_peer_has_link(const struct ibx_rdm_peer *peer);
 
-/* Makes it the session's link, which keeps the peer alive. */
+/* Makes it the session's link, or if there is one its spare. It keeps the peer alive. */
 void ibx_session_attach(struct ibx_session *session, struct ibx_link *link);
+
+/* Has an attached link carry what we send. */
+void ibx_session_use(struct ibx_session *session, struct ibx_link *link);
 
 static inline struct ibx_rdm *ibx_rdm_of(const struct ibx_session *session)
 {

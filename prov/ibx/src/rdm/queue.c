@@ -66,11 +66,11 @@ static bool may_start(struct ibx_link *link, const struct ibx_op *op)
 	const struct ibx_session *session = op->session;
 	uint32_t flags = op->io.flags;
 
-	if (link->blocked & IBX_BLOCKED_BY_STATE ||
+	if (link->blocked & (IBX_BLOCKED_BY_STATE | IBX_BLOCKED_BY_MOVE) ||
 	    (link->blocked & IBX_BLOCKED_BY_HOLD && flags & (FI_SEND | FI_REMOTE_CQ_DATA)))
 		return false;
 	/* The target's CPU executes atomics, and its device would let RMA overtake them. */
-	if (flags & FI_RMA && session->results_due)
+	if (flags & FI_RMA && session->results_due && !(link->blocked & IBX_BLOCKED_BY_NO_RDMA))
 		return false;
 	return !(flags & FI_FENCE) || (!session->active && ibx_link_flush(link));
 }
@@ -111,6 +111,8 @@ void ibx_session_pump(struct ibx_session *session)
 	struct ibx_link *link = session->link;
 	struct ibx_op *op;
 
+	if (unlikely(link->is_vacating))
+		return;
 	ibx_regions_update();
 	while ((op = ibx_op_first_queued(&session->replies)) && !op->step(link, op))
 		ibx_op_leave(op, &op->queued, 0);

@@ -3,7 +3,8 @@
 
 #include <stdlib.h>
 
-int ibx_ask(struct ibx_link *link, struct ibx_op *op, const struct ibx_packet *packet)
+int ibx_ask(struct ibx_link *link, struct ibx_op *op, const struct ibx_packet *packet,
+	    size_t result_size)
 {
 	struct ibx_session *session = op->session;
 
@@ -13,9 +14,19 @@ int ibx_ask(struct ibx_link *link, struct ibx_op *op, const struct ibx_packet *p
 		return -FI_EAGAIN;
 	if (!session->results_due++)
 		ibx_link_block(link, IBX_BLOCKED_BY_RESULTS, true);
-	ibx_io_wait(&op->io, &session->asked);
+	if (!op->results_due++)
+		ibx_op_wait(op, &session->asked);
+	op->expected += result_size;
 	ibx_link_send_reserved(link, &op->io, packet);
 	return 0;
+}
+
+/* After a refusal, it is not known how many of the operation's bytes will still come. */
+static bool fits(const struct ibx_op *op, bool refused, size_t size)
+{
+	if (refused)
+		return !size;
+	return op->results_due == 1 && !op->io.error ? size == op->expected : size <= op->expected;
 }
 
 void ibx_result_hear(struct ibx_link *link, const struct ibx_header *header, const char *payload,
@@ -24,15 +35,19 @@ void ibx_result_hear(struct ibx_link *link, const struct ibx_header *header, con
 	struct ibx_session *session = link->session;
 	struct ibx_op *op = ibx_op_first_waiting(&session->asked);
 
-	if (!op || size != (header->tag ? 0 : op->io.local.size)) {
+	if (!op || !fits(op, header->tag, size)) {
 		ibx_link_protocol_error(link, "a result that fits nothing that we asked");
 		return;
 	}
-	ibx_segments_write(&op->io.local, payload, size);
+	if (header->tag && !op->io.error)
+		op->io.error = FI_EACCES;
+	if (!op->io.error)
+		op->expected -= ibx_segments_write(&op->io.local, payload, size);
 	if (!--session->results_due)
 		ibx_link_block(session->link, IBX_BLOCKED_BY_RESULTS, false);
 	ibx_link_unstall(session->link);
-	ibx_op_leave(op, &op->io.waiting, header->tag ? FI_EACCES : 0);
+	if (!--op->results_due)
+		ibx_op_leave(op, &op->waiting, 0);
 }
 
 static int step_result(struct ibx_link *link, struct ibx_op *op)

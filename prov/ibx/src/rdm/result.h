@@ -4,8 +4,9 @@
 
 #include "rdm/op.h"
 
-/* Sends such a packet. Returns 0 or -FI_EAGAIN. What comes back goes into the local segments. */
-int ibx_ask(struct ibx_link *link, struct ibx_op *op, const struct ibx_packet *packet);
+/* Sends one, whose result has this many bytes for the local segments. Returns 0 or -FI_EAGAIN. */
+int ibx_ask(struct ibx_link *link, struct ibx_op *op, const struct ibx_packet *packet,
+	    size_t result_size);
 void ibx_result_hear(struct ibx_link *link, const struct ibx_header *header, const char *payload,
 		     size_t size);
 

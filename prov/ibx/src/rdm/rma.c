@@ -3,22 +3,31 @@
 #include "core/arguments.h"
 #include "core/calls.h"
 #include "link/rc/fast.h"
+#include "rdm/access.h"
 #include "rdm/calls.h"
 #include "rdm/notice.h"
 #include "rdm/submit.h"
 
 static int step_transfer(struct ibx_link *link, struct ibx_op *op)
 {
-	int ret = ibx_link_ops(link)->transfer(link, &op->io, op->io.flags & FI_READ, &op->header);
+	bool reads = op->io.flags & FI_READ;
 
-	if (ret || op->io.error || !op->header.type)
-		return ret;
+	if (link->blocked & IBX_BLOCKED_BY_NO_RDMA) {
+		if (ibx_step_access(link, op))
+			return -FI_EAGAIN;
+	} else if (ibx_link_ops(link)->transfer(link, &op->io, reads, &op->header)) {
+		return -FI_EAGAIN;
+	}
+	if (op->io.error == FI_ENOMEM || !op->header.type)
+		return 0;
 	op->step = ibx_step_notice;
 	return ibx_step_notice(link, op);
 }
 
 static int step_start(struct ibx_link *link, struct ibx_op *op)
 {
+	if (unlikely(link->blocked & (IBX_BLOCKED_BY_NOTICES | IBX_BLOCKED_BY_NO_RDMA)))
+		ibx_segments_truncate(&op->io.remote, op->io.local.size);
 	if (unlikely(link->blocked & IBX_BLOCKED_BY_NOTICES))
 		ibx_notice_prepare(op);
 	op->step = step_transfer;

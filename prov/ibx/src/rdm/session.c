@@ -5,6 +5,7 @@
 #include "rdm/dial.h"
 #include "rdm/hold.h"
 #include "rdm/match/unexpected.h"
+#include "rdm/move.h"
 #include "rdm/offer.h"
 #include "rdm/queue.h"
 
@@ -27,6 +28,7 @@ void ibx_link_on_open(struct ibx_link *link)
 	struct ibx_dialling *dialling = &session->dialling;
 
 	ibx_link_block(link, IBX_BLOCKED_BY_NOTICES, link->hello.features & IBX_FEATURE_NOTICES);
+	ibx_link_ops(session->link)->wake(session->link);
 	/* With a place in the vector, its removal will close the link even if we never send. */
 	ibx_peer_index(session->inflow.peer);
 	dialling->waited = dialling->failures = dialling->busy_count = dialling->error = 0;
@@ -35,7 +37,13 @@ void ibx_link_on_open(struct ibx_link *link)
 
 void ibx_link_on_room(struct ibx_link *link)
 {
-	ibx_session_pump(link->session);
+	struct ibx_session *session = link->session;
+
+	if (link != session->link)
+		return;
+	ibx_session_pump(session);
+	if (unlikely(session->spare))
+		ibx_move_advance(session);
 }
 
 unsigned int ibx_link_on_query(const struct ibx_link *link)
@@ -44,7 +52,8 @@ unsigned int ibx_link_on_query(const struct ibx_link *link)
 	bool awaited = session->arriving || session->inflow.incomplete || link->sender->directed ||
 		       !ibx_list_is_empty(&session->pulls);
 
-	return (session->active || session->request_count ? IBX_LINK_IS_BUSY : 0) |
+	return (session->active || session->request_count || session->spare ? IBX_LINK_IS_BUSY :
+									      0) |
 	       (awaited ? IBX_LINK_IS_AWAITED : 0) |
 	       (session->inflow.peer->places ? IBX_LINK_IS_WANTED : 0);
 }
@@ -75,7 +84,7 @@ static void fail_waiting(struct ibx_list *list, int error)
 	struct ibx_op *op;
 
 	while ((op = ibx_op_first_waiting(list)))
-		ibx_op_leave(op, &op->io.waiting, error);
+		ibx_op_leave(op, &op->waiting, error);
 }
 
 static void fail_started(struct ibx_session *session, const struct ibx_link *link)
@@ -88,6 +97,7 @@ static void fail_started(struct ibx_session *session, const struct ibx_link *lin
 	fail_waiting(&session->pulls, link->error);
 	fail_waiting(&session->asked, link->error);
 	session->results_due = session->results_owed = 0;
+	session->skips_notice = false;
 	while ((op = ibx_op_first_queued(&session->replies)))
 		ibx_op_leave(op, &op->queued, link->error);
 	if (session->arriving)
@@ -98,12 +108,15 @@ static void fail_started(struct ibx_session *session, const struct ibx_link *lin
 }
 
 /* Requests that never started survive a link that carried nothing, or that closed by agreement. */
-static bool is_loss(const struct ibx_link *link)
+static enum ibx_loss loss_of(const struct ibx_link *link)
 {
-	if (link->state < IBX_LINK_OPEN || link->state == IBX_LINK_PARTED)
-		return false;
-	return link->state != IBX_LINK_OPEN || link->credits.our_ack ||
-	       ibx_link_ops(link)->mark(link);
+	if (link->session->loss)
+		return link->state == IBX_LINK_PEER_LEFT ? IBX_PEER_LEFT : link->session->loss;
+	if (link->state < IBX_LINK_OPEN || link->state == IBX_LINK_PARTED ||
+	    (link->state == IBX_LINK_OPEN && !link->credits.our_ack &&
+	     !ibx_link_ops(link)->mark(link)))
+		return IBX_NOT_LOST;
+	return link->state == IBX_LINK_PEER_LEFT ? IBX_PEER_LEFT : IBX_LOST;
 }
 
 static void lose(struct ibx_session *session, const struct ibx_link *link)
@@ -111,7 +124,7 @@ static void lose(struct ibx_session *session, const struct ibx_link *link)
 	struct ibx_rdm *ep = ibx_rdm_of(session);
 
 	ibx_requests_fail(session, ibx_link_unsent_error(link));
-	if (link->state == IBX_LINK_PEER_LEFT || ibx_rdm_is_closing(ep) ||
+	if (loss_of(link) == IBX_PEER_LEFT || ibx_rdm_is_closing(ep) ||
 	    session->side == IBX_OWN_SIDE)
 		return;
 	ibx_warn(EP_CTRL, "lost the connection to %s: %s", ibx_address_text(link->name),
@@ -121,28 +134,39 @@ static void lose(struct ibx_session *session, const struct ibx_link *link)
 	ibx_receives_fail(&ep->base, link->sender, link->error);
 }
 
-void ibx_link_on_ended(struct ibx_link *link)
+static void end_last_link(struct ibx_session *session, const struct ibx_link *link)
 {
-	struct ibx_session *session = link->session;
 	struct ibx_link *successor = session->successor;
+	bool was_lost = loss_of(link);
 	struct ibx_rdm *ep = ibx_rdm_of(session);
 
-	if (ep->chained == link)
-		ibx_rdm_unchain(ep);
 	fail_started(session, link);
-	if (is_loss(link))
+	if (was_lost)
 		lose(session, link);
 	else
 		ibx_request_restart(session);
 	ibx_assert(!session->active && !session->fast);
 	session->link = session->successor = NULL;
+	session->loss = IBX_NOT_LOST;
 	if (successor && ibx_rdm_is_closing(ep))
 		ibx_link_ops(successor)->refuse(successor, IBX_VERDICT_INCOMPATIBLE);
 	else if (successor)
 		ibx_session_replace_link(session, successor);
-	else if (link->dial_failure && !ibx_rdm_is_closing(ep))
+	else if (link->dial_failure && !was_lost && !ibx_rdm_is_closing(ep))
 		ibx_session_note_failed_dial(session, link);
 	if (!session->link && session->request_count)
 		ibx_session_dial_later(session);
+}
+
+void ibx_link_on_ended(struct ibx_link *link)
+{
+	struct ibx_session *session = link->session;
+
+	if (ibx_rdm_of(session)->chained == link)
+		ibx_rdm_unchain(ibx_rdm_of(session));
+	if (session->spare)
+		ibx_move_note_end(session, link);
+	else
+		end_last_link(session, link);
 	ibx_peer_put(session->inflow.peer);
 }

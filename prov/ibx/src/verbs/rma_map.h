@@ -9,16 +9,10 @@
 #include <rdma/fi_rma.h>
 #include <stdbool.h>
 
-#include "cache/maps.h"
 #include "verbs/device.h"
 
 /* The most requests for a transfer that is within the device's message size. */
 enum { IBX_RMA_REQUEST_LIMIT = IBX_SGE_LIMIT + IBX_RMA_IOV_LIMIT - 1 };
-
-static inline struct ibx_range ibx_segment_bytes(const struct ibx_segment *segment)
-{
-	return (struct ibx_range){ segment->address, segment->address + segment->size };
-}
 
 /* Takes at most limit bytes, in at most max_sge pieces, as the SGEs of a request. */
 uint64_t ibx_segments_gather(struct ibx_segments *segments, struct ibv_send_wr *request,

@@ -8,7 +8,8 @@
 #include "victim.h"
 
 enum { STEP_LIMIT = 48, WORD_LIMIT = 32, REPEAT_LIMIT = 150, WAIT_LIMIT = 3, HEADER_SIZE = 24 };
-enum { ACK = 1, LEAVE = 2, OFFER = 6, PING = 13, MAGIC = 0xb2, INCOMPATIBLE = 3 };
+enum { ACK = 1, LEAVE = 2, OFFER = 6, PING = 13, WRITE_PACKET = 19, READ_PACKET };
+enum { MAGIC = 0xb2, INCOMPATIBLE = 3 };
 
 struct hello {
 	uint8_t magic, version, verdict, context;
@@ -69,6 +70,10 @@ static void send_packet(void)
 	packet->ack = (connection ? 2 * connection->heard : 0) ^ next_value();
 	packet->id = next_value();
 	packet->tag = next_value();
+	if (packet->type == WRITE_PACKET || packet->type == READ_PACKET) {
+		packet->data = (uint32_t)next_value();
+		packet->data |= next_value() << 32;
+	}
 	words = next_byte() % WORD_LIMIT;
 	for (size_t i = 0; i < words; i++)
 		packet->words[i] = next_value();

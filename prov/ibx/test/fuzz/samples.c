@@ -6,6 +6,7 @@
 
 enum { ACK = 1, LEAVE, MESSAGE, PUSH, PUSHED, OFFER, PULL, PULLED, DONE };
 enum { WRITTEN = DONE + 1, ATOMIC, RESULT, PING, BYE, STAY };
+enum { MOVED = STAY + 3, WRITE_PACKET, READ_PACKET };
 enum { HAS_DATA = 2, ACK_NOW = 4, HOLD = 1 };
 
 /* The flags of a transmit, and the rogue's opcodes. */
@@ -99,6 +100,16 @@ const struct sample samples[] = {
 		SAY(ATOMIC, 0, STAMP, 0), 6, ATOMIC_ON(2, FI_CSWAP, 8), WRITABLE, 8, WRITABLE_KEY,
 			1, 2, 0,
 		REPEAT, 80),
+	PACKETS("accessed-by-packets", 0,
+		SAY(WRITE_PACKET, 0, STAMP, WRITABLE), WRITABLE_KEY, 40, 0, 40,
+		SAY(READ_PACKET, 0, 0, READABLE), READABLE_KEY, 40, 0, 0,
+		SAY(WRITE_PACKET, 0, STAMP, READABLE), READABLE_KEY, 40, 0, 40,
+		SAY(READ_PACKET, 0, 0, PRIVATE), PRIVATE_KEY, 40, 0, 0,
+		SAY(READ_PACKET, 0, 0, PRIVATE), READABLE_KEY, 40, 0, 0,
+		REPEAT, 80),
+	PACKETS("moved-twice", 0,
+		BARE(MOVED),
+		BARE(MOVED)),
 	PACKETS("atomics-refused", 0,
 		FETCH_SUM(READABLE, READABLE_KEY),
 		FETCH_SUM(PRIVATE, PRIVATE_KEY),

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The model test: random operations among a few RDM endpoints that close, restart and lose their
- * connections. Timing and faults decide which of many outcomes comes about, so nothing is
- * predicted. All that is asked and reported goes into a history, which is then held against the
- * promises.
+ * The model test: random operations among a few endpoints that close, restart, move to other links
+ * and lose their connections. Timing and faults decide which of many outcomes comes about, so
+ * nothing is predicted. All that is asked and reported goes into a history, which is then held
+ * against the promises.
  */
 #pragma once
 
@@ -101,6 +101,8 @@ struct history {
 	bool cramped;
 	uint32_t now;
 	size_t node_count, life_count, record_count;
+	/* The moves that were started: to a link with RDMA, and to one without. */
+	size_t moves[2];
 	struct node nodes[NODE_LIMIT];
 	struct life lives[LIFE_LIMIT];
 	struct record records[RECORD_LIMIT];
@@ -147,7 +149,10 @@ static inline bool takes(const struct record *receive, const struct record *mess
 }
 
 /* node.c */
-void open_node(struct node *node, struct options options, bool may_restart);
+void open_node(struct node *node, struct options options);
+
+/* Gives an RDM node's later lives the same address. */
+void fix_port(struct node *node);
 void start_life(struct node *node);
 void end_life(struct node *node);
 
@@ -195,5 +200,6 @@ void pass_time(void);
 void judge(void);
 void print_history(void);
 
-/* play.c: fills in a history that has only its seed and climate, and judges it. */
+/* play.c for RDM, and connection.c for MSG: fill in a history from its seed, and judge it. */
 void play(void);
+void play_connections(void);

@@ -37,7 +37,7 @@ static in_port_t lasting_port(const struct node *node)
 	return htons(ntohs(claim.sin_port) + node_number(node));
 }
 
-void open_node(struct node *node, struct options options, bool may_restart)
+void open_node(struct node *node, struct options options)
 {
 	struct side *side = &node->side;
 
@@ -51,9 +51,11 @@ void open_node(struct node *node, struct options options, bool may_restart)
 	register_view(side, &node->views[2], ALL_ACCESS);
 	FOR_EACH(address, node->addresses)
 		*address = FI_ADDR_NOTAVAIL;
-	if (may_restart)
-		((struct sockaddr_in *)side->info->src_addr)->sin_port = lasting_port(node);
-	start_life(node);
+}
+
+void fix_port(struct node *node)
+{
+	((struct sockaddr_in *)node->side.info->src_addr)->sin_port = lasting_port(node);
 }
 
 void start_life(struct node *node)

@@ -294,6 +294,15 @@ static void remove_address(void)
 	forget(actor, target);
 }
 
+static void move_link(void)
+{
+	bool without_rdma = choose(2);
+	int ret = try_move(&actor->side, reach(actor, target), without_rdma);
+
+	check_that(!ret || ret == -FI_EAGAIN || history->lossy, "%s", fi_strerror(-ret));
+	history->moves[without_rdma] += !ret;
+}
+
 /* A node that is down starts again when it is next to act. */
 static void go_down(void)
 {
@@ -339,6 +348,7 @@ static const struct step {
 	{ peek_and_claim, 12, true },
 	{ cancel_one, 15, true },
 	{ remove_address, 8, true },
+	{ move_link, 25, true },
 	{ reach_too_far, 2, true },
 	{ send_burst, 1, true },
 	{ add_often, 1, true },
@@ -503,8 +513,12 @@ void play(void)
 	left_out = choose(UINT32_MAX);
 	history->now = history->life_count = history->record_count = 0;
 	history->node_count = ONE_OF(2, 2, 2, 2, 3, 3, NODE_LIMIT);
-	FOR_ALL_NODES(node)
-		open_node(node, choose_options(), !(left_out & 1));
+	FOR_ALL_NODES(node) {
+		open_node(node, choose_options());
+		if (!(left_out & 1))
+			fix_port(node);
+		start_life(node);
+	}
 	FOR_ALL_NODES(node)
 		FOR_ALL_NODES(other)
 			reach(node, other);

@@ -13,6 +13,9 @@
 
 #include "history.h"
 
+/* A MSG connection is not tried again, so it gets only the climates in which it can be made. */
+enum { MSG_CLIMATES = 7 };
+
 enum { QUICK_SEEDS = 200, QUICK_JOBS = 10, JOB_LIMIT = 64, SEEDS_OF_A_JOB = 250 };
 
 #define PURGE "SOFTVERBS_PURGE_COMPLETIONS=yes"
@@ -45,14 +48,14 @@ static struct shared {
 		uint64_t first;
 		struct history history;
 	} jobs[JOB_LIMIT];
-	atomic_ulong seeds, operations, arrivals, restarts, unprovoked_errors;
+	atomic_ulong seeds, operations, arrivals, restarts, moves[2], unprovoked_errors;
 } * shared;
 
 static uint64_t last_seed;
 
 static void add_up(void)
 {
-	bool provoked = history->life_count > history->node_count;
+	bool provoked = endpoint_type == FI_EP_RDM && history->life_count > history->node_count;
 
 	FOR_RECORDS(record) {
 		provoked |= record->bad_address;
@@ -63,12 +66,16 @@ static void add_up(void)
 	shared->seeds++;
 	shared->operations += history->record_count;
 	shared->restarts += history->life_count - history->node_count;
+	for (int i = 0; i < 2; i++)
+		shared->moves[i] += history->moves[i];
+	history->moves[0] = history->moves[1] = 0;
 }
 
 static void run_job(int number)
 {
 	struct job *job = &shared->jobs[number];
-	const struct climate *climate = &climates[job->first % COUNT(climates)];
+	size_t usable = endpoint_type == FI_EP_MSG ? MSG_CLIMATES : COUNT(climates);
+	const struct climate *climate = &climates[job->first % COUNT(climates) % usable];
 	char text[24];
 
 	snprintf(text, sizeof(text), "%lu", job->first);
@@ -83,7 +90,10 @@ static void run_job(int number)
 	     i++, seed += COUNT(climates)) {
 		history->seed = seed;
 		situation("seed %lu", seed);
-		play();
+		if (endpoint_type == FI_EP_MSG)
+			play_connections();
+		else
+			play();
 		add_up();
 	}
 }
@@ -136,7 +146,6 @@ static void run_seeds(void)
 {
 	uint64_t first = 0, jobs = QUICK_JOBS, running = 0, failures = 0;
 
-	endpoint_type = FI_EP_RDM;
 	last_seed = QUICK_SEEDS - 1;
 	read_range("IBX_MODEL_SEEDS", &first, &last_seed);
 	read_range("IBX_MODEL_JOBS", &jobs, &jobs);
@@ -154,15 +163,28 @@ static void run_seeds(void)
 	}
 	while (running--)
 		failures += !reap_job();
-	fprintf(stderr, "%lu seeds passed: %lu operations, %lu arrivals, %lu restarts\n",
-		shared->seeds, shared->operations, shared->arrivals, shared->restarts);
+	fprintf(stderr, "%lu seeds passed: %lu operations, %lu arrivals, %lu restarts, %lu moves\n",
+		shared->seeds, shared->operations, shared->arrivals, shared->restarts,
+		shared->moves[0] + shared->moves[1]);
 	check_that(!failures, "%lu seeds failed", failures);
 	check_that(shared->unprovoked_errors || shared->seeds < QUICK_SEEDS,
 		   "no connection broke: is this softverbs?");
 }
 
-/* It has no time limit, since a range may be long. Each wait in a seed has one. */
+static void run_rdm_seeds(void)
+{
+	endpoint_type = FI_EP_RDM;
+	run_seeds();
+	check((shared->moves[0] && shared->moves[1]) || shared->seeds < QUICK_SEEDS);
+}
+
+/* Neither has a time limit, since a range may be long. Each wait in a seed has one. */
 Test(model, every_operation_ends_once_and_nothing_is_repeated_reordered_or_silently_lost)
+{
+	run_test(run_rdm_seeds, false);
+}
+
+Test(model, a_connection_carries_out_its_operations_in_order_and_reports_each_once)
 {
 	run_test(run_seeds, false);
 }

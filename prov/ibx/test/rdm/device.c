@@ -148,6 +148,15 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 		NEXT(ibv_ack_async_event)(event);
 }
 
+void move_and_settle(struct side *side, const struct side *other, bool without_rdma)
+{
+	int made = device_use.queue_pairs_made, count = device_use.queue_pairs;
+
+	must(try_move(side, address_of(side, other), without_rdma));
+	UNTIL(device_use.queue_pairs_made == made + 2 && device_use.queue_pairs == count)
+		collect();
+}
+
 void expect_connections(int count)
 {
 	UNTIL(device_use.queue_pairs == 2 * count)

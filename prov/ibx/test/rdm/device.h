@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 struct device_use {
@@ -42,3 +43,8 @@ extern struct device_use device_use;
 
 /* Drives the group until it has this many connections, at both of their ends. */
 void expect_connections(int count);
+
+struct side;
+
+/* Moves two connected nodes to a new link, and waits until the old one is gone. */
+void move_and_settle(struct side *side, const struct side *other, bool without_rdma);

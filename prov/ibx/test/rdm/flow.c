@@ -32,19 +32,40 @@ RDM_TEST(rdm_credit, senders_stop_at_a_paused_receiver_and_nothing_is_lost)
 	}
 }
 
-RDM_TEST(rdm_credit, a_stopped_sender_still_reaches_its_other_peers)
+/* They are too long to go inline, so each holds a buffer for as long as its peer takes nothing. */
+static void stuff(const struct side *peer)
 {
-	struct request *queued;
+	static const uint8_t bytes[EAGER_SIZE];
+	bool any;
 
-	connect_group(3);
-	pause_node(bob);
-	while (inject_until_refused(alice, bob))
+	do {
 		linger();
-	queued = start_send(alice, PUSHED, 1);
-	exchange(alice, carol, PUSHED);
-	check(!queued->ended);
-	resume_node(bob);
-	expect_match(start_receive(bob, PUSHED, 1), queued);
+		any = false;
+		while (!fi_tinject(alice->ep, bytes, sizeof(bytes), address_of(alice, peer), 0))
+			any = true;
+	} while (any);
+}
+
+RDM_TEST(rdm_credit, a_sender_that_many_peers_have_stopped_still_reaches_another)
+{
+	struct request *queued[GROUP_LIMIT];
+
+	/* It leaves the sender fewer buffers than the peers' windows have packets. */
+	limit_locked_memory(device_pins_queues() ? 32 << 20 : 8 << 20);
+	open_group(GROUP_LIMIT, .memory_size = 1);
+	for (int i = 2; i < GROUP_LIMIT; i++) {
+		exchange(alice, &nodes[i], 0);
+		pause_node(&nodes[i]);
+		stuff(&nodes[i]);
+		queued[i] = start_send(alice, PUSHED, 1, .peer = &nodes[i]);
+	}
+	for (size_t size = SMALL; size <= PUSHED; size *= 4)
+		exchange(alice, bob, size);
+	for (int i = 2; i < GROUP_LIMIT; i++) {
+		check(!queued[i]->ended);
+		resume_node(&nodes[i]);
+		expect_match(start_receive(&nodes[i], PUSHED, 1), queued[i]);
+	}
 }
 
 RDM_TEST(rdm_credit, a_full_queue_refuses_and_takes_more_once_it_has_drained)

@@ -5,6 +5,7 @@
  */
 #include <string.h>
 
+#include "device.h"
 #include "request.h"
 
 enum way { BY_RMA, BY_LARGE_RMA, BY_ATOMIC, WAYS };
@@ -46,9 +47,14 @@ static void read_word(enum way way, int slot, uint64_t flags)
 		transfer_word(READ, way, slot, flags);
 }
 
+/* Before there is a link, operations wait in a queue. */
+static enum setting { CONNECTED, UNCONNECTED, WITHOUT_RDMA, SETTINGS } setting;
+
 static void begin(enum way first, enum way second)
 {
-	situation("ways %d and %d", first, second);
+	if (setting == UNCONNECTED)
+		open_group(2);
+	situation("ways %d and %d, in setting %d", first, second, setting);
 	*word_of(alice, 0) = *word_of(alice, 1) = *word_of(bob, 0) = 0;
 	pause_node(bob);
 }
@@ -62,73 +68,120 @@ static void finish(int operations)
 	settle(alice);
 }
 
-RDM_TEST(rdm_order, every_bit_that_is_advertised_has_a_test_here)
+static void write_after_write(enum way first, enum way second)
 {
-	uint64_t tested = FI_ORDER_SAS | FI_ORDER_SAW | FI_ORDER_WAW | FI_ORDER_RAW | FI_ORDER_RAR |
-			  FI_ORDER_RMA_WAW | FI_ORDER_RMA_RAW | FI_ORDER_RMA_RAR |
-			  FI_ORDER_ATOMIC_WAW | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_RAR |
-			  FI_ORDER_ATOMIC_WAR;
-
-	open_group(1);
-	check_eq(alice->info->tx_attr->msg_order, tested);
-	check_eq(alice->info->rx_attr->msg_order, tested);
+	write_word(first, 0, 1, 0);
+	write_word(second, 1, 2, 0);
+	finish(2);
+	check_eq(*word_of(bob, 0), 2);
 }
 
-RDM_TEST(rdm_order, a_write_follows_a_write)
+static void read_after_write(enum way first, enum way second)
 {
-	connect_group(2);
-	FOR_WAYS(first, second) {
-		begin(first, second);
-		write_word(first, 0, 1, 0);
-		write_word(second, 1, 2, 0);
-		finish(2);
-		check_eq(*word_of(bob, 0), 2);
+	write_word(first, 0, 1, 0);
+	read_word(second, 1, 0);
+	finish(2);
+	check_eq(*word_of(alice, 1), 1);
+}
+
+static void write_after_read(enum way first, enum way second)
+{
+	read_word(first, 0, 0);
+	write_word(second, 1, 1, 0);
+	finish(2);
+	check(!*word_of(alice, 0) && *word_of(bob, 0) == 1);
+}
+
+/* The word rises after the target's device has had its chance, and before its processor has. */
+static void read_after_read(enum way first, enum way second)
+{
+	read_word(first, 0, 0);
+	read_word(second, 1, 0);
+	linger();
+	*word_of(bob, 0) = 1;
+	finish(2);
+	check(*word_of(alice, 1) >= *word_of(alice, 0));
+	if (first != second || first == BY_LARGE_RMA)
+		return;
+	/* Two of one kind, from different words into the same. A read through a copy may fill it
+	 * late. */
+	begin(first, second);
+	*word_of(bob, 1) = 2;
+	read_word(first, 0, 0);
+	if (second == BY_ATOMIC)
+		post_atomic(alice, FI_ATOMIC_READ, 0, word_of(alice, 0), BULK + WORD);
+	else
+		post(alice, READ, 8, WORD, BULK + WORD);
+	finish(2);
+	check_eq(*word_of(alice, 0), 2);
+}
+
+/* The second way stands for a message's protocol. */
+static void send_after_write(enum way first, enum way second)
+{
+	size_t size = protocol_sizes[second == BY_RMA ? 0 : second + 1];
+	struct request *receive = start_receive(bob, size), *send;
+
+	write_word(first, 0, 1, 0);
+	send = start_send(alice, size);
+	resume_node(bob);
+	expect_received(receive, send);
+	check_eq(*word_of(bob, 0), 1);
+	expect_sent(send);
+	expect_entry(alice->tx, 0, 0);
+}
+
+static void send_after_send(enum way first, enum way second)
+{
+	struct request *sends[] = { start_send(alice, protocol_sizes[first + 1]),
+				    start_send(alice, protocol_sizes[second]) };
+
+	resume_node(bob);
+	FOR_EACH(send, sends)
+		expect_match(start_receive(bob, LARGE), *send);
+}
+
+/* Each bit, what checks it, and the first and last of the ways that it is about. */
+#define ORDERS(EACH) \
+	EACH(SAS, send_after_send, BY_RMA, BY_ATOMIC) \
+	EACH(SAW, send_after_write, BY_RMA, BY_ATOMIC) \
+	EACH(WAW, write_after_write, BY_RMA, BY_ATOMIC) \
+	EACH(RAW, read_after_write, BY_RMA, BY_ATOMIC) \
+	EACH(RAR, read_after_read, BY_RMA, BY_ATOMIC) \
+	EACH(RMA_WAW, write_after_write, BY_RMA, BY_LARGE_RMA) \
+	EACH(RMA_RAW, read_after_write, BY_RMA, BY_LARGE_RMA) \
+	EACH(RMA_RAR, read_after_read, BY_RMA, BY_LARGE_RMA) \
+	EACH(ATOMIC_WAW, write_after_write, BY_ATOMIC, BY_ATOMIC) \
+	EACH(ATOMIC_RAW, read_after_write, BY_ATOMIC, BY_ATOMIC) \
+	EACH(ATOMIC_RAR, read_after_read, BY_ATOMIC, BY_ATOMIC) \
+	EACH(ATOMIC_WAR, write_after_read, BY_ATOMIC, BY_ATOMIC)
+
+#define BIT_OF(name, ...) | FI_ORDER_##name
+
+static void try_order(void (*pair)(enum way first, enum way second), enum way from, enum way to)
+{
+	for (setting = 0; setting < SETTINGS; setting++) {
+		connect_group(2);
+		/* A bit that is advertised and has no test fails them all. */
+		check_eq(alice->info->tx_attr->msg_order, 0 ORDERS(BIT_OF));
+		check_eq(alice->info->rx_attr->msg_order, 0 ORDERS(BIT_OF));
+		if (setting == WITHOUT_RDMA)
+			move_and_settle(alice, bob, true);
+		for (enum way first = from; first <= to; first++)
+			for (enum way second = from; second <= to; second++) {
+				begin(first, second);
+				pair(first, second);
+			}
 	}
 }
 
-RDM_TEST(rdm_order, a_read_follows_a_write)
-{
-	connect_group(2);
-	FOR_WAYS(first, second) {
-		begin(first, second);
-		write_word(first, 0, 1, 0);
-		read_word(second, 1, 0);
-		finish(2);
-		check_eq(*word_of(alice, 1), 1);
+#define TEST_OF(name, ...) \
+	RDM_TEST(rdm_order, keeps_##name) \
+	{ \
+		try_order(__VA_ARGS__); \
 	}
-}
 
-RDM_TEST(rdm_order, a_read_follows_an_atomic_read)
-{
-	connect_group(2);
-	for (enum way second = 0; second < WAYS; second++) {
-		begin(BY_ATOMIC, second);
-		read_word(BY_ATOMIC, 0, 0);
-		read_word(second, 1, 0);
-		linger();
-		*word_of(bob, 0) = 1;
-		finish(2);
-		check(*word_of(alice, 1) >= *word_of(alice, 0));
-	}
-}
-
-RDM_TEST(rdm_order, a_send_follows_a_write)
-{
-	connect_group(2);
-	for (enum way first = 0; first < WAYS; first++) {
-		FOR_EACH(size, protocol_sizes) {
-			struct request *receive = start_receive(bob, *size), *send;
-
-			*word_of(bob, 0) = 0;
-			write_word(first, 0, 1, 0);
-			send = start_send(alice, *size);
-			expect_received(receive, send);
-			check_eq(*word_of(bob, 0), 1);
-			expect_sent(send);
-			expect_entry(alice->tx, 0, 0);
-		}
-	}
-}
+ORDERS(TEST_OF)
 
 RDM_TEST(rdm_order, hundreds_of_atomics_each_see_all_before_them_and_none_after)
 {

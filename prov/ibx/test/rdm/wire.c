@@ -23,7 +23,11 @@ enum {
 	PING,
 	BYE,
 	STAY,
-	ACCESSED
+	ACCESSED,
+	FILL,
+	MOVED,
+	WRITE_PACKET,
+	READ_PACKET
 };
 enum { TAGGED = 1, HAS_DATA = 2, ACK_NOW = 4, A_READ = 8 };
 enum { TAG = 77, DATA = 0x0badcafe };
@@ -65,6 +69,41 @@ RDM_TEST(rdm_wire, each_kind_of_message_is_understood)
 	stranger_send(&(struct packet){ PULLED, .ack = 2, .payload = "pulled", 6 });
 	expect_text(receive, "pulled");
 	check_eq(stranger_receive(DONE).id, 9);
+	stranger_close();
+}
+
+RDM_TEST(rdm_wire, a_write_and_a_read_in_packets_are_understood)
+{
+	uint64_t address, five;
+	struct packet packet;
+
+	open_group(1);
+	address = alice->memory->address + 3;
+	five = UINT64_C(5) << 32 | alice->memory->key;
+	check_eq(stranger_connect(alice) & (8 | 16), 8 | 16);
+	stranger_send(&(struct packet){ WRITE_PACKET, .tag = address, five, "wrote", 5 });
+	packet = stranger_receive(RESULT);
+	check(!packet.tag && !packet.size);
+	expect_same(alice->memory->bytes + 3, (const uint8_t *)"wrote", 6);
+	stranger_send(&(struct packet){ READ_PACKET, .tag = address + 1, five });
+	packet = stranger_receive(RESULT);
+	check(!packet.tag && packet.size == 5);
+	expect_same(packet.payload, (const uint8_t *)"rote", 5);
+	stranger_send(&(struct packet){ READ_PACKET, .tag = address + MEMORY_SIZE - 7, five });
+	packet = stranger_receive(RESULT);
+	check(packet.tag == 1 && !packet.size);
+	stranger_send(&(struct packet){ WRITE_PACKET, .tag = address, five, "longer", 6 });
+	stranger_expect_hang_up();
+	expect_same(alice->memory->bytes + 3, (const uint8_t *)"wrote", 6);
+	stranger_close();
+}
+
+RDM_TEST(rdm_wire, a_peer_without_the_feature_is_not_moved)
+{
+	open_group(1);
+	stranger_connect(alice);
+	linger();
+	check_eq(try_move(alice, insert_name(alice, bob, stranger_name()), false), -FI_EOPNOTSUPP);
 	stranger_close();
 }
 
@@ -279,7 +318,7 @@ RDM_TEST(rdm_wire, a_notice_is_understood)
 	must(fi_mr_bind(alice->memory->mr, &counter->fid, FI_REMOTE_WRITE));
 	memcpy(notice.payload, &alice->memory->key, 4);
 	/* The third feature depends on the device. */
-	check_eq(stranger_connect(alice) & ~4, 1 | 2);
+	check_eq(stranger_connect(alice) & 3, 1 | 2);
 	stranger_send(&(struct packet){ ACCESSED, A_READ, .tag = 5, .size = 4 });
 	stranger_send(&notice);
 	check_eq(expect_entry(alice->rx, 0, 0).data, DATA);

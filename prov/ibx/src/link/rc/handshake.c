@@ -23,7 +23,8 @@ static struct ibx_hello complete_hello(struct ibx_rc *rc, struct ibx_hello hello
 
 	hello.magic = IBX_RDM_MAGIC;
 	hello.version = IBX_RDM_VERSION;
-	hello.features |= IBX_FEATURE_OFFERS_ONLY | (flush.address ? IBX_FEATURE_FLUSH_PAGE : 0) |
+	hello.features |= IBX_FEATURE_OFFERS_ONLY | IBX_FEATURE_MOVES | IBX_FEATURE_RMA_PACKETS |
+			  (flush.address ? IBX_FEATURE_FLUSH_PAGE : 0) |
 			  (transport->ep->caps & FI_RMA_EVENT ? IBX_FEATURE_NOTICES : 0);
 	hello.incarnation = transport->incarnation;
 	hello.serial = ++transport->last_serial;
@@ -191,6 +192,8 @@ int ibx_rc_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
 		return ret;
 	}
 	ibx_list_append(&transport->links, &link->base.list);
+	ibx_link_block(&link->base, IBX_BLOCKED_BY_NO_RDMA,
+		       dial->hello.features & IBX_FEATURE_NO_RDMA);
 	*dialled = &link->base;
 	return 0;
 }
@@ -224,6 +227,7 @@ int ibx_rc_accept(struct ibx_link *base)
 	}
 	ibx_list_append(&base->transport->links, &base->list);
 	take_terms(link);
+	ibx_link_block(base, IBX_BLOCKED_BY_NO_RDMA, base->hello.features & IBX_FEATURE_NO_RDMA);
 	ibx_link_note_accepted(base);
 	ours.stamp = link->by_stamp.key;
 	ours = complete_hello(ibx_rc_of(link), ours);

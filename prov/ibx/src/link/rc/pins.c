@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "link/rc/pins.h"
 
-#include "verbs/rma_map.h"
-
 enum { LARGEST_PIECE = 4 << 20, PIECES_IN_FLIGHT = 3 };
 
 typedef struct ibx_pin *pin_maker(struct ibx_io *io, struct ibx_range bytes, unsigned int access);

@@ -82,6 +82,15 @@ int ibx_rc_reserve_packet(struct ibx_link *base, struct ibx_io *io, size_t size)
 			      (struct ibx_need){ 1, 1, !ibx_rc_is_inline(ibx_rc_of(link), size) });
 }
 
+/* A request may bring two of the send queue's own. */
+int ibx_rc_admit(struct ibx_link *link, struct ibx_io *io, uint32_t packets)
+{
+	io->is_admitted =
+		!ibx_rc_reserve((struct ibx_rc_link *)link, NULL,
+				(struct ibx_need){ packets * IBX_SQ_SPARE, packets, packets });
+	return io->is_admitted ? 0 : -FI_EAGAIN;
+}
+
 /* Whether the device can take the bytes from where they are, and the caller leaves them there. */
 static bool goes_uncopied(const struct ibx_rc *rc, const struct ibx_io *io, size_t size)
 {
@@ -102,7 +111,7 @@ void ibx_rc_send(struct ibx_link *base, struct ibx_io *io, const struct ibx_pack
 	buffer = begin_packet(link, &request, packet->header, packet->head_size + packet->size);
 	bytes = buffer ? buffer->payload : rc->scratch.payload;
 	/* A peer that hears of a read may reuse the memory. */
-	if (packet->header.flags & IBX_PACKET_READ)
+	if (packet->header.flags & IBX_PACKET_WAS_READ)
 		request.send_flags |= IBV_SEND_FENCE;
 	if (packet->head_size)
 		bytes = mempcpy(bytes, packet->head, packet->head_size);
@@ -133,8 +142,8 @@ static IBX_NOINLINE int submit_bare(struct ibx_rc_link *link, struct ibx_header 
 		buffer->io = NULL;
 		work = (struct ibx_work){ buffer, work.flags | FI_COMPLETION, IBX_WORK_BUFFER };
 	}
-	/* The peer hangs up on this, which would flush a read of ours that is still under way. */
-	if (header.type == IBX_PACKET_BYE)
+	/* The peer may hang up on these, which would flush a read of ours that is under way. */
+	if (header.type == IBX_PACKET_BYE || header.type == IBX_PACKET_MOVED)
 		work.flags |= FI_FENCE;
 	ibx_sq_submit(&link->sq, &request, 1, work);
 	return 0;

@@ -17,5 +17,6 @@ void ibx_rc_post_piece(struct ibx_rc_link *link, struct ibx_pin *pin, struct ibv
 
 /* For ibx_link_ops. */
 int ibx_rc_reserve_packet(struct ibx_link *link, struct ibx_io *io, size_t size);
+int ibx_rc_admit(struct ibx_link *link, struct ibx_io *io, uint32_t packets);
 void ibx_rc_send(struct ibx_link *link, struct ibx_io *io, const struct ibx_packet *packet);
 int ibx_rc_send_bare(struct ibx_link *link, uint8_t type, uint8_t flags);

@@ -66,6 +66,7 @@ static const struct ibx_link_ops link_ops = {
 	.accept = ibx_rc_accept,
 	.refuse = ibx_rc_refuse,
 	.reserve = ibx_rc_reserve_packet,
+	.admit = ibx_rc_admit,
 	.send = ibx_rc_send,
 	.send_bare = ibx_rc_send_bare,
 	.transfer = ibx_rc_transfer,

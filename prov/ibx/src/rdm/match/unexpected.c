@@ -125,6 +125,12 @@ bool ibx_message_extend(struct ibx_inflow *inflow, const void *bytes, size_t siz
 	return true;
 }
 
+void ibx_messages_drop_keys(struct ibx_inflow *inflow)
+{
+	IBX_LIST_FOREACH(at, &inflow->offers)
+		message_at(at)->stored = IBX_OFFER_SIZE(0);
+}
+
 bool ibx_message_fill(struct ibx_message *message, const void *bytes)
 {
 	struct kept_offer *offer = offer_of(message);

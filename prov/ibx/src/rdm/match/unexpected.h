@@ -42,6 +42,9 @@ bool ibx_message_extend(struct ibx_inflow *inflow, const void *bytes, size_t siz
 /* The offer with this id, or NULL. Drops the earlier ones that are not claimed. */
 struct ibx_message *ibx_message_skip_to_offer(struct ibx_inflow *inflow, uint32_t id);
 
+/* Makes each of the inflow's offers one that has no segments. */
+void ibx_messages_drop_keys(struct ibx_inflow *inflow);
+
 /* Makes an offer a whole message. Returns false, having done nothing, if memory is short. */
 bool ibx_message_fill(struct ibx_message *message, const void *bytes);
 

@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "rdm/access.h"
+
+#include "rdm/result.h"
+
+static int admit(struct ibx_link *link, struct ibx_op *op)
+{
+	uint32_t parts = ibx_max(op->io.remote.count, 1);
+
+	if (op->session->results_due + parts > IBX_ASK_LIMIT)
+		return ibx_link_stall(link);
+	return ibx_link_ops(link)->admit(link, &op->io, parts + !!op->header.type);
+}
+
+static int ask_next(struct ibx_link *link, struct ibx_op *op)
+{
+	struct ibx_segments *remote = &op->io.remote;
+	struct ibx_segment next =
+		remote->size ? remote->at[remote->first] : (struct ibx_segment){ 0 };
+	size_t size = ibx_min(next.size, IBX_RDM_EAGER_SIZE);
+	bool reads = op->io.flags & FI_READ;
+	struct ibx_packet packet = {
+		{ reads ? IBX_PACKET_READ : IBX_PACKET_WRITE,
+		  op->header.type ? IBX_PACKET_NOTICE_FOLLOWS : 0, .tag = next.address,
+		  .data = size << 32 | next.key },
+		.size = reads ? 0 : size,
+		.last = size == remote->size && !op->header.type,
+	};
+
+	if (ibx_ask(link, op, &packet, reads ? size : 0))
+		return -FI_EAGAIN;
+	if (size)
+		ibx_segments_take(remote, size);
+	return 0;
+}
+
+int ibx_step_access(struct ibx_link *link, struct ibx_op *op)
+{
+	if (op->io.flags & FI_INJECT && admit(link, op))
+		return -FI_EAGAIN;
+	do
+		if (ask_next(link, op))
+			return -FI_EAGAIN;
+	while (op->io.remote.size);
+	return 0;
+}
+
+bool ibx_access_serve(struct ibx_link *link, const struct ibx_header *header, const char *payload,
+		      size_t size)
+{
+	struct ibx_domain *domain = link->transport->ep->domain;
+	bool reads = header->type == IBX_PACKET_READ, done;
+	size_t length = header->data >> 32;
+	struct ibx_op *op;
+	char *target;
+
+	if (length > IBX_RDM_EAGER_SIZE || size != (reads ? 0 : length) ||
+	    !ibx_result_has_room(link)) {
+		ibx_link_protocol_error(link, "a malformed read or write, or too many");
+		return true;
+	}
+	op = ibx_result_create(link, reads ? length : 0);
+	if (!op)
+		return false;
+	op->size = reads ? length : 0;
+	ibx_lock(domain->regions_lock);
+	target = length ? ibx_mr_reach(domain, header->data, header->tag, length,
+				       reads ? FI_REMOTE_READ : FI_REMOTE_WRITE) :
+			  NULL;
+	if (target)
+		memcpy(reads ? op->bytes : target, reads ? target : payload, length);
+	ibx_unlock(domain->regions_lock);
+	done = target || !length;
+	link->session->skips_notice |= !done && header->flags & IBX_PACKET_NOTICE_FOLLOWS;
+	ibx_result_send(link, op, done);
+	return true;
+}
