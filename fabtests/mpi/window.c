@@ -304,15 +304,8 @@ static void dynamic(void)
 }
 
 /* An MPI's own cache of registrations may not hear that the heap has lost its pages. */
-static void from_a_heap_that_shrinks(void)
+static void put_from_blocks_that_are_freed(struct window window, bool trims)
 {
-	/* Off the heap: without memory windows, a region that loses any page loses its key. */
-	void *memory =
-		mmap(NULL, LARGE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	struct window window;
-
-	expect(memory != MAP_FAILED);
-	window = open_window(memory, LARGE_SIZE, 1);
 	mallopt(M_MMAP_THRESHOLD, 16 << 20);
 	for (int round = 0; round < ROUNDS; round++) {
 		uint8_t *block = malloc(4 << 20), *out = block + (2 << 20);
@@ -324,8 +317,29 @@ static void from_a_heap_that_shrinks(void)
 		MPI_Win_fence(0, window.handle);
 		expect_filled(window.memory, LARGE_SIZE, left + round);
 		free(block);
-		malloc_trim(0);
+		if (trims)
+			malloc_trim(0);
 	}
+}
+
+static void from_a_heap_that_shrinks(void)
+{
+	struct window window = open_window(zeroed(LARGE_SIZE), LARGE_SIZE, 1);
+
+	put_from_blocks_that_are_freed(window, false);
+	free(close_window(&window));
+}
+
+/* The window is off the heap: where a key cannot follow its pages, malloc_trim() may end it. */
+static void from_a_heap_that_is_trimmed(void)
+{
+	void *memory =
+		mmap(NULL, LARGE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	struct window window;
+
+	expect(memory != MAP_FAILED);
+	window = open_window(memory, LARGE_SIZE, 1);
+	put_from_blocks_that_are_freed(window, true);
 	munmap(close_window(&window), LARGE_SIZE);
 }
 
@@ -363,6 +377,7 @@ const struct test window_tests[] = {
 	{ "allocated", allocated },
 	{ "dynamic", dynamic },
 	{ "from_a_heap_that_shrinks", from_a_heap_that_shrinks },
+	{ "from_a_heap_that_is_trimmed", from_a_heap_that_is_trimmed },
 	{ "shared", shared },
 	{ NULL, NULL },
 };

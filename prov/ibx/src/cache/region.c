@@ -6,6 +6,7 @@
  */
 #include "cache/region.h"
 
+#include <malloc.h>
 #include <rdma/fi_errno.h>
 #include <sys/mman.h>
 
@@ -316,6 +317,16 @@ static bool open_mw(struct ibx_region *region, unsigned int access)
 	return false;
 }
 
+/*
+ * Without a window the key dies with any of its pages, and free() gives pages back when it likes:
+ * those of a freed block, say, whose region Open MPI has since used for a live window.
+ */
+static void keep_heap_from_shrinking(void)
+{
+	if (!mallopt(M_TRIM_THRESHOLD, -1))
+		ibx_info(MR, "the allocator may still shrink the heap under a region");
+}
+
 static int register_both(struct ibx_region *region, bool watched)
 {
 	const struct ibx_device *device = region->registrar->device;
@@ -334,6 +345,8 @@ static int register_both(struct ibx_region *region, bool watched)
 				  region->remote_access | (shares ? local : paging),
 				  &region->remote)))
 		return ret;
+	if (region->remote && !region->mw && watched && region->is_on_heap)
+		keep_heap_from_shrinking();
 	if (region->remote && shares)
 		region->local = region->remote;
 	else if ((region->is_local || !region->remote) &&

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Regions of the application's, whose pages it replaces and which it then uses again. */
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -114,6 +115,32 @@ TEST_EACH_TYPE(region, a_peer_reaches_its_new_pages_by_the_old_key_or_gets_an_er
 		if (!device_has_windows())
 			connect_pair((struct options){ 0 });
 	}
+}
+
+/* As in Open MPI, which keeps the region of a freed block, and serves a later window from it. */
+TEST(region, its_key_outlives_a_free_at_the_top_of_the_heap)
+{
+	enum { BLOCK_SIZE = 32 * BUFFER_SIZE };
+	struct region region = { .size = BUFFER_SIZE };
+	uint8_t *gap, *block;
+
+	connect_pair((struct options){ 0 });
+	check(__libc_mallopt(M_MMAP_THRESHOLD, 2 * BLOCK_SIZE));
+	check(__libc_mallopt(M_TRIM_THRESHOLD, BUFFER_SIZE));
+	/* What the registration allocates goes into this gap, and not above the block. */
+	gap = __libc_malloc(BLOCK_SIZE / 2);
+	block = __libc_malloc(BLOCK_SIZE);
+	__libc_free(gap);
+	must(fi_mr_reg(near.domain, block, BLOCK_SIZE, ALL_ACCESS, 0, 0, 0, &region.mr, NULL));
+	own(&near, &region.mr->fid);
+	region.bytes = block + BLOCK_SIZE / 2;
+	region.address = (uintptr_t)region.bytes;
+	region.key = fi_mr_key(region.mr);
+	__libc_free(block);
+	block = __libc_malloc(3 * BLOCK_SIZE / 2);
+	check(block < region.bytes && region.bytes + BUFFER_SIZE < block + 3 * BLOCK_SIZE / 2);
+	check(serves_peer(&region));
+	__libc_free(block);
 }
 
 TEST_EACH_TYPE(region, a_peer_gets_an_error_where_it_has_no_pages)

@@ -6,12 +6,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* NOLINTBEGIN(bugprone-reserved-identifier): glibc's own heap, whatever a sanitizer puts first. */
-void *__libc_malloc(size_t size);
-void __libc_free(void *bytes);
-int __libc_mallopt(int parameter, int value);
-/* NOLINTEND(bugprone-reserved-identifier) */
-
 uint8_t *make_mapping(void)
 {
 	return map_apart(BUFFER_SIZE);

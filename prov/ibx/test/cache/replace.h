@@ -22,6 +22,12 @@ struct replacement {
 
 extern const struct replacement replacements[12];
 
+/* NOLINTBEGIN(bugprone-reserved-identifier): glibc's own heap, whatever a sanitizer puts first. */
+void *__libc_malloc(size_t size);
+void __libc_free(void *bytes);
+int __libc_mallopt(int parameter, int value);
+/* NOLINTEND(bugprone-reserved-identifier) */
+
 uint8_t *make_mapping(void);
 void map_afresh(uint8_t *bytes);
 void discard_page(uint8_t *bytes);
