@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The queues and counters that an endpoint is bound to: taking them, and being driven by them. */
+/* What an endpoint is bound to: taking each object, the defaults that follow, and being driven. */
 #include "core/endpoint.h"
 #include "core/shared.h"
 #include "log.h"
+#include "verbs/replay.h"
 
 static const uint64_t counted_flags[IBX_COUNTED] = { FI_SEND, FI_READ,	      FI_WRITE,
 						     FI_RECV, FI_REMOTE_READ, FI_REMOTE_WRITE };
@@ -16,6 +17,47 @@ static uint64_t counted_in(uint64_t directions)
 static bool has_cq(const struct ibx_direction *direction)
 {
 	return direction->cq && direction->cq != &ibx_cq_nowhere;
+}
+
+/* See ibx_domain_read_access(), and verbs/replay.h. */
+static size_t largest_plain_read(const struct ibx_endpoint *ep)
+{
+	const struct ibx_device *device = ep->domain->device;
+
+	return device->iwarp ? 0 : device->replays_badly ? IBX_SMALLEST_MTU : SIZE_MAX;
+}
+
+static struct ibx_preset make_preset(const struct ibx_endpoint *ep, uint32_t flags)
+{
+	unsigned int signal = flags & ibx_endpoint_owed(ep) ? IBV_SEND_SIGNALED : 0;
+	bool fast = ep->caps & flags & (FI_SEND | FI_READ | FI_WRITE) &&
+		    !(signal && flags & IBX_SQ_FLAGS);
+	size_t most = flags & FI_READ ? ibx_min(ep->max_request, largest_plain_read(ep)) :
+					ep->max_request;
+
+	return (struct ibx_preset){
+		.flags = flags & ~IBX_SQ_FLAGS,
+		.kind = IBX_WORK_OPERATION,
+		.send_flags = signal,
+		.inline_send_flags = signal | IBV_SEND_INLINE,
+		.max_size = fast && !(flags & FI_INJECT) ? most : 0,
+		.max_inline = fast ? ep->max_inline : 0,
+	};
+}
+
+void ibx_endpoint_derive_defaults(struct ibx_endpoint *ep)
+{
+	uint64_t flags = ep->tx.op_flags | ep->tx.forced;
+	/* An inject has no entry, but its counter waits for the level that the defaults ask for. */
+	uint64_t inject = FI_INJECT | (flags & FI_DELIVERY_COMPLETE);
+
+	ep->tx.defaults = flags;
+	ep->rx.defaults = ep->rx.op_flags | ep->rx.forced;
+	ep->presets[IBX_PRESET_SEND] = make_preset(ep, FI_MSG | FI_SEND | flags);
+	ep->presets[IBX_PRESET_INJECT] = make_preset(ep, FI_MSG | FI_SEND | inject);
+	ep->presets[IBX_PRESET_READ] = make_preset(ep, FI_RMA | FI_READ | (flags & FI_COMPLETION));
+	ep->presets[IBX_PRESET_WRITE] = make_preset(ep, FI_RMA | FI_WRITE | flags);
+	ep->presets[IBX_PRESET_INJECT_WRITE] = make_preset(ep, FI_RMA | FI_WRITE | inject);
 }
 
 static void bind_direction(struct ibx_direction *direction, struct ibx_cq *cq, uint64_t flags)
@@ -75,6 +117,47 @@ static int bind_counter(struct ibx_endpoint *ep, struct ibx_counter *counter, ui
 	return 0;
 }
 
+static int bind_stx(struct ibx_endpoint *ep, struct fid *fid)
+{
+	struct ibx_stx *stx = (struct ibx_stx *)fid;
+
+	if (stx->domain != ep->domain)
+		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
+	if (ep->stx)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "a transmit context is already bound");
+	ep->stx = stx;
+	stx->users++;
+	return 0;
+}
+
+static ssize_t post_to_the_context(void)
+{
+	return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "the endpoint's receives go to its shared context");
+}
+
+static int bind_srx(struct ibx_endpoint *ep, struct fid *fid)
+{
+	struct ibx_endpoint *srx = (struct ibx_endpoint *)fid;
+
+	if (srx->domain != ep->domain)
+		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
+	if (srx->type != ep->type)
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"the context is for the domain's type of endpoint");
+	if (ibx_shares_receives(ep) || !(ep->caps & FI_RECV))
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"the endpoint has a receive context, or no FI_RECV");
+	ep->msg_ops.recv = (void *)post_to_the_context;
+	ep->msg_ops.recvmsg = (void *)post_to_the_context;
+	ep->tagged_ops.recv = (void *)post_to_the_context;
+	ep->tagged_ops.recvmsg = (void *)post_to_the_context;
+	ibx_lock(ep->lock);
+	ep->receiver = srx;
+	ibx_list_append(&srx->sharers, &ep->among_sharers);
+	ibx_unlock(ep->lock);
+	return 0;
+}
+
 int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ibx_endpoint *ep = (struct ibx_endpoint *)fid;
@@ -89,9 +172,9 @@ int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	case FI_CLASS_EQ:
 		return ibx_eq_bind(&ep->eq, ep->domain->fabric, other, flags);
 	case FI_CLASS_STX_CTX:
-		return ibx_stx_bind(ep, other);
+		return bind_stx(ep, other);
 	case FI_CLASS_SRX_CTX:
-		return ibx_srx_bind(ep, other);
+		return bind_srx(ep, other);
 	default:
 		return ibx_fail(FI_EINVAL, EP_CTRL, "that object cannot be bound to this endpoint");
 	}
@@ -124,13 +207,28 @@ void ibx_endpoint_unbind(struct ibx_endpoint *ep, uint64_t directions)
 		unbind_direction(&ep->rx);
 }
 
+static int check_srx(const struct ibx_endpoint *ep)
+{
+	const struct ibx_endpoint *other = ibx_oldest_sharer(ep->receiver);
+
+	if (ep->expects_srx && !ibx_shares_receives(ep))
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"FI_SHARED_CONTEXT needs a bound receive context");
+	/* Nothing else would keep two threads out of the context. */
+	if (other && ep->domain->by_completion && other->rx.cq != ep->rx.cq)
+		return ibx_fail(
+			FI_EINVAL, EP_CTRL,
+			"under FI_THREAD_COMPLETION, endpoints that share a receive context share its queue too");
+	return 0;
+}
+
 int ibx_endpoint_check_queues(const struct ibx_endpoint *ep, uint64_t directions)
 {
 	if (directions & FI_TRANSMIT && !has_cq(&ep->tx) && ep->caps & IBX_TX_COUNTED)
 		return ibx_fail(FI_ENOCQ, EP_CTRL, "no completion queue is bound for FI_TRANSMIT");
 	if (directions & FI_RECV && !has_cq(&ep->rx) && (ep->caps & FI_RECV || !ep->tx.cq))
 		return ibx_fail(FI_ENOCQ, EP_CTRL, "no completion queue is bound for FI_RECV");
-	return ibx_srx_check(ep);
+	return check_srx(ep);
 }
 
 enum { WAIT_LIMIT = 2 + IBX_COUNTED + 1 };

@@ -12,48 +12,6 @@
 #include "log.h"
 #include "settings.h"
 #include "unsupported.h"
-#include "verbs/replay.h"
-
-/* See ibx_domain_read_access(), and verbs/replay.h. */
-static size_t largest_plain_read(const struct ibx_endpoint *ep)
-{
-	const struct ibx_device *device = ep->domain->device;
-
-	return device->iwarp ? 0 : device->replays_badly ? IBX_SMALLEST_MTU : SIZE_MAX;
-}
-
-static struct ibx_preset make_preset(const struct ibx_endpoint *ep, uint32_t flags)
-{
-	unsigned int signal = flags & ibx_endpoint_owed(ep) ? IBV_SEND_SIGNALED : 0;
-	bool fast = ep->caps & flags & (FI_SEND | FI_READ | FI_WRITE) &&
-		    !(signal && flags & IBX_SQ_FLAGS);
-	size_t most = flags & FI_READ ? ibx_min(ep->max_request, largest_plain_read(ep)) :
-					ep->max_request;
-
-	return (struct ibx_preset){
-		.flags = flags & ~IBX_SQ_FLAGS,
-		.kind = IBX_WORK_OPERATION,
-		.send_flags = signal,
-		.inline_send_flags = signal | IBV_SEND_INLINE,
-		.max_size = fast && !(flags & FI_INJECT) ? most : 0,
-		.max_inline = fast ? ep->max_inline : 0,
-	};
-}
-
-void ibx_endpoint_derive_defaults(struct ibx_endpoint *ep)
-{
-	uint64_t flags = ep->tx.op_flags | ep->tx.forced;
-	/* An inject has no entry, but its counter waits for the level that the defaults ask for. */
-	uint64_t inject = FI_INJECT | (flags & FI_DELIVERY_COMPLETE);
-
-	ep->tx.defaults = flags;
-	ep->rx.defaults = ep->rx.op_flags | ep->rx.forced;
-	ep->presets[IBX_PRESET_SEND] = make_preset(ep, FI_MSG | FI_SEND | flags);
-	ep->presets[IBX_PRESET_INJECT] = make_preset(ep, FI_MSG | FI_SEND | inject);
-	ep->presets[IBX_PRESET_READ] = make_preset(ep, FI_RMA | FI_READ | (flags & FI_COMPLETION));
-	ep->presets[IBX_PRESET_WRITE] = make_preset(ep, FI_RMA | FI_WRITE | flags);
-	ep->presets[IBX_PRESET_INJECT_WRITE] = make_preset(ep, FI_RMA | FI_WRITE | inject);
-}
 
 static void choose_calls(struct ibx_endpoint *ep)
 {

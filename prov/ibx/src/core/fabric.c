@@ -11,13 +11,6 @@
 #include "log.h"
 #include "unsupported.h"
 
-int ibx_check_unused(int users, const char *what)
-{
-	return users ? ibx_fail(FI_EBUSY, CORE, "the %s is still in use by %d objects", what,
-				users) :
-		       0;
-}
-
 static void progress_connections(struct ibx_engine *engine)
 {
 	struct ibx_fabric *fabric = ibx_container(engine, struct ibx_fabric, connections);

@@ -10,6 +10,7 @@
 #include "alarm.h"
 #include "core/opened.h"
 #include "core/wait.h"
+#include "log.h"
 #include "verbs/connection.h"
 
 /* The endpoint types, which build on the core and so are handed to it. */
@@ -48,4 +49,9 @@ int ibx_fabric_open(const struct ibx_transports *transports, const char *name,
 		    struct fid_fabric **fabric, void *context);
 
 /* What fi_close() returns for an object that others may still depend on. */
-int ibx_check_unused(int users, const char *what);
+static inline int ibx_check_unused(int users, const char *what)
+{
+	return users ? ibx_fail(FI_EBUSY, CORE, "the %s is still in use by %d objects", what,
+				users) :
+		       0;
+}

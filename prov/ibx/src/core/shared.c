@@ -7,12 +7,6 @@
 #include "log.h"
 #include "unsupported.h"
 
-struct ibx_stx {
-	struct fid_stx fid;
-	struct ibx_domain *domain;
-	atomic_int users;
-};
-
 static int stx_close(struct fid *fid)
 {
 	struct ibx_stx *stx = (struct ibx_stx *)fid;
@@ -49,19 +43,6 @@ int ibx_stx_open(struct fid_domain *fid, struct fi_tx_attr *attr, struct fid_stx
 	return 0;
 }
 
-int ibx_stx_bind(struct ibx_endpoint *ep, struct fid *fid)
-{
-	struct ibx_stx *stx = (struct ibx_stx *)fid;
-
-	if (stx->domain != ep->domain)
-		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
-	if (ep->stx)
-		return ibx_fail(FI_EINVAL, EP_CTRL, "a transmit context is already bound");
-	ep->stx = stx;
-	stx->users++;
-	return 0;
-}
-
 int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_rx_attr *attr,
 		 struct fi_ops *ops, void *context)
 {
@@ -85,34 +66,6 @@ int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_
 	return 0;
 }
 
-static ssize_t post_to_the_context(void)
-{
-	return ibx_fail(FI_EOPNOTSUPP, EP_DATA, "the endpoint's receives go to its shared context");
-}
-
-int ibx_srx_bind(struct ibx_endpoint *ep, struct fid *fid)
-{
-	struct ibx_endpoint *srx = (struct ibx_endpoint *)fid;
-
-	if (srx->domain != ep->domain)
-		return ibx_fail(FI_EDOMAIN, EP_CTRL, "the context belongs to another domain");
-	if (srx->type != ep->type)
-		return ibx_fail(FI_EINVAL, EP_CTRL,
-				"the context is for the domain's type of endpoint");
-	if (ibx_shares_receives(ep) || !(ep->caps & FI_RECV))
-		return ibx_fail(FI_EINVAL, EP_CTRL,
-				"the endpoint has a receive context, or no FI_RECV");
-	ep->msg_ops.recv = (void *)post_to_the_context;
-	ep->msg_ops.recvmsg = (void *)post_to_the_context;
-	ep->tagged_ops.recv = (void *)post_to_the_context;
-	ep->tagged_ops.recvmsg = (void *)post_to_the_context;
-	ibx_lock(ep->lock);
-	ep->receiver = srx;
-	ibx_list_append(&srx->sharers, &ep->among_sharers);
-	ibx_unlock(ep->lock);
-	return 0;
-}
-
 int ibx_srx_control(struct fid *fid, int command, void *arg)
 {
 	struct ibx_endpoint *srx = (struct ibx_endpoint *)fid;
@@ -129,33 +82,10 @@ int ibx_srx_check_unused(const struct ibx_endpoint *srx)
 	return ibx_check_unused(ibx_list_length(&srx->sharers), "shared receive context");
 }
 
-static struct ibx_endpoint *oldest_enabled(const struct ibx_endpoint *srx)
-{
-	IBX_LIST_FOREACH(at, &srx->sharers)
-		if (ibx_sharer_at(at)->enabled)
-			return ibx_sharer_at(at);
-	return NULL;
-}
-
-int ibx_srx_check(const struct ibx_endpoint *ep)
-{
-	const struct ibx_endpoint *other = oldest_enabled(ep->receiver);
-
-	if (ep->expects_srx && !ibx_shares_receives(ep))
-		return ibx_fail(FI_EINVAL, EP_CTRL,
-				"FI_SHARED_CONTEXT needs a bound receive context");
-	/* Nothing else would keep two threads out of the context. */
-	if (other && ep->domain->by_completion && other->rx.cq != ep->rx.cq)
-		return ibx_fail(
-			FI_EINVAL, EP_CTRL,
-			"under FI_THREAD_COMPLETION, endpoints that share a receive context share its queue too");
-	return 0;
-}
-
 struct ibx_endpoint *ibx_reporter(struct ibx_endpoint *ep)
 {
 	struct ibx_endpoint *reporter =
-		ep->fid.fid.fclass == FI_CLASS_SRX_CTX ? oldest_enabled(ep) : ep;
+		ep->fid.fid.fclass == FI_CLASS_SRX_CTX ? ibx_oldest_sharer(ep) : ep;
 
 	if (!reporter)
 		ibx_warn(EP_DATA, "no endpoint of the context is enabled to report this");

@@ -12,14 +12,18 @@
 
 #include "core/endpoint.h"
 
+struct ibx_stx {
+	struct fid_stx fid;
+	struct ibx_domain *domain;
+	atomic_int users;
+};
+
 int ibx_stx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **stx,
 		 void *context);
-int ibx_stx_bind(struct ibx_endpoint *ep, struct fid *stx);
 
 /* In place of ibx_endpoint_init(). The type then fills in its receive calls. */
 int ibx_srx_init(struct ibx_endpoint *srx, struct ibx_domain *domain, struct fi_rx_attr *attr,
 		 struct fi_ops *ops, void *context);
-int ibx_srx_bind(struct ibx_endpoint *ep, struct fid *srx);
 
 /* The fi_control() of a context, which is enabled from the start. */
 int ibx_srx_control(struct fid *fid, int command, void *arg);
@@ -30,9 +34,6 @@ ssize_t ibx_srx_cancel(struct fid *fid, void *context,
 
 /* What fi_close() returns for a context. */
 int ibx_srx_check_unused(const struct ibx_endpoint *srx);
-
-/* Checks that an endpoint which is being enabled can share its context, if it has one. */
-int ibx_srx_check(const struct ibx_endpoint *ep);
 
 /* What reports for ep: itself, or for a context its oldest enabled sharer. NULL if it has none. */
 struct ibx_endpoint *ibx_reporter(struct ibx_endpoint *ep);
@@ -48,4 +49,13 @@ static inline bool ibx_shares_receives(const struct ibx_endpoint *ep)
 static inline struct ibx_endpoint *ibx_sharer_at(struct ibx_list *member)
 {
 	return ibx_container(member, struct ibx_endpoint, among_sharers);
+}
+
+/* Of those that are enabled. NULL if there is none. */
+static inline struct ibx_endpoint *ibx_oldest_sharer(const struct ibx_endpoint *srx)
+{
+	IBX_LIST_FOREACH(at, &srx->sharers)
+		if (ibx_sharer_at(at)->enabled)
+			return ibx_sharer_at(at);
+	return NULL;
 }

@@ -14,11 +14,6 @@ enum {
 	LONGEST_NAP_MS = 10,
 };
 
-uint64_t ibx_msg_key(const union ibx_address *name, const union ibx_address *peer)
-{
-	return 3 * ibx_address_hash(name) + ibx_address_hash(peer);
-}
-
 static bool has_injects(const struct ibx_send_queue *sq)
 {
 	for (uint64_t index = sq->tail; index != sq->head; index++)

@@ -1,26 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/*
- * Turns the device's completions into the application's.
- *
- * The endpoints of one fi_cq share its pollers. Each sets aside an entry for every slot of its
- * queues, so a poller cannot overrun and no endpoint can starve another. When none has room, the
- * next is as large as all before it, which keeps their number, and an empty poll, small. The slots
- * of a shared receive context are set aside once, in a poller that serves no other such context.
- */
+/* Turns the device's completions into the application's. */
 #include "log.h"
 #include "msg/shared.h"
-
-enum { SMALLEST_POLLER = 2047 };
-
-struct ibx_msg_poller {
-	struct ibx_ticker ticker;
-	/* The one whose endpoints it takes. Others may drive it. */
-	const struct ibx_cq *cq;
-	int reserved;
-	const struct ibx_msg_shared *srx;
-	int srx_users;
-	struct ibx_list members;
-};
 
 static struct ibx_msg_endpoint *sender_of(struct ibx_send_queue *sq)
 {
@@ -166,11 +147,29 @@ IBX_INLINE void received(struct ibx_recv_queue *rq, struct ibv_cq_ex *completion
 		report(ep, completion, ibx_rq_pop(rq));
 }
 
+/* Frees the slot of a completion. Returns its endpoint, and gives what had been posted. */
+static struct ibx_msg_endpoint *take_shared(struct ibv_cq_ex *completion,
+					    struct ibx_recv_slot *receive)
+{
+	struct ibx_shared_slot *slot = (void *)(uintptr_t)(completion->wr_id - IBX_SHARED_MARKS);
+	struct ibx_hash_node *node =
+		ibx_hash_find(&slot->owner->by_qp, ibv_wc_read_qp_num(completion));
+	struct ibx_msg_endpoint *ep = ibx_container(node, struct ibx_msg_endpoint, by_qp);
+
+	*receive = slot->receive;
+	ibx_loan_end(&receive->context, &receive->flags);
+	receive->flags |= ep->base.rx.forced;
+	slot->owner->posted--;
+	ibx_shared_slot_free(slot);
+	ep->rq.tail = ++ep->rq.head;
+	return ep;
+}
+
 /* The buffer is not the endpoint's, so it is reported even while that closes. */
 static IBX_NOINLINE struct ibx_msg_endpoint *received_shared(struct ibv_cq_ex *completion)
 {
 	struct ibx_recv_slot slot;
-	struct ibx_msg_endpoint *ep = ibx_msg_shared_take(completion, &slot);
+	struct ibx_msg_endpoint *ep = take_shared(completion, &slot);
 
 	if (completion->status)
 		ibx_endpoint_fail_work(&ep->base, slot.context, FI_MSG | FI_RECV,
@@ -181,8 +180,17 @@ static IBX_NOINLINE struct ibx_msg_endpoint *received_shared(struct ibv_cq_ex *c
 	return ep;
 }
 
+/* Returns true if a flushed receive is not to be reported, since msg/redial.h posts it again. */
+static bool spares_receive(struct ibx_msg_endpoint *ep)
+{
+	bool spares = ep->redial.receives && ep->state == IBX_MSG_DIALLING;
+
+	ep->redial.flushed += spares;
+	return spares;
+}
+
 /* Any failure leaves the queue pair in error, so the endpoint's task will end the connection. */
-static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *completion)
+static IBX_COLD void failed(struct ibx_ticker *ticker, struct ibv_cq_ex *completion)
 {
 	struct ibx_msg_endpoint *ep;
 
@@ -191,7 +199,7 @@ static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *com
 		ibx_sq_halt(&ep->sq);
 	} else if (completion->wr_id & IBX_WR_RECEIVE) {
 		ep = ibx_container(ibx_rq_of(completion->wr_id), struct ibx_msg_endpoint, rq);
-		if (completion->status == IBV_WC_WR_FLUSH_ERR && ibx_redial_spares_receive(ep))
+		if (completion->status == IBV_WC_WR_FLUSH_ERR && spares_receive(ep))
 			return;
 		receive_failed(ep, completion->status);
 		ibx_sq_halt(&ep->sq);
@@ -205,16 +213,16 @@ static IBX_COLD void failed(struct ibx_msg_poller *poller, struct ibv_cq_ex *com
 		ibx_warn(EP_DATA, "the connection to %s ends: %s", ibx_address_text(&ep->peer),
 			 ibv_wc_status_str(completion->status));
 	/* The task moves to this poller: the application may never read the other. */
-	ibx_poller_defer(&poller->ticker.poller, &ep->sq.task);
+	ibx_poller_defer(&ticker->poller, &ep->sq.task);
 }
 
-IBX_INLINE void handle(void *poller, struct ibv_cq_ex *completion)
+IBX_INLINE void handle(void *ticker, struct ibv_cq_ex *completion)
 {
 	struct ibx_send_slot *slot = (void *)(uintptr_t)completion->wr_id;
 
 	/* Every status fits a byte, which is compared without being loaded. */
 	if (unlikely((uint8_t)completion->status))
-		failed(poller, completion);
+		failed(ticker, completion);
 	else if (!(completion->wr_id & IBX_WR_RECEIVE))
 		transmitted(slot->queue, ibx_sq_retire(slot, transmitted_late));
 	else if (unlikely(completion->wr_id & IBX_WR_SHARED))
@@ -223,158 +231,18 @@ IBX_INLINE void handle(void *poller, struct ibv_cq_ex *completion)
 		received(ibx_rq_of(completion->wr_id), completion);
 }
 
-static IBX_NOINLINE bool consume(struct ibx_msg_poller *poller)
+static IBX_NOINLINE bool consume(struct ibx_ticker *ticker)
 {
-	return ibx_poller_consume(&poller->ticker.poller, poller, handle);
+	return ibx_poller_consume(&ticker->poller, ticker, handle);
 }
 
-static bool poll_batch(struct ibx_ticker *ticker)
+bool ibx_msg_poll(struct ibx_ticker *ticker)
 {
-	return ibx_poller_start(&ticker->poller) && consume((struct ibx_msg_poller *)ticker);
+	return ibx_poller_start(&ticker->poller) && consume(ticker);
 }
 
-static void sweep(struct ibx_ticker *ticker, int64_t now)
+void ibx_msg_progress(struct ibx_engine *engine)
 {
-	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)ticker;
-	struct ibx_engine *connections = &poller->cq->domain->fabric->connections;
-
-	/* A dead peer's device may still answer, if a child of its keeps the queue pair. */
-	connections->progress(connections);
-	IBX_LIST_FOREACH(at, &poller->members)
-		ibx_msg_sweep(((struct ibx_msg_membership *)at)->ep, now);
-}
-
-static void progress(struct ibx_engine *engine)
-{
-	poll_batch((struct ibx_ticker *)engine);
+	ibx_msg_poll((struct ibx_ticker *)engine);
 	ibx_ticker_count((struct ibx_ticker *)engine);
-}
-
-/* Connection events are the event queue's, so ticks can be rare. */
-static const struct ibx_ticker_ops ticker_ops = { progress, poll_batch, NULL, sweep, 256 };
-
-static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size_t size)
-{
-	const struct ibx_device *device = cq->domain->device;
-	struct ibx_msg_poller *poller = calloc(1, sizeof(*poller));
-	int ret;
-
-	if (!poller)
-		return -FI_ENOMEM;
-	poller->ticker.ops = &ticker_ops;
-	ret = ibx_ticker_open(&poller->ticker, device, ibx_min(size, device->attr.max_cqe),
-			      cq->domain->poller_options);
-	if (ret) {
-		free(poller);
-		return ret;
-	}
-	ibx_list_init(&poller->members);
-	poller->cq = cq;
-	*created = poller;
-	return 0;
-}
-
-static bool has_room(const struct ibx_msg_poller *poller, int entries,
-		     const struct ibx_msg_shared *srx)
-{
-	if (srx && poller->srx)
-		return poller->srx == srx;
-	return poller->ticker.poller.size - poller->reserved >= entries;
-}
-
-static int find_room(struct ibx_cq *cq, int entries, const struct ibx_msg_shared *srx,
-		     struct ibx_msg_poller **found)
-{
-	size_t total = 0;
-
-	for (struct ibx_engine_use *use = cq->wait.engines; use != cq->wait.engines_end; use++) {
-		*found = (struct ibx_msg_poller *)use->engine;
-		if (use->engine->progress != progress || (*found)->cq != cq)
-			continue;
-		if (has_room(*found, entries, srx))
-			return 0;
-		total += (*found)->ticker.poller.size;
-	}
-	return create(found, cq, ibx_max(ibx_max(total, 2 * entries), SMALLEST_POLLER));
-}
-
-static void destroy_if_unused(struct ibx_msg_poller *poller)
-{
-	if (poller->reserved)
-		return;
-	ibx_ticker_close(&poller->ticker);
-	free(poller);
-}
-
-/* A direction without a queue of its own still needs a poller, and takes the other's. */
-static uint64_t served_by(const struct ibx_endpoint *ep, uint64_t direction)
-{
-	if (!ep->tx.cq || !ep->rx.cq)
-		return ep->tx.cq ? FI_TRANSMIT : FI_RECV;
-	return direction;
-}
-
-static struct ibx_msg_membership *membership_of(struct ibx_msg_endpoint *ep, uint64_t direction)
-{
-	return direction == FI_RECV ? &ep->rx_membership : &ep->tx_membership;
-}
-
-int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
-			struct ibx_ticker **joined)
-{
-	struct ibx_msg_membership *membership = membership_of(ep, direction);
-	const struct ibx_msg_shared *srx = direction == FI_RECV ? ibx_msg_shared_of(ep) : NULL;
-	struct ibx_msg_poller *poller;
-	int ret;
-
-	direction = served_by(&ep->base, direction);
-	ret = find_room(direction == FI_RECV ? ep->base.rx.cq : ep->base.tx.cq, entries, srx,
-			&poller);
-	if (ret)
-		return ret;
-	ret = ibx_endpoint_attach(&ep->base, &poller->ticker.engine, direction);
-	if (ret) {
-		destroy_if_unused(poller);
-		return ret;
-	}
-	if (!srx || !poller->srx_users++)
-		poller->reserved += entries;
-	if (srx) {
-		poller->srx = srx;
-		poller->ticker.poller.health.srq = srx->srq;
-	}
-	membership->ep = ep;
-	ibx_list_append(&poller->members, &membership->list);
-	*joined = &poller->ticker;
-	return 0;
-}
-
-int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep)
-{
-	int ret = ep->fences ? 0 : ibx_endpoint_attach(&ep->base, &ep->tx_ticker->engine, FI_RECV);
-
-	ep->fences = !ret;
-	return ret;
-}
-
-void ibx_msg_forget_fences(struct ibx_msg_endpoint *ep)
-{
-	if (ep->fences)
-		ibx_endpoint_detach(&ep->base, &ep->tx_ticker->engine, FI_RECV);
-}
-
-void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
-			  struct ibx_ticker *ticker)
-{
-	struct ibx_msg_poller *poller = (struct ibx_msg_poller *)ticker;
-
-	ibx_endpoint_detach(&ep->base, &poller->ticker.engine, served_by(&ep->base, direction));
-	ibx_list_remove(&membership_of(ep, direction)->list);
-	if (direction != FI_RECV || !ibx_msg_shared_of(ep) || !--poller->srx_users)
-		poller->reserved -= entries;
-	if (!poller->srx_users) {
-		poller->srx = NULL;
-		poller->ticker.poller.health.srq = NULL;
-	}
-	destroy_if_unused(poller);
 }

@@ -13,36 +13,6 @@ static pthread_mutex_t *fabric_lock(struct ibx_msg_endpoint *ep)
 	return &ep->base.domain->fabric->lock;
 }
 
-static void report(struct ibx_msg_endpoint *ep, struct ibx_event *event, uint32_t type)
-{
-	event->type = type;
-	event->fid = &ep->base.fid.fid;
-	ibx_eq_report(ep->base.eq, event);
-}
-
-void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status)
-{
-	enum ibx_msg_state was = atomic_exchange(&ep->state, IBX_MSG_ENDED);
-
-	ep->allowed = 0;
-	ibx_sq_shut(&ep->sq);
-	if (was == IBX_MSG_ENDED)
-		return;
-	if (was == IBX_MSG_REQUESTED)
-		ibx_connection_decline(&ep->connection, &ibx_msg_no_data, IBX_MSG_NO_DATA_SIZE);
-	/* This thread may not poll. The next sweep does, and then hangs up. */
-	if (!ep->sq.peer_closed || !ibx_has_quirk(ep->base.domain->device, IBX_FLUSHES_UNPOLLED))
-		ibx_connection_hang_up(&ep->connection);
-	if (was == IBX_MSG_CONNECTED) {
-		ep->base.statistics.connections_lost += !ep->leaving;
-		report(ep, &ep->shutdown, FI_SHUTDOWN);
-	} else if (was == IBX_MSG_DIALLING || was == IBX_MSG_ACCEPTING) {
-		ep->outcome.error = error;
-		ep->outcome.status = status;
-		report(ep, &ep->outcome, FI_CONNECTED);
-	}
-}
-
 static void establish(struct ibx_msg_endpoint *ep, const struct ibx_cm_event *event)
 {
 	if (ep->state == IBX_MSG_DIALLING &&
@@ -54,7 +24,7 @@ static void establish(struct ibx_msg_endpoint *ep, const struct ibx_cm_event *ev
 	ep->state = IBX_MSG_CONNECTED;
 	ep->base.statistics.connections_made++;
 	ep->allowed = ep->base.caps;
-	report(ep, &ep->outcome, FI_CONNECTED);
+	ibx_msg_report(ep, &ep->outcome, FI_CONNECTED);
 }
 
 static void handle_event(struct ibx_connection *connection, const struct ibx_cm_event *event)

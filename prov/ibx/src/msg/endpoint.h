@@ -75,40 +75,45 @@ struct ibx_msg_endpoint {
 	struct ibx_event outcome, shutdown;
 };
 
-/* endpoint.c. Call with the domain's lock. */
-int ibx_msg_enable(struct ibx_msg_endpoint *ep);
+static inline uint32_t ibx_msg_send_capacity(const struct ibx_msg_endpoint *ep)
+{
+	return ibx_max(ep->base.tx.size, IBX_SQ_MIN_CAPACITY);
+}
 
-/* Goes on with that bound connection, and a new queue pair. Call with the fabric's lock too. */
-int ibx_msg_replace_qp(struct ibx_msg_endpoint *ep, struct ibx_connection *fresh);
+static inline uint32_t ibx_msg_send_depth(const struct ibx_msg_endpoint *ep)
+{
+	return ibx_msg_send_capacity(ep) + IBX_SQ_SPARE;
+}
 
-/* Gives the SGE for a word of ep->landing. */
+static inline bool ibx_msg_is_broken(struct ibx_msg_endpoint *ep)
+{
+	return ibx_ticker_is_broken(ep->tx_ticker) || ibx_ticker_is_broken(ep->rx_ticker);
+}
+
+IBX_INLINE bool ibx_msg_allows(const struct ibx_msg_endpoint *ep, uint32_t direction)
+{
+	return atomic_load_explicit(&ep->allowed, memory_order_acquire) & direction;
+}
+
+/* Each file below calls only those above it. */
+
+/* endpoint.c. Gives the SGE for a word of ep->landing. */
 int ibx_msg_landing(struct ibx_msg_endpoint *ep, uint64_t *word, struct ibv_sge *sge);
-
-/* Ends the connection, and every operation. Not from within a completion handler. */
-void ibx_msg_terminate(struct ibx_msg_endpoint *ep);
-
-/* Probes the connection if it has been silent since the last call. */
-void ibx_msg_sweep(struct ibx_msg_endpoint *ep, int64_t now);
-
-/* close.c. Both let injects arrive first, and the second gives what fi_close() returns. */
-void ibx_msg_shut_down(struct ibx_msg_endpoint *ep);
-int ibx_msg_finish(struct ibx_msg_endpoint *ep);
 
 /* What the endpoint with these addresses is known by in core/residents.h. */
 uint64_t ibx_msg_key(const union ibx_address *name, const union ibx_address *peer);
 
-/* connect.c */
-extern struct fi_ops_cm ibx_msg_cm_ops;
-int ibx_msg_take_address(struct ibx_msg_endpoint *ep, const struct fi_info *info);
+/* Puts one of the endpoint's two events in its event queue. Call with the fabric's lock. */
+void ibx_msg_report(struct ibx_msg_endpoint *ep, struct ibx_event *event, uint32_t type);
 
 /* Ends the connection, and says so in the event queue. Call with the fabric's lock. */
 void ibx_msg_hang_up(struct ibx_msg_endpoint *ep, int error, int status);
 
-/* completion.c: the device's completion queues, shared by the endpoints of one fi_cq. */
-int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
-			struct ibx_ticker **ticker);
-void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
-			  struct ibx_ticker *ticker);
+/* Logs why a call in that direction is refused, and returns its error. */
+IBX_COLD int ibx_msg_why_not(const struct ibx_msg_endpoint *ep, uint32_t direction);
+
+/* Returns 0 if the send queue can take this many requests in that direction. */
+int ibx_msg_make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direction);
 
 /*
  * Fenced work is posted only when the transmit side is driven, which an application that waits for
@@ -117,8 +122,40 @@ void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int e
 int ibx_msg_expect_fences(struct ibx_msg_endpoint *ep);
 void ibx_msg_forget_fences(struct ibx_msg_endpoint *ep);
 
+/* completion.c. The `progress` and `poll` of a ticker. */
+void ibx_msg_progress(struct ibx_engine *engine);
+bool ibx_msg_poll(struct ibx_ticker *ticker);
+
 /* Fails whatever the device did not account for. The queue pair must be gone. */
 void ibx_msg_cancel_all(struct ibx_msg_endpoint *ep);
+
+/* queue_pair.c. Opening needs the fabric's lock. */
+int ibx_msg_open_queues(struct ibx_msg_endpoint *ep);
+void ibx_msg_close_queues(struct ibx_msg_endpoint *ep);
+
+/* Goes on with that bound connection, and a new queue pair. Call with the fabric's lock too. */
+int ibx_msg_replace_qp(struct ibx_msg_endpoint *ep, struct ibx_connection *fresh);
+
+/* Ends the connection, and every operation. Not from within a completion handler. */
+void ibx_msg_terminate(struct ibx_msg_endpoint *ep);
+
+/* poller.c: the device's completion queues, shared by the endpoints of one fi_cq. */
+int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
+			struct ibx_ticker **ticker);
+void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
+			  struct ibx_ticker *ticker);
+
+/* enable.c. Call with the domain's lock. */
+int ibx_msg_enable(struct ibx_msg_endpoint *ep);
+void ibx_msg_disable(struct ibx_msg_endpoint *ep);
+
+/* close.c. Both let injects arrive first, and the second gives what fi_close() returns. */
+void ibx_msg_shut_down(struct ibx_msg_endpoint *ep);
+int ibx_msg_finish(struct ibx_msg_endpoint *ep);
+
+/* connect.c */
+extern struct fi_ops_cm ibx_msg_cm_ops;
+int ibx_msg_take_address(struct ibx_msg_endpoint *ep, const struct fi_info *info);
 
 /* transfer.c and atomic.c */
 void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep);
@@ -134,9 +171,6 @@ int ibx_msg_gather_receive(const struct ibx_endpoint *ep, const struct fi_msg *m
 /* Gives a transmit's segments keys that are good, by a loan if their own are not. */
 int ibx_msg_borrow(struct ibx_msg_endpoint *ep, struct ibx_segments *local, bool registered,
 		   bool reads, struct ibx_loan **loan);
-
-/* Returns 0 if the send queue can take this many requests in that direction. */
-int ibx_msg_make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direction);
 
 /* One operation's requests, of `size` bytes together, with the flags that its call brought. */
 struct ibx_msg_operation {

@@ -43,14 +43,6 @@ int ibx_redial_receive(struct ibx_msg_endpoint *ep, int count, void *context, ui
 	return ep->state == IBX_MSG_DIALLING ? -FI_EAGAIN : -FI_EIO;
 }
 
-bool ibx_redial_spares_receive(struct ibx_msg_endpoint *ep)
-{
-	bool spares = ep->redial.receives && ep->state == IBX_MSG_DIALLING;
-
-	ep->redial.flushed += spares;
-	return spares;
-}
-
 bool ibx_redial_hear_failure(struct ibx_msg_endpoint *ep, const struct ibx_cm_event *event)
 {
 	struct ibx_connection *connection = &ep->connection;

@@ -30,9 +30,6 @@ void ibx_redial_close(struct ibx_redial *redial);
 /* Posts a receive, whose SGEs are in ep->rq, and keeps it. */
 int ibx_redial_receive(struct ibx_msg_endpoint *ep, int count, void *context, uint32_t flags);
 
-/* Returns true if a flushed receive is not to be reported, or not yet. */
-bool ibx_redial_spares_receive(struct ibx_msg_endpoint *ep);
-
 /* For the data path, which has the domain's lock. It dials if that is overdue. */
 void ibx_redial_sweep(struct ibx_msg_endpoint *ep);
 

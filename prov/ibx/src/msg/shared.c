@@ -5,38 +5,13 @@
 #include "msg/msg.h"
 #include "unsupported.h"
 
-enum { MARKS = IBX_WR_RECEIVE | IBX_WR_SHARED };
-
-static void recycle(struct ibx_shared_slot *slot)
-{
-	slot->next_unused = slot->owner->unused;
-	slot->owner->unused = slot;
-}
-
-struct ibx_msg_endpoint *ibx_msg_shared_take(struct ibv_cq_ex *completion,
-					     struct ibx_recv_slot *receive)
-{
-	struct ibx_shared_slot *slot = (void *)(uintptr_t)(completion->wr_id - MARKS);
-	struct ibx_hash_node *node =
-		ibx_hash_find(&slot->owner->by_qp, ibv_wc_read_qp_num(completion));
-	struct ibx_msg_endpoint *ep = ibx_container(node, struct ibx_msg_endpoint, by_qp);
-
-	*receive = slot->receive;
-	ibx_loan_end(&receive->context, &receive->flags);
-	receive->flags |= ep->base.rx.forced;
-	slot->owner->posted--;
-	recycle(slot);
-	ep->rq.tail = ++ep->rq.head;
-	return ep;
-}
-
 static ssize_t shared_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
 	struct ibx_msg_shared *srx = (struct ibx_msg_shared *)fid;
 	struct ibx_shared_slot *slot = srx->unused;
 	struct ibv_sge sge[IBX_SGE_LIMIT];
 	struct ibx_loan *loan;
-	struct ibv_recv_wr *refused, request = { (uintptr_t)slot | MARKS, NULL, sge,
+	struct ibv_recv_wr *refused, request = { (uintptr_t)slot | IBX_SHARED_MARKS, NULL, sge,
 						 ibx_msg_gather_receive(&srx->base, msg, flags, sge,
 									&srx->loans, &loan) };
 	int ret;
@@ -91,7 +66,7 @@ static int open_queue(struct ibx_msg_shared *srx)
 		return -FI_ENOMEM;
 	for (size_t i = 0; i < rx->size; i++) {
 		srx->slots[i].owner = srx;
-		recycle(&srx->slots[i]);
+		ibx_shared_slot_free(&srx->slots[i]);
 	}
 	srx->srq = ibv_create_srq(domain->queues.pd, &attr);
 	return srx->srq ? ibx_hash_open(&srx->by_qp, IBX_HASH_SMALL) : ibx_errno("ibv_create_srq");

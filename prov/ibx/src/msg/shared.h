@@ -7,6 +7,9 @@
 
 #include "msg/endpoint.h"
 
+/* In the wr_id of such a receive, beside the address of its slot. */
+enum { IBX_SHARED_MARKS = IBX_WR_RECEIVE | IBX_WR_SHARED };
+
 struct ibx_shared_slot {
 	struct ibx_recv_slot receive;
 	struct ibx_msg_shared *owner;
@@ -30,8 +33,8 @@ static inline struct ibx_msg_shared *ibx_msg_shared_of(const struct ibx_msg_endp
 	return ibx_shares_receives(&ep->base) ? (struct ibx_msg_shared *)ep->base.receiver : NULL;
 }
 
-/*
- * Frees the slot of a completion. Returns the endpoint that it came to, and what had been posted.
- */
-struct ibx_msg_endpoint *ibx_msg_shared_take(struct ibv_cq_ex *completion,
-					     struct ibx_recv_slot *receive);
+static inline void ibx_shared_slot_free(struct ibx_shared_slot *slot)
+{
+	slot->next_unused = slot->owner->unused;
+	slot->owner->unused = slot;
+}

@@ -9,50 +9,6 @@
 #include "log.h"
 #include "msg/endpoint.h"
 
-IBX_INLINE bool is_allowed(const struct ibx_msg_endpoint *ep, uint32_t direction)
-{
-	return atomic_load_explicit(&ep->allowed, memory_order_acquire) & direction;
-}
-
-static IBX_COLD int why_not_allowed(const struct ibx_msg_endpoint *ep, uint32_t direction)
-{
-	if (!(ep->base.caps & direction))
-		return ibx_fail(FI_EOPNOTSUPP, EP_DATA,
-				"the endpoint's caps rule out this direction");
-	if (ep->state == IBX_MSG_ENDED || ep->sq.stopped)
-		return ibx_fail(FI_ENOTCONN, EP_DATA, "the connection has ended");
-	return ibx_fail(FI_EOPBADSTATE, EP_DATA, "the endpoint is not %s yet",
-			direction == FI_RECV ? "enabled" : "connected");
-}
-
-/* A first message can overtake FI_CONNECTED, and an application may answer it at once. */
-static bool is_still_accepting(struct ibx_msg_endpoint *ep)
-{
-	struct ibx_engine *connections = &ep->base.domain->fabric->connections;
-
-	if (likely(ep->state != IBX_MSG_ACCEPTING) || !ep->rq.tail)
-		return false;
-	connections->progress(connections);
-	return ep->state == IBX_MSG_ACCEPTING;
-}
-
-/* Makes room by polling, since an application that only injects has no reason to read. */
-int ibx_msg_make_room(struct ibx_msg_endpoint *ep, uint32_t count, uint32_t direction)
-{
-	if (is_still_accepting(ep))
-		return -FI_EAGAIN;
-	for (bool polled = false;; polled = true) {
-		int ret;
-
-		if (!is_allowed(ep, direction) || ep->sq.stopped)
-			return why_not_allowed(ep, direction);
-		ret = ibx_sq_reserve(&ep->sq, count);
-		if (ret != -FI_EAGAIN || polled || ibx_cq_is_full(ep->base.tx.cq))
-			return ret;
-		ibx_ticker_progress(ep->tx_ticker);
-	}
-}
-
 /* The send queue holds back a long read on rxe too, and what follows a read on siw. */
 static bool may_be_fenced(const struct ibx_msg_endpoint *ep, uint64_t flags)
 {
@@ -268,7 +224,8 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 
 IBX_INLINE bool can_receive(const struct ibx_msg_endpoint *ep)
 {
-	return likely(is_allowed(ep, FI_RECV)) && likely(ibx_rq_used(&ep->rq) < ep->rq.capacity);
+	return likely(ibx_msg_allows(ep, FI_RECV)) &&
+	       likely(ibx_rq_used(&ep->rq) < ep->rq.capacity);
 }
 
 IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, int count, void *context, uint32_t flags)
@@ -276,7 +233,7 @@ IBX_INLINE ssize_t receive(struct ibx_msg_endpoint *ep, int count, void *context
 	int ret = ibx_rq_post(&ep->rq, count, context, flags);
 
 	/* rxe does not flush a receive that is posted after another thread's disconnect. */
-	if (likely(!ret) && unlikely(!is_allowed(ep, FI_RECV)))
+	if (likely(!ret) && unlikely(!ibx_msg_allows(ep, FI_RECV)))
 		ibx_msg_terminate(ep);
 	return ret;
 }
@@ -331,7 +288,7 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 	else if (keeps_receives(ep))
 		ret = ibx_redial_receive(ep, ret, slot.context, slot.flags);
 	else
-		ret = is_allowed(ep, FI_RECV) ? -FI_EAGAIN : why_not_allowed(ep, FI_RECV);
+		ret = ibx_msg_allows(ep, FI_RECV) ? -FI_EAGAIN : ibx_msg_why_not(ep, FI_RECV);
 	if (ret)
 		ibx_loan_close(loan);
 	return ret;

@@ -5,7 +5,6 @@
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "compiler.h"
 #include "log.h"
@@ -16,7 +15,6 @@
 #include "verbs/waiting.h"
 
 enum {
-	READ_DEPTH = 16,
 	RNR_RETRY_FOR_EVER = 7,
 	/* 0.64 ms. rdma_cm's default is 655 ms, which stalls a sender that outruns its receiver. */
 	RNR_TIMER = 12,
@@ -65,13 +63,6 @@ static struct rdma_conn_param terms(const struct ibx_connection *connection)
 	};
 }
 
-/* iWARP has neither timer, and a connection works without them, so failure is no error. */
-static void set_ack_timeout(struct ibx_connection *connection)
-{
-	rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT,
-			&connection->ack_timeout, sizeof(connection->ack_timeout));
-}
-
 static void set_rnr_timer(struct ibx_connection *connection)
 {
 	struct ibv_qp_attr attr = { .min_rnr_timer = RNR_TIMER };
@@ -100,58 +91,6 @@ static int reason_for_end(const struct ibx_connection *connection, enum rdma_cm_
 	default:
 		return 0;
 	}
-}
-
-static int resolve(struct ibx_connection *connection)
-{
-	if (!connection->datagram)
-		set_ack_timeout(connection);
-	if (connection->type_of_service &&
-	    rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
-			    &connection->type_of_service, sizeof(connection->type_of_service)))
-		return ibx_errno("rdma_set_option");
-	return ibx_resolve(connection);
-}
-
-static int turn_on(struct rdma_cm_id *id, int option)
-{
-	return rdma_set_option(id, RDMA_OPTION_ID, option, &(int){ 1 }, sizeof(int));
-}
-
-static int create_id(struct ibx_connection *connection, struct ibx_channel *channel,
-		     struct rdma_cm_id **id)
-{
-	int ret;
-
-	if (rdma_create_id(channel->events, id, connection,
-			   connection->datagram ? RDMA_PS_UDP : RDMA_PS_TCP))
-		return ibx_errno("rdma_create_id");
-	if (!(connection->shares_port && turn_on(*id, RDMA_OPTION_ID_REUSEADDR)) &&
-	    !(connection->one_family && turn_on(*id, RDMA_OPTION_ID_AFONLY)))
-		return 0;
-	ret = ibx_errno("rdma_set_option");
-	rdma_destroy_id(*id);
-	return ret;
-}
-
-/*
- * The kernel gives up on a request after about a minute, and the identifier is then spent. Its
- * queue pair is untouched and may hold receives, so it goes on with another at the same address.
- */
-int ibx_connection_dial_again(struct ibx_connection *connection)
-{
-	union ibx_address from = ibx_connection_name(connection);
-	struct rdma_cm_id *spent = connection->id, *id;
-	int ret = create_id(connection, connection->channel, &id);
-
-	if (ret)
-		return ret;
-	ibx_resolve_stop(connection);
-	id->qp = spent->qp;
-	spent->qp = NULL;
-	rdma_destroy_id(spent);
-	connection->id = id;
-	return rdma_bind_addr(id, &from.any) ? ibx_errno("rdma_bind_addr") : resolve(connection);
 }
 
 static int hear_resolution(struct ibx_connection *connection, enum rdma_cm_event_type type,
@@ -190,7 +129,7 @@ static int hear_unreachable(struct ibx_connection *connection, int status)
 		return 0;
 	}
 	if (status == -ETIMEDOUT && connection->host && !connection->dials_once)
-		return -ibx_connection_dial_again(connection);
+		return -ibx_resolve_again(connection);
 	return reason_for_end(connection, RDMA_CM_EVENT_UNREACHABLE, status);
 }
 
@@ -199,7 +138,8 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 		    struct ibx_cm_event *event)
 {
 	event->type = IBX_CM_ENDED;
-	connection->unanswered &= type == RDMA_CM_EVENT_ADDR_CHANGE;
+	if (type != RDMA_CM_EVENT_ADDR_CHANGE)
+		connection->unanswered = false;
 	switch (type) {
 	case RDMA_CM_EVENT_ADDR_RESOLVED:
 	case RDMA_CM_EVENT_ADDR_ERROR:
@@ -232,7 +172,7 @@ static bool advance(struct ibx_connection *connection, enum rdma_cm_event_type t
 	}
 }
 
-void ibx_connection_tell(struct ibx_connection *connection, const struct ibx_cm_event *event)
+static void tell(struct ibx_connection *connection, const struct ibx_cm_event *event)
 {
 	ibx_resolve_stop(connection);
 	ibx_waiting_stop(connection, event->type == IBX_CM_ESTABLISHED);
@@ -262,7 +202,7 @@ static bool read_events(struct ibx_channel *channel)
 		/* An identifier cannot be destroyed while it has an unacknowledged event. */
 		rdma_ack_cm_event(raw);
 		if (advance(connection, type, &event))
-			ibx_connection_tell(connection, &event);
+			tell(connection, &event);
 		any = true;
 	}
 	return any;
@@ -274,80 +214,10 @@ int64_t ibx_channel_progress(struct ibx_channel *channel)
 
 	/* An answer may be there as soon as its question has been asked. */
 	read_events(channel);
-	while (ibx_resolver_progress(channel, &next_turn) && read_events(channel))
+	while (ibx_resolver_progress(channel, tell, &next_turn) && read_events(channel))
 		;
-	next_count = ibx_waiting_progress(channel);
+	next_count = ibx_waiting_progress(channel, tell);
 	return ibx_min(next_count, next_turn);
-}
-
-/* Of a port that a wildcard holds or wants, rdma_cm says what it says of a foreign host. */
-static int bind_port(struct rdma_cm_id *id, union ibx_address address)
-{
-	if (!rdma_bind_addr(id, &address.any))
-		return 0;
-	if (errno == EADDRNOTAVAIL && ibx_address_port(&address))
-		errno = ibx_address_is_local(&address) ? EADDRINUSE : EADDRNOTAVAIL;
-	return -1;
-}
-
-/* Like rdma_bind_addr(). Starts anywhere in the range, so that a host's ranks seldom collide. */
-static int bind_within_range(struct rdma_cm_id *id, union ibx_address address)
-{
-	uint32_t count = ibx_settings.ports.last - ibx_settings.ports.first + 1;
-	uint16_t start;
-
-	if (getentropy(&start, sizeof(start)))
-		return -1;
-	for (uint32_t i = 0; i < count; i++) {
-		ibx_address_set_port(&address, ibx_settings.ports.first + (start + i) % count);
-		if (!bind_port(id, address))
-			return 0;
-		if (errno != EADDRINUSE)
-			return -1;
-	}
-	ibx_warn(EP_CTRL, "every port of FI_IBX_PORT_RANGE is taken");
-	errno = EADDRINUSE;
-	return -1;
-}
-
-int ibx_connection_bind(struct ibx_connection *connection, struct ibx_channel *channel,
-			const union ibx_address *address)
-{
-	bool ranged = connection->listens && ibx_settings.ports.first && !ibx_address_port(address);
-	struct rdma_cm_id *id;
-	int code = create_id(connection, channel, &id);
-
-	if (code)
-		return code;
-	if (ranged ? bind_within_range(id, *address) : bind_port(id, *address)) {
-		code = errno == ENODEV || errno <= 0 ? FI_EADDRNOTAVAIL : errno;
-		rdma_destroy_id(id);
-		return ibx_fail(code, EP_CTRL, "cannot bind %s: %s", ibx_address_text(address),
-				fi_strerror(code));
-	}
-	connection->id = id;
-	connection->channel = channel;
-	connection->reads_in = connection->reads_out = READ_DEPTH;
-	return 0;
-}
-
-void ibx_connection_adopt(struct ibx_connection *connection, const struct ibx_cm_event *request)
-{
-	connection->id = request->id;
-	connection->id->context = connection;
-	connection->reads_in = ibx_min(request->terms.responder_resources, READ_DEPTH);
-	connection->reads_out = ibx_min(request->terms.initiator_depth, READ_DEPTH);
-}
-
-void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from)
-{
-	to->id = from->id;
-	to->id->context = to;
-	to->channel = from->channel;
-	to->shares_port = from->shares_port;
-	to->reads_in = from->reads_in;
-	to->reads_out = from->reads_out;
-	from->id = NULL;
 }
 
 int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel *channel,
@@ -373,11 +243,6 @@ int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel 
 	ibx_connection_close(connection);
 	ibx_connection_move(connection, &bound);
 	return 0;
-}
-
-int ibx_connection_listen(struct ibx_connection *connection, int backlog)
-{
-	return rdma_listen(connection->id, backlog) ? ibx_errno("rdma_listen") : 0;
 }
 
 int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx_device *device,
@@ -407,28 +272,13 @@ static void prepare(struct ibx_connection *connection, const void *hello, size_t
 	connection->hello_size = size;
 }
 
-int ibx_connection_ask(struct ibx_connection *connection, const union ibx_address *peer)
-{
-	union ibx_address from = ibx_connection_name(connection), to = *peer;
-
-	if (to.any.sa_family != from.any.sa_family)
-		return ibx_fail(FI_EINVAL, EP_CTRL, "%s cannot reach %s: the families differ",
-				ibx_address_text(&from), ibx_address_text(&to));
-	/* A scope is the number of an interface, and the peer's numbers mean nothing here. */
-	if (ibx_address_is_link_local(&to) && ibx_address_is_link_local(&from))
-		to.in6.sin6_scope_id = from.in6.sin6_scope_id;
-	connection->dialled = true;
-	connection->to = to;
-	return resolve(connection);
-}
-
 int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
 			const void *hello, size_t size)
 {
 	int ret = ibx_waiting_start(connection, peer);
 
 	prepare(connection, hello, size);
-	if (!ret && (ret = ibx_connection_ask(connection, peer)))
+	if (!ret && (ret = ibx_resolve(connection, peer)))
 		ibx_waiting_stop(connection, false);
 	return ret;
 }
@@ -438,7 +288,7 @@ int ibx_connection_accept(struct ibx_connection *connection, const void *hello, 
 	struct rdma_conn_param param;
 
 	prepare(connection, hello, size);
-	set_ack_timeout(connection);
+	ibx_connection_set_ack_timeout(connection);
 	param = terms(connection);
 	if (rdma_accept(connection->id, &param))
 		return ibx_errno("rdma_accept");
@@ -536,23 +386,4 @@ void ibx_connection_reap_if_slow(struct ibx_connection *connection, const struct
 	ibx_events_forget(id->qp);
 	ibx_reap(IBX_OBJECT_CONNECTION, id);
 	connection->id = NULL;
-}
-
-static union ibx_address address_of(const struct sockaddr *from)
-{
-	union ibx_address address = { .in6 = { 0 } };
-
-	ibx_address_set(&address, from, SIZE_MAX);
-	return address;
-}
-
-union ibx_address ibx_connection_name(const struct ibx_connection *connection)
-{
-	return address_of(rdma_get_local_addr(connection->id));
-}
-
-union ibx_address ibx_connection_peer(const struct ibx_connection *connection)
-{
-	return connection->dialled ? connection->to :
-				     address_of(rdma_get_peer_addr(connection->id));
 }

@@ -8,6 +8,7 @@
 #pragma once
 
 #include <rdma/rdma_cma.h>
+#include <stdatomic.h>
 
 #include "address.h"
 #include "clock.h"
@@ -60,7 +61,7 @@ struct ibx_connection {
 	struct rdma_cm_id *id;
 	struct ibx_channel *channel;
 	/* May close the connection. */
-	void (*handle)(struct ibx_connection *connection, const struct ibx_cm_event *event);
+	ibx_cm_handler *handle;
 	/* Set with the handler, for the port space and the queue pair of datagrams. */
 	bool datagram;
 	/* Set with it too, for a port that others which set it may be bound to as well. */
@@ -83,7 +84,7 @@ struct ibx_connection {
 	bool dials_once;
 	bool dialled, established;
 	/* On iWARP: until its request is answered or lapses, the kernel blocks whoever ends it. */
-	bool unanswered;
+	atomic_bool unanswered;
 	uint8_t hello_size;
 	uint8_t hello[IBX_LONGEST_HELLO];
 	union ibx_address to;
@@ -114,6 +115,15 @@ void ibx_connection_move(struct ibx_connection *to, struct ibx_connection *from)
 int ibx_connection_rebind(struct ibx_connection *connection, struct ibx_channel *channel,
 			  const union ibx_address *address);
 
+/*
+ * The kernel gives up on a request after about a minute, and the identifier is then spent. Its
+ * queue pair is untouched and may hold receives, so this gives it another at the same address.
+ */
+int ibx_connection_renew(struct ibx_connection *connection);
+
+/* Comes before a request or an accept. */
+void ibx_connection_set_ack_timeout(struct ibx_connection *connection);
+
 int ibx_connection_listen(struct ibx_connection *connection, int backlog);
 int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx_device *device,
 			     struct ibv_pd *pd, struct ibv_qp_init_attr *attr);
@@ -122,11 +132,6 @@ int ibx_connection_create_qp(struct ibx_connection *connection, const struct ibx
 int ibx_connection_dial(struct ibx_connection *connection, const union ibx_address *peer,
 			const void *hello, size_t size);
 int ibx_connection_accept(struct ibx_connection *connection, const void *hello, size_t size);
-
-/* For verbs/waiting.c. The first dials without being counted as waiting. */
-int ibx_connection_ask(struct ibx_connection *connection, const union ibx_address *peer);
-int ibx_connection_dial_again(struct ibx_connection *connection);
-void ibx_connection_tell(struct ibx_connection *connection, const struct ibx_cm_event *event);
 
 /* Names a listener's queue pair to a datagram request, and destroys the request's identifier. */
 void ibx_connection_answer(const struct ibx_connection *listener, struct rdma_cm_id *id,

@@ -5,10 +5,11 @@
 #include <unistd.h>
 
 #include "log.h"
+#include "settings.h"
 #include "thread.h"
 #include "verbs/connection.h"
 #include "verbs/sibling.h"
-#include "verbs/waiting.h"
+#include "verbs/status.h"
 
 enum {
 	RESOLVE_TIMEOUT_MS = 5000,
@@ -18,6 +19,12 @@ enum {
 	/* A whole job aims to have this many routes in flight, but each channel may have a few. */
 	JOB_ROUTES = 16384,
 	NARROWEST_LANE = 2,
+	/*
+	 * A kernel that thousands dial at once drops requests. It gets one more peer timeout for
+	 * each such number of addresses in the job, up to the minute that rdma_cm itself waits.
+	 */
+	CROWD = 1024,
+	LONGEST_ALLOWANCE_MS = 60 * 1000,
 };
 
 void ibx_resolver_init(struct ibx_resolver *resolver)
@@ -126,11 +133,17 @@ static void begin_step(struct ibx_connection *connection, enum ibx_dial_step ste
 		move_to(connection, &lane_of(connection)->queued);
 }
 
-int ibx_resolve(struct ibx_connection *connection)
+static int start(struct ibx_connection *connection)
 {
 	union ibx_address from = ibx_connection_name(connection);
 	int ret = 0;
 
+	if (!connection->datagram)
+		ibx_connection_set_ack_timeout(connection);
+	if (connection->type_of_service &&
+	    rdma_set_option(connection->id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS,
+			    &connection->type_of_service, sizeof(connection->type_of_service)))
+		return ibx_errno("rdma_set_option");
 	begin_step(connection, IBX_DIAL_ADDRESS);
 	connection->resolution.is_hopeless = ibx_sibling_is_deaf(&from, &connection->to);
 	if (has_room(connection->channel, IBX_DIAL_ADDRESS) && (ret = run(connection)))
@@ -138,11 +151,42 @@ int ibx_resolve(struct ibx_connection *connection)
 	return ret;
 }
 
+int ibx_resolve(struct ibx_connection *connection, const union ibx_address *peer)
+{
+	union ibx_address from = ibx_connection_name(connection), to = *peer;
+
+	if (to.any.sa_family != from.any.sa_family)
+		return ibx_fail(FI_EINVAL, EP_CTRL, "%s cannot reach %s: the families differ",
+				ibx_address_text(&from), ibx_address_text(&to));
+	/* A scope is the number of an interface, and the peer's numbers mean nothing here. */
+	if (ibx_address_is_link_local(&to) && ibx_address_is_link_local(&from))
+		to.in6.sin6_scope_id = from.in6.sin6_scope_id;
+	connection->dialled = true;
+	connection->to = to;
+	return start(connection);
+}
+
+int ibx_resolve_again(struct ibx_connection *connection)
+{
+	int ret;
+
+	ibx_resolve_stop(connection);
+	ret = ibx_connection_renew(connection);
+	return ret ? ret : start(connection);
+}
+
+int64_t ibx_dial_timeout(const struct ibx_channel *channel)
+{
+	int64_t timeout = ibx_settings.peer_timeout;
+
+	return timeout + ibx_min(channel->crowd / CROWD * timeout, LONGEST_ALLOWANCE_MS);
+}
+
 /* A busy administrator, and one that knows no such port, give the same status. */
 static bool may_pass(const struct ibx_connection *connection, int status)
 {
 	return (connection->step == IBX_DIAL_ROUTE || status == -ETIMEDOUT) &&
-	       connection->resolution.spent < ibx_waiting_timeout(connection->channel);
+	       connection->resolution.spent < ibx_dial_timeout(connection->channel);
 }
 
 static void rest(struct ibx_connection *connection, int64_t until)
@@ -190,7 +234,7 @@ int ibx_resolve_hear(struct ibx_connection *connection, enum rdma_cm_event_type 
 	return 0;
 }
 
-static void wake_rested(struct ibx_resolver *resolver, int64_t now)
+static void wake_rested(struct ibx_resolver *resolver, ibx_cm_handler *tell, int64_t now)
 {
 	struct ibx_list all;
 
@@ -203,16 +247,10 @@ static void wake_rested(struct ibx_resolver *resolver, int64_t now)
 		if (connection->resolution.time > now)
 			rest(connection, connection->resolution.time);
 		else if (connection->step == IBX_DIAL_REQUEST)
-			ibx_connection_tell(connection,
-					    &(struct ibx_cm_event){ .type = IBX_CM_REMINDER });
+			tell(connection, &(struct ibx_cm_event){ .type = IBX_CM_REMINDER });
 		else
 			move_to(connection, &lane_of(connection)->queued);
 	}
-}
-
-static void fail(struct ibx_connection *connection, int error)
-{
-	ibx_connection_tell(connection, &(struct ibx_cm_event){ IBX_CM_ENDED, .error = error });
 }
 
 /* A call that fails in a thread raises no event. */
@@ -224,7 +262,7 @@ static struct ibx_connection *find_failed_route(struct ibx_lane *routes)
 	return NULL;
 }
 
-static void fill_lane(struct ibx_channel *channel, enum ibx_dial_step step)
+static void fill_lane(struct ibx_channel *channel, ibx_cm_handler *tell, enum ibx_dial_step step)
 {
 	struct ibx_list *queued = &channel->resolver.lanes[step].queued;
 
@@ -233,7 +271,7 @@ static void fill_lane(struct ibx_channel *channel, enum ibx_dial_step step)
 		int ret = run(connection);
 
 		if (ret)
-			fail(connection, -ret);
+			tell(connection, &(struct ibx_cm_event){ IBX_CM_ENDED, .error = -ret });
 	}
 }
 
@@ -242,7 +280,7 @@ static bool is_busy(const struct ibx_lane *lane)
 	return lane->running_count || !ibx_list_is_empty(&lane->queued);
 }
 
-bool ibx_resolver_progress(struct ibx_channel *channel, int64_t *next)
+bool ibx_resolver_progress(struct ibx_channel *channel, ibx_cm_handler *tell, int64_t *next)
 {
 	struct ibx_resolver *resolver = &channel->resolver;
 	struct ibx_lane *addresses = &resolver->lanes[IBX_DIAL_ADDRESS];
@@ -255,14 +293,15 @@ bool ibx_resolver_progress(struct ibx_channel *channel, int64_t *next)
 		return false;
 	now = ibx_now();
 	if (now >= resolver->next_wake)
-		wake_rested(resolver, now);
+		wake_rested(resolver, tell, now);
 	IBX_LIST_FOREACH(at, &addresses->running)
 		if (now - connection_at(at)->resolution.time >= PROMPT_MS)
 			ibx_resolve_stop(connection_at(at));
 	while ((failed = find_failed_route(routes)))
-		fail(failed, failed->resolution.error);
-	fill_lane(channel, IBX_DIAL_ADDRESS);
-	fill_lane(channel, IBX_DIAL_ROUTE);
+		tell(failed,
+		     &(struct ibx_cm_event){ IBX_CM_ENDED, .error = failed->resolution.error });
+	fill_lane(channel, tell, IBX_DIAL_ADDRESS);
+	fill_lane(channel, tell, IBX_DIAL_ROUTE);
 	*next = ibx_min(resolver->next_wake, now + PROMPT_MS);
 	return true;
 }

@@ -4,7 +4,7 @@
  * route, which on InfiniBand is a query to the one administrator of the subnet.
  *
  * Only so many of each are in flight on a channel, and the rest wait their turn. One that fails is
- * repeated after a random pause, until ibx_waiting_timeout() is over.
+ * repeated after a random pause, until ibx_dial_timeout() is over.
  */
 #pragma once
 
@@ -12,6 +12,7 @@
 #include <rdma/rdma_cma.h>
 #include <stdbool.h>
 
+#include "address.h"
 #include "hash.h"
 
 /* What a connection that dials is waiting for. */
@@ -19,6 +20,9 @@ enum ibx_dial_step { IBX_DIAL_ADDRESS, IBX_DIAL_ROUTE, IBX_DIAL_REQUEST };
 
 struct ibx_channel;
 struct ibx_connection;
+struct ibx_cm_event;
+
+typedef void ibx_cm_handler(struct ibx_connection *connection, const struct ibx_cm_event *event);
 
 struct ibx_resolver {
 	/* For each of the two steps. */
@@ -49,8 +53,14 @@ struct ibx_resolution {
 
 void ibx_resolver_init(struct ibx_resolver *resolver);
 
-/* Starts the resolution of connection->to, now or in its turn. */
-int ibx_resolve(struct ibx_connection *connection);
+/* Starts to resolve the peer, now or in its turn. The connection's request follows by itself. */
+int ibx_resolve(struct ibx_connection *connection, const union ibx_address *peer);
+
+/* Starts over, after the kernel has given up on the request. */
+int ibx_resolve_again(struct ibx_connection *connection);
+
+/* For how many ms a peer's host, or the way to it, may give no sign of life. */
+int64_t ibx_dial_timeout(const struct ibx_channel *channel);
 
 /*
  * Takes the event that ends a step. Returns the positive code that ends the attempt, or 0. Once the
@@ -64,5 +74,8 @@ void ibx_resolve_remind(struct ibx_connection *connection, int64_t pause);
 /* Ends any of that. Harmless for a connection that is not resolving. */
 void ibx_resolve_stop(struct ibx_connection *connection);
 
-/* Starts those whose turn has come, and says when it next has to. Returns false if it is idle. */
-bool ibx_resolver_progress(struct ibx_channel *channel, int64_t *next);
+/*
+ * Starts those whose turn has come, hands failures and reminders to `tell`, and says when it next
+ * has to be called. Returns false if it is idle.
+ */
+bool ibx_resolver_progress(struct ibx_channel *channel, ibx_cm_handler *tell, int64_t *next);

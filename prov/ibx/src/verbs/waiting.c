@@ -13,13 +13,6 @@ enum {
 	 * takes its queue pair's next request for stale; if it is withdrawn, it does not.
 	 */
 	WITHDRAW_MS = 10 * 60 * 1000,
-	/*
-	 * A kernel that thousands dial at once drops knocks too. It gets one more peer timeout for
-	 * each such number of addresses in the job, up to the minute that rdma_cm itself would
-	 * wait.
-	 */
-	CROWD = 1024,
-	LONGEST_ALLOWANCE_MS = 60 * 1000,
 	/* A listener that is not ibx's may reject for ever, in the same way as a full backlog. */
 	FULL_BACKLOG_MS = 10 * 60 * 1000,
 };
@@ -36,11 +29,19 @@ struct ibx_dialled_host {
 	struct ibx_connection knock;
 };
 
+static void withdraw(struct ibx_connection *knock)
+{
+	ibx_resolve_stop(knock);
+	if (knock->id)
+		rdma_destroy_id(knock->id);
+	knock->id = NULL;
+}
+
 static void hear_knock(struct ibx_connection *knock, const struct ibx_cm_event *event)
 {
 	if (event->type == IBX_CM_ESTABLISHED || event->error == FI_ECONNREFUSED)
 		ibx_container(knock, struct ibx_dialled_host, knock)->silent = 0;
-	ibx_connection_close(knock);
+	withdraw(knock);
 }
 
 static struct ibx_dialled_host *find_or_add(struct ibx_connection *connection,
@@ -91,7 +92,7 @@ void ibx_waiting_stop(struct ibx_connection *connection, bool answered)
 		host->silent = 0;
 	if (--host->count)
 		return;
-	ibx_connection_close(&host->knock);
+	withdraw(&host->knock);
 	ibx_hash_remove(&connection->channel->dialled_hosts, &host->by_address);
 	free(host);
 }
@@ -102,11 +103,11 @@ static bool knock(struct ibx_channel *channel, struct ibx_dialled_host *host)
 	/* A subnet manager that is slow to give the path says nothing of the host. */
 	if (host->knock.id && host->knock.step != IBX_DIAL_REQUEST)
 		return host->knock.step == IBX_DIAL_ADDRESS || host->knock.resolution.failures;
-	ibx_connection_close(&host->knock);
+	withdraw(&host->knock);
 	host->knock = (struct ibx_connection){ .handle = hear_knock, .datagram = true };
 	if (ibx_connection_bind(&host->knock, channel, &host->ours) ||
-	    ibx_connection_ask(&host->knock, &host->theirs))
-		ibx_connection_close(&host->knock);
+	    ibx_resolve(&host->knock, &host->theirs))
+		withdraw(&host->knock);
 	return host->knock.id;
 }
 
@@ -114,13 +115,6 @@ struct count {
 	struct ibx_channel *channel;
 	struct ibx_list overdue;
 };
-
-int64_t ibx_waiting_timeout(const struct ibx_channel *channel)
-{
-	int64_t timeout = ibx_settings.peer_timeout;
-
-	return timeout + ibx_min(channel->crowd / CROWD * timeout, LONGEST_ALLOWANCE_MS);
-}
 
 bool ibx_waiting_may_be_busy(const struct ibx_connection *connection,
 			     const struct ibx_device *device, const struct ibx_cm_event *event)
@@ -131,7 +125,7 @@ bool ibx_waiting_may_be_busy(const struct ibx_connection *connection,
 	if (event->error != FI_ECONNREFUSED)
 		return event->error == FI_ETIMEDOUT && event->status == -ETIMEDOUT;
 	if (ibx_has_quirk(device, IBX_REJECTS_AMBIGUOUSLY))
-		return connection->waited < ibx_waiting_timeout(connection->channel);
+		return connection->waited < ibx_dial_timeout(connection->channel);
 	return event->status == -ECONNRESET && connection->waited < FULL_BACKLOG_MS;
 }
 
@@ -150,7 +144,7 @@ static bool has_vanished(struct ibx_channel *channel, struct ibx_dialled_host *h
 	    (host->silent < (int64_t)ibx_settings.peer_timeout / 4 || knock(channel, host)))
 		host->silent += ibx_sweep_interval();
 	/* Up to one sweep of the silence came before the first count. */
-	return host->silent + ibx_sweep_interval() >= ibx_waiting_timeout(channel);
+	return host->silent + ibx_sweep_interval() >= ibx_dial_timeout(channel);
 }
 
 static bool waits_on(struct ibx_connection *connection)
@@ -159,7 +153,7 @@ static bool waits_on(struct ibx_connection *connection)
 	if (connection->waited > (int64_t)ibx_settings.connect_timeout)
 		return false;
 	return connection->dials_once || connection->waited % WITHDRAW_MS >= ibx_sweep_interval() ||
-	       !ibx_connection_dial_again(connection);
+	       !ibx_resolve_again(connection);
 }
 
 static void count_host(struct ibx_hash_node *node, void *arg)
@@ -179,7 +173,7 @@ static void count_host(struct ibx_hash_node *node, void *arg)
 	}
 }
 
-int64_t ibx_waiting_progress(struct ibx_channel *channel)
+int64_t ibx_waiting_progress(struct ibx_channel *channel, ibx_cm_handler *tell)
 {
 	struct count count = { channel, { &count.overdue, &count.overdue } };
 	int64_t now;
@@ -192,9 +186,8 @@ int64_t ibx_waiting_progress(struct ibx_channel *channel)
 	channel->next_count = now + ibx_sweep_interval();
 	ibx_hash_visit(&channel->dialled_hosts, count_host, &count);
 	while (!ibx_list_is_empty(&count.overdue))
-		ibx_connection_tell(
-			ibx_container(count.overdue.next, struct ibx_connection, waiting),
-			&(struct ibx_cm_event){ IBX_CM_ENDED, .error = FI_ETIMEDOUT,
-						.status = -ETIMEDOUT });
+		tell(ibx_container(count.overdue.next, struct ibx_connection, waiting),
+		     &(struct ibx_cm_event){ IBX_CM_ENDED, .error = FI_ETIMEDOUT,
+					     .status = -ETIMEDOUT });
 	return channel->next_count;
 }

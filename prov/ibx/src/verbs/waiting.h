@@ -15,9 +15,6 @@ int ibx_waiting_start(struct ibx_connection *connection, const union ibx_address
 /* Harmless for a connection that is not waiting. */
 void ibx_waiting_stop(struct ibx_connection *connection, bool answered);
 
-/* For how many ms a peer's host, or the way to it, may give no sign of life. */
-int64_t ibx_waiting_timeout(const struct ibx_channel *channel);
-
 /*
  * On iWARP a request lapses if its peer is busy, and is rejected without data if many wait there.
  * Returns whether the event may mean that, and there is time left to ask again.
@@ -25,5 +22,5 @@ int64_t ibx_waiting_timeout(const struct ibx_channel *channel);
 bool ibx_waiting_may_be_busy(const struct ibx_connection *connection,
 			     const struct ibx_device *device, const struct ibx_cm_event *event);
 
-/* Ends the requests whose time is up. Returns when it next has to be called. */
-int64_t ibx_waiting_progress(struct ibx_channel *channel);
+/* Hands `tell` the requests whose time is up. Returns when it next has to be called. */
+int64_t ibx_waiting_progress(struct ibx_channel *channel, ibx_cm_handler *tell);
