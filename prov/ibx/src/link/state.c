@@ -204,6 +204,9 @@ void ibx_link_fail(struct ibx_link *link, int error)
 void ibx_link_fail_with(struct ibx_link *link, const struct ibx_link *other)
 {
 	ibx_link_fail(link, other->error);
+	/* That a link was refused says nothing of the work that the other one had taken. */
+	if (link->state < IBX_LINK_OPEN)
+		link->error = other->error;
 	if (other->state == IBX_LINK_PEER_LEFT && ibx_link_takes_packets(link))
 		hear_leave(link);
 }
