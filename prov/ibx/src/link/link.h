@@ -8,6 +8,8 @@
  *
  * - All of it is under the domain's lock. No call blocks.
  * - Work that a link has taken ends exactly once, and is never repeated on another.
+ * - Work that fails ends together with its link. So whoever has heard of a failure finds the link
+ *   gone, and what it then posts takes a new one.
  * - The transport owns a link. It frees it after ibx_link_on_ended(), or when it is refused.
  * - A call that returns -FI_EAGAIN is followed by ibx_link_on_room() when that may have changed.
  * - A call down makes no call up. The link's *task* does, which the next poll runs.
@@ -89,6 +91,8 @@ struct ibx_link {
 	/* Why it is ending, or 0. If the peer refused a request, it executed none after that. */
 	int error;
 	bool was_refused;
+	/* Work that has failed, of which the owner hears at the link's end. */
+	struct ibx_list failures;
 	enum { IBX_LINK_STAYS, IBX_LINK_RETIRES, IBX_LINK_RETIRES_LATER } retirement;
 	/* An ibx_blocker for each that holds. */
 	uint32_t blocked;

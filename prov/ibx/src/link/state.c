@@ -5,6 +5,8 @@
  */
 #include "link/state.h"
 
+#include <stdlib.h>
+
 #include "log.h"
 
 void ibx_link_init(struct ibx_link *link, struct ibx_transport *transport,
@@ -15,6 +17,7 @@ void ibx_link_init(struct ibx_link *link, struct ibx_transport *transport,
 	link->blocked = IBX_BLOCKED_BY_STATE;
 	link->fast_packet = IBX_NO_FAST_PACKET;
 	ibx_list_init(&link->unacked);
+	ibx_list_init(&link->failures);
 }
 
 void ibx_link_block(struct ibx_link *link, enum ibx_blocker blocker, bool blocks)
@@ -225,11 +228,40 @@ void ibx_link_protocol_error(struct ibx_link *link, const char *what)
 	ibx_link_abandon(link, FI_ECONNRESET);
 }
 
+struct failure {
+	struct ibx_list list;
+	struct ibx_io *io;
+	void *context;
+	uint32_t flags;
+	int error, status;
+};
+
+void ibx_link_note_failure(struct ibx_link *link, struct ibx_io *io, void *context, uint32_t flags,
+			   int error, int status)
+{
+	struct failure *failure = malloc(sizeof(*failure));
+
+	ibx_assert(link->error);
+	if (!failure) {
+		ibx_link_on_done(link, io, context, flags, error, status);
+		return;
+	}
+	*failure = (struct failure){ .io = io, context, flags, error, status };
+	ibx_list_append(&link->failures, &failure->list);
+}
+
 void ibx_link_end(struct ibx_link *link)
 {
 	struct ibx_transport *transport = link->transport;
 
 	ibx_assert(link->error);
+	IBX_LIST_FOREACH(at, &link->failures) {
+		struct failure *failure = (struct failure *)at;
+
+		ibx_link_on_done(link, failure->io, failure->context, failure->flags,
+				 failure->error, failure->status);
+		free(failure);
+	}
 	while (!ibx_list_is_empty(&link->unacked))
 		ibx_link_on_done(
 			link, ibx_container(ibx_list_pop(&link->unacked), struct ibx_io, unacked),

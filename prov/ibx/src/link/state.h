@@ -24,6 +24,10 @@ void ibx_link_note_left(struct ibx_link *link);
 void ibx_link_consider_retiring(struct ibx_link *link);
 void ibx_link_retry_retiring(struct ibx_link *link);
 
+/* For the work of a link that has failed. Its arguments go to ibx_link_on_done() at the end. */
+void ibx_link_note_failure(struct ibx_link *link, struct ibx_io *io, void *context, uint32_t flags,
+			   int error, int status);
+
 /* The transport has ended all of its work. This tells the owner. */
 void ibx_link_end(struct ibx_link *link);
 

@@ -137,7 +137,7 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
 
 	event_is_planted = planted;
 	if (!planted)
-		return NEXT(ibv_get_async_event)(context, event);
+		return device_use.withholds_events ? -1 : NEXT(ibv_get_async_event)(context, event);
 	*event = *planted;
 	return 0;
 }

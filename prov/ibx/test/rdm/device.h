@@ -25,6 +25,8 @@ struct device_use {
 	struct ibv_qp *_Atomic queue_pair;
 	/* The device has that driver's name, and loses unpolled completions in a disconnect. */
 	atomic_bool is_ionic;
+	/* While this is set, the device has no asynchronous event. */
+	atomic_bool withholds_events;
 	/* If set, the device's next asynchronous event. */
 	struct ibv_async_event *_Atomic event;
 	/* If set, changes the private data of each request or accept before it goes. */

@@ -189,6 +189,24 @@ RDM_TEST(rdm_bad_key, fails_its_operation_aborts_those_behind_it_and_the_next_re
 	}
 }
 
+RDM_TEST(rdm_bad_key, what_is_posted_right_after_its_error_succeeds_though_the_link_is_slow_to_end)
+{
+	struct request *receive;
+	struct region wrong;
+
+	connect_group(2);
+	wrong = *bob->memory;
+	wrong.key ^= 0x5a5a00;
+	device_use.withholds_events = true;
+	post(alice, READ, SMALL, .remote_region = &wrong, .id = 1);
+	check(next_entry(alice->tx).err);
+	receive = start_receive(alice, SMALL, .peer = bob);
+	post(alice, WRITE, SMALL, .id = 2);
+	expect_entry(alice->tx, 2, 0);
+	exchange(alice, bob, SMALL);
+	expect_match(receive, start_send(bob, SMALL));
+}
+
 /* A process to kill. It is `bob` to its parent, which is `bob` to it. */
 
 enum { VICTIMS = 4, ROUNDS = 6 };

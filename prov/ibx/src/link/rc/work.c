@@ -2,6 +2,7 @@
 #include "link/rc/work.h"
 
 #include "link/rc/pins.h"
+#include "link/state.h"
 #include "verbs/status.h"
 
 static struct ibx_io *io_of(const struct ibx_work *work)
@@ -57,8 +58,10 @@ static void end_work(struct ibx_rc_link *link, const struct ibx_work *work, int 
 	} else if (work->kind == IBX_WORK_PIECE) {
 		ibx_piece_end(link, work->context);
 	}
-	if (io || call.kind)
-		ibx_link_on_done(&link->base, io, call.context, call.flags, error, status);
+	if (error && (io || call.kind))
+		ibx_link_note_failure(&link->base, io, call.context, call.flags, error, status);
+	else if (io || call.kind)
+		ibx_link_on_done(&link->base, io, call.context, call.flags, 0, 0);
 }
 
 void ibx_rc_work_done(struct ibx_send_queue *sq, const struct ibx_work *work)
