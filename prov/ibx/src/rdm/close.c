@@ -127,7 +127,8 @@ static void keep_answers(struct ibx_link *link)
 	IBX_LIST_FOREACH(at, &session->replies) {
 		struct ibx_op *op = ibx_container(at, struct ibx_op, queued);
 
-		if (op->header.type != IBX_PACKET_DONE && op->header.type != IBX_PACKET_RESULT)
+		if (op->header.type != IBX_PACKET_DONE && op->header.type != IBX_PACKET_RESULT &&
+		    op->header.type != IBX_PACKET_FILL)
 			ibx_op_leave(op, at, FI_ECANCELED);
 	}
 	ibx_offers_fill(session);
