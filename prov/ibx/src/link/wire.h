@@ -25,6 +25,8 @@ enum {
 	/* The most packets for which one side may be waiting for a RESULT. */
 	IBX_ASK_LIMIT = 64,
 	IBX_WINDOW_LIMIT = 8192,
+	/* The least without RDMA: any injected write can then go whole, with its notice. */
+	IBX_ACCESS_WINDOW = IBX_RMA_IOV_LIMIT + 1,
 	/* A message of up to this size takes about as little of a receiver's memory as an offer. */
 	IBX_TINY_SIZE = 64,
 };

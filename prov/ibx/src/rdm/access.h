@@ -7,9 +7,6 @@
 
 #include "rdm/op.h"
 
-/* The fewest credits with which any inject can go whole, with its notice. */
-enum { IBX_ACCESS_WINDOW = IBX_RMA_IOV_LIMIT + 1 };
-
 /* In place of the link's `transfer`. */
 ibx_step ibx_step_access;
 

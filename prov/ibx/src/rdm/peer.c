@@ -6,6 +6,9 @@
 
 #include "log.h"
 
+/* A session lasts as long as its peer, and the peer chooses the side. See rdm/alias.h. */
+enum { SIDE_LIMIT = 64 };
+
 static struct ibx_session *session_at(struct ibx_list *member)
 {
 	return ibx_container(member, struct ibx_session, list);
@@ -79,10 +82,18 @@ const struct ibx_peer_ops ibx_rdm_peer_ops = { sizeof(struct ibx_rdm_peer), open
 struct ibx_session *ibx_peer_session(struct ibx_rdm_peer *peer, uint8_t context, uint64_t side)
 {
 	struct ibx_session *session;
+	int sides = 0;
 
-	IBX_LIST_FOREACH(at, &peer->sessions)
+	IBX_LIST_FOREACH(at, &peer->sessions) {
 		if (session_at(at)->context == context && session_at(at)->side == side)
 			return session_at(at);
+		sides += session_at(at)->context == context;
+	}
+	if (side && sides >= SIDE_LIMIT) {
+		ibx_warn(EP_CTRL, "refusing %s: it uses more than %d of our addresses",
+			 ibx_address_text(&peer->base.address), SIDE_LIMIT);
+		return NULL;
+	}
 	session = calloc(1, sizeof(*session));
 	if (!session)
 		return NULL;

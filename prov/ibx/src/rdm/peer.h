@@ -90,7 +90,7 @@ struct ibx_rdm_peer {
 
 extern const struct ibx_peer_ops ibx_rdm_peer_ops;
 
-/* Finds or makes one. NULL if memory is short. */
+/* Finds or makes one. NULL if memory is short, or the peer has too many sides. */
 struct ibx_session *ibx_peer_session(struct ibx_rdm_peer *peer, uint8_t context, uint64_t side);
 int ibx_session_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_session **session);
 bool ibx_peer_has_link(const struct ibx_rdm_peer *peer);

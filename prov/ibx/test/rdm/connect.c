@@ -137,6 +137,11 @@ static void claim_other_protocol(uint8_t *hello)
 	hello[MAGIC_BYTE] = 0;
 }
 
+static void renounce_rdma_on_a_first_link(uint8_t *hello)
+{
+	hello[4] |= 64;
+}
+
 RDM_TEST(rdm_version, a_peer_that_offers_a_later_one_is_met_at_ours)
 {
 	open_group(2);
@@ -149,6 +154,7 @@ RDM_TEST(rdm_version, a_handshake_with_none_in_common_is_refused_by_either_side)
 	static void (*const alterations[][2])(uint8_t * hello) = {
 		{ claim_no_version, NULL },
 		{ claim_other_protocol, NULL },
+		{ renounce_rdma_on_a_first_link, NULL },
 		{ NULL, claim_later_version },
 		{ NULL, claim_other_protocol },
 	};

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../survival/log.h"
 #include "device.h"
 #include "request.h"
 
@@ -77,6 +78,103 @@ RDM_TEST(rdm_move, a_close_at_any_step_loses_no_inject)
 		FOR_EACH(inject, injects)
 			check_eq(await(start_receive(bob, SMALL, inject->tag))->entry.err, 0);
 	}
+}
+
+enum { FLOOD = 400, LAST = 1 };
+
+/* Beyond the limit on unexpected messages, the injects become offers and stay with their sender. */
+static void flood(struct side *sender)
+{
+	struct request *receive = start_receive(sender->other, SMALL, LAST, .peer = sender);
+
+	for (int i = 0; i < FLOOD; i++)
+		start_send(sender, MEDIUM, .form = INJECTED);
+	expect_match(receive, start_send(sender, SMALL, LAST));
+}
+
+static void begin_move_with_injects_on_offer(int steps, bool both_ways)
+{
+	situation("after %d steps", steps);
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "64k", true));
+	connect_group(2);
+	flood(alice);
+	if (both_ways)
+		flood(bob);
+	must(try_move(alice, alice->peer, false));
+	UNTIL(!steps || device_use.queue_pairs == 4)
+		collect();
+	for (int i = 1; i < steps; i++)
+		fi_cq_read(nodes[i % 2].tx, NULL, 0);
+}
+
+static void *close_alice(void *closed)
+{
+	int ret = try_close(alice, &alice->ep->fid);
+
+	*(atomic_bool *)closed = true;
+	return (void *)(intptr_t)ret;
+}
+
+static void join_closer(pthread_t thread)
+{
+	void *ret;
+
+	must(pthread_join(thread, &ret));
+	check(!ret);
+	alice->ep = NULL;
+	forget_requests(alice);
+}
+
+RDM_TEST(rdm_move, a_close_at_any_step_delivers_the_injects_that_are_on_offer)
+{
+	for (int steps = 0; steps < (int)scaled(8, 3); steps++) {
+		atomic_bool closed = false;
+		pthread_t thread;
+
+		begin_move_with_injects_on_offer(steps, false);
+		must(pthread_create(&thread, NULL, close_alice, &closed));
+		UNTIL(closed)
+			collect_from(bob);
+		join_closer(thread);
+		for (int i = 0; i < FLOOD; i++)
+			check_eq(await(start_receive(bob, MEDIUM))->entry.err, 0);
+	}
+}
+
+RDM_TEST(rdm_move, two_ends_that_close_at_any_step_do_not_wait_for_each_other)
+{
+	for (int steps = 0; steps < (int)scaled(8, 3); steps++) {
+		atomic_bool closed = false;
+		pthread_t thread;
+
+		begin_move_with_injects_on_offer(steps, true);
+		must(pthread_create(&thread, NULL, close_alice, &closed));
+		must(try_close(bob, &bob->ep->fid));
+		join_closer(thread);
+		bob->ep = NULL;
+		forget_requests(bob);
+	}
+}
+
+static void invent_an_alias(uint8_t *hello)
+{
+	static uint8_t count;
+
+	hello[49] = ++count;
+}
+
+RDM_TEST(rdm_move, a_peer_cannot_pile_up_sessions_by_asking_under_new_aliases)
+{
+	capture_log("warn");
+	connect_group(2);
+	device_use.alter_request = invent_an_alias;
+	for (int i = 0; i < 65; i++) {
+		UNTIL(!try_move(alice, alice->peer, false))
+			collect();
+		expect_connections(1);
+	}
+	check(strstr(take_log(), "more than 64 of our addresses"));
+	exchange(alice, bob, SMALL);
 }
 
 RDM_TEST(rdm_access, every_call_moves_its_bytes_and_needs_the_target)

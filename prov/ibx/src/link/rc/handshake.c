@@ -50,6 +50,10 @@ static const char *objection(const struct ibx_rc *rc, const struct ibx_hello *he
 		return "its receive buffers are too small";
 	if (hello->window < 2 || hello->window > IBX_WINDOW_LIMIT || !hello->port)
 		return "its window or its port is out of range";
+	if (hello->features & IBX_FEATURE_NO_RDMA &&
+	    (~hello->features & (IBX_FEATURE_JOINS | IBX_FEATURE_RMA_PACKETS) ||
+	     hello->window < IBX_ACCESS_WINDOW))
+		return "it lacks what a link without RDMA needs";
 	return NULL;
 }
 
