@@ -127,7 +127,8 @@ static void be_target(void)
 	await(1);
 	MUST(fi_send(ep, &window, sizeof(window), NULL, insert(&name), NULL));
 
-	/* A write or a read gives no completion here, so an empty message says that they are over.
+	/*
+	 * A write or a read gives no completion here, so an empty message says that they are over.
 	 */
 	MUST(fi_recv(ep, NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
 	await(2);

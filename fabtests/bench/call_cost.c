@@ -21,7 +21,8 @@ enum { MOST = 1000000, BATCHES = 15, BATCH = 100, PATIENCE_SECONDS = 600 };
 /* A buffer of this size comes to be cached after so many transfers. */
 enum { BUFFER_SIZE = 12288, USES = 24, LARGE_SIZE = 131072 };
 
-/* The upper bits of a tag set the bystanders apart. A receive for any tag ignores the lower ones.
+/*
+ * The upper bits of a tag set the bystanders apart. A receive for any tag ignores the lower ones.
  */
 #define BYSTANDER (UINT64_C(1) << 40)
 #define ANY_TAG (BYSTANDER - 1)

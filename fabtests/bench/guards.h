@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Lets a benchmark measure ibx's registration cache on a kernel where the default is to have none.
+/*
+ * Lets a benchmark measure ibx's registration cache on a kernel where the default is to have none.
  */
 #ifndef FT_GUARDS_H
 #define FT_GUARDS_H

@@ -49,7 +49,8 @@ int sv_respond(struct sv_peer *peer, struct sv_request *request);
 /* Places a write that was acknowledged early, if one waits. The responder's lock is held. */
 void sv_responder_place(struct sv_peer *peer, struct sv_responder *responder);
 
-/* The same for a requester whose retries have run out, which in truth takes longer than any write.
+/*
+ * The same for a requester whose retries have run out, which in truth takes longer than any write.
  */
 void sv_responder_settle(struct sv_peer *peer, uint32_t target);
 

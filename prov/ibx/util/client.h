@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The active side of a check: each kind of transfer, verified and timed, as a step of the report.
+/*
+ * The active side of a check: each kind of transfer, verified and timed, as a step of the report.
  */
 #pragma once
 

@@ -288,7 +288,8 @@ static struct entry *find(const struct ibx_cache_request *request)
 	return NULL;
 }
 
-/* Returns false, and may retire it, unless the entry still has the pages that are at its address.
+/*
+ * Returns false, and may retire it, unless the entry still has the pages that are at its address.
  */
 static bool is_sound(struct entry *entry)
 {

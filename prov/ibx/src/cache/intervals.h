@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* A set of address ranges that may overlap. Each operation takes time in the logarithm of its size.
+/*
+ * A set of address ranges that may overlap. Each operation takes time in the logarithm of its size.
  */
 #pragma once
 

@@ -22,7 +22,8 @@ void ibx_keeper_add_client(struct ibx_keeper_client *client);
 void ibx_keeper_lock(void);
 void ibx_keeper_unlock(void);
 
-/* These need the lock. The first starts it if need be, and gives NULL if the system forbids that.
+/*
+ * These need the lock. The first starts it if need be, and gives NULL if the system forbids that.
  */
 struct ibx_watcher *ibx_keeper_start(void);
 struct ibx_watcher *ibx_keeper_watcher(void);

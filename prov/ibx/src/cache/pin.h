@@ -24,7 +24,8 @@ void ibx_registrar_open(struct ibx_registrar *registrar, const struct ibx_interf
 			struct ibv_pd *pd);
 void ibx_registrar_close(struct ibx_registrar *registrar);
 
-/* Each returns NULL if its way is not open. Only a pin from the first can have windows bound to it.
+/*
+ * Each returns NULL if its way is not open. Only a pin from the first can have windows bound to it.
  */
 struct ibx_pin *ibx_pin_cached(struct ibx_registrar *registrar, struct ibx_range bytes,
 			       bool optional, bool *hit);

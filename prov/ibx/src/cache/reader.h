@@ -10,7 +10,8 @@
 enum { IBX_READER_RING = 4096 };
 
 struct ibx_reader {
-	/* The userfaultfd, an eventfd that tells of new entries, and a pipe that stops the process.
+	/*
+	 * The userfaultfd, an eventfd that tells of new entries, and a pipe that stops the process.
 	 */
 	int events, news, stop[2];
 	/* Its parent, which does nothing but wait for it. */

@@ -137,7 +137,8 @@ static void kill_key(struct ibx_region *region)
 	replace_remote(region, NULL);
 }
 
-/* Has the window show the pages that are there now. Of several runs it can show only the longest.
+/*
+ * Has the window show the pages that are there now. Of several runs it can show only the longest.
  */
 static void show_present_pages(struct ibx_region *region)
 {

@@ -156,7 +156,8 @@ struct survey {
 	struct ibx_watcher *watcher;
 	struct ibx_watched *watched;
 	struct ibx_watch_terms terms;
-	/* The pages that no piece has covered yet, and the range in which areas may have emptied.
+	/*
+	 * The pages that no piece has covered yet, and the range in which areas may have emptied.
 	 */
 	struct ibx_range rest, touched;
 };

@@ -147,7 +147,8 @@ int ibx_endpoint_check_queues(const struct ibx_endpoint *ep, uint64_t directions
 int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions);
 void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions);
 
-/* For a call of an unconnected endpoint: that it is enabled, works, and may go in that direction.
+/*
+ * For a call of an unconnected endpoint: that it is enabled, works, and may go in that direction.
  */
 int ibx_endpoint_refuse_call(bool enabled, bool broken);
 

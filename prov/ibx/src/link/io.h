@@ -21,7 +21,8 @@ struct ibx_io {
 	/* Memory windows can be bound to each `region` below. */
 	bool has_regions;
 
-	/* The rest, but the segments, is the link's. This one is NULL until it has chosen a path.
+	/*
+	 * The rest, but the segments, is the link's. This one is NULL until it has chosen a path.
 	 */
 	struct ibx_transport *transport;
 	/* Room has been reserved for all of it. */
@@ -29,7 +30,8 @@ struct ibx_io {
 	/* While it waits for an acknowledgement: of this many packets. */
 	struct ibx_list unacked;
 	uint64_t packet_mark;
-	/* See link/rc/pins.h. The next piece's size, or 0 if there are none; and this one's rest.
+	/*
+	 * See link/rc/pins.h. The next piece's size, or 0 if there are none; and this one's rest.
 	 */
 	size_t piece_size, piece_left;
 	uint32_t pin_count, mw_count;

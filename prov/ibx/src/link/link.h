@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The contract between RDM, the *owner*, and what carries its packets.
+ * The contract between RDM, the *owner*, and what carries its packets. docs/architecture.md has
+ * the terms.
  *
  * A *link* is an ordered, reliable pipe of the packets of link/wire.h to one peer. It may have
  * RDMA. A *transport* makes and drives one endpoint's links of one kind. The link sees to credits,
@@ -32,23 +33,24 @@ enum ibx_link_state {
 	IBX_LINK_OPEN,
 	/* We have proposed to close it, and start no request. */
 	IBX_LINK_BYE_SENT,
-	/* We have moved to another link, and the peer has not; and the other way round. */
+	/* We have moved to another link, and the peer has not. */
 	IBX_LINK_MOVED_OUT,
+	/* The peer has moved, and we have not. */
 	IBX_LINK_MOVED_IN,
 	/* Both sides are done with it. It ends once our last packets have arrived. */
 	IBX_LINK_PARTED,
 	/* Our endpoint is closing, and has sent its last packet. */
 	IBX_LINK_LEFT,
-	/* In these two it has failed, and takes no more packets. In the first the peer has closed.
-	 */
+	/* The peer's endpoint has closed. In this state and the next, packets are dropped. */
 	IBX_LINK_PEER_LEFT,
+	/* The peer has broken the protocol, or the owner can use no more of its packets. */
 	IBX_LINK_ABANDONED,
 };
 
 /* Why no request may take the fast path. */
 enum ibx_blocker {
 	IBX_BLOCKED_BY_STATE = 1 << 0,
-	/* The peer wants no message for now; and only offers. */
+	/* The peer keeps too much of ours, and wants no message for now, or only offers. */
 	IBX_BLOCKED_BY_HOLD = 1 << 1,
 	IBX_BLOCKED_BY_OFFERS_ONLY = 1 << 2,
 	/* It has no `transfer`, `lend` or `revoke`. */
@@ -80,11 +82,11 @@ enum { IBX_NO_FAST_PACKET = 1 << 16 };
 struct ibx_link {
 	struct ibx_transport *transport;
 	struct ibx_list list;
-	/* The owner sets these. Unless `gate` is NULL, *gate is the link while nothing blocks it.
-	 */
+	/* The owner sets these four. */
 	struct ibx_session *session;
 	struct ibx_sender *sender;
 	const union ibx_address *name;
+	/* NULL, or a pointer that is kept at this link while nothing blocks it, and else NULL. */
 	struct ibx_link **gate;
 
 	enum ibx_link_state state;
@@ -111,10 +113,11 @@ struct ibx_link {
 	uint64_t stalled_at;
 	/* What a fence waits for: a count of packets, and a mark of the transport's. */
 	uint64_t fence_packets, fence_mark;
-	/* An operation of the peer's waits for our next `ack`; and the mark after our last answer.
-	 */
+	/* An operation of the peer's waits for our next `ack`. */
 	bool ack_awaited;
+	/* The mark after the last packet that such an operation waits for. */
 	uint64_t answer_mark;
+	/* See ibx_link_stop_taking(). */
 	bool lingers;
 	/* After ibx_link_vacate(); and the count of packets with our MOVED, once that is sent. */
 	bool is_vacating;
@@ -161,9 +164,9 @@ struct ibx_link_ops {
 
 	/* Returns 0 if a counted packet of the io's, with this much payload, can be sent now. */
 	int (*reserve)(struct ibx_link *link, struct ibx_io *io, size_t size);
-	/* The same for this many of any size. Until the io's call returns, they are sure of room.
-	 */
+	/* Returns 0 if this many packets of any size can be sent before the io's call returns. */
 	int (*admit)(struct ibx_link *link, struct ibx_io *io, uint32_t packets);
+	/* Follows a successful `reserve`, and cannot fail. */
 	void (*send)(struct ibx_link *link, struct ibx_io *io, const struct ibx_packet *packet);
 	/* Sends one of the link's own packets. Returns 0 or -FI_EAGAIN. */
 	int (*send_bare)(struct ibx_link *link, uint8_t type, uint8_t flags);
@@ -175,24 +178,27 @@ struct ibx_link_ops {
 	int (*transfer)(struct ibx_link *link, struct ibx_io *io, bool reads,
 			struct ibx_header *next);
 	/*
-	 * The first gives the io a remote segment for each local one, or none. The peer may read
-	 * them through this link, until the second. Each returns 0 or -FI_EAGAIN.
+	 * Lets the peer read the io's local segments through this link. It puts their addresses and
+	 * keys in io->remote, or none if the peer has to pull. Returns 0 or -FI_EAGAIN.
 	 */
 	int (*lend)(struct ibx_link *link, struct ibx_io *io);
+	/* Ends those keys, as work that holds a reference. Returns 0 or -FI_EAGAIN. */
 	int (*revoke)(struct ibx_link *link, struct ibx_io *io);
 	/* For an io that has no reference left, before its memory is given back. Anywhere. */
 	void (*unpin)(struct ibx_io *io);
 
 	/* Posts what FI_MORE has held back. */
 	void (*push)(struct ibx_link *link);
-	/* A *mark* stands for all the work so far. The second says whether that has completed. */
+	/* Returns a *mark*, which stands for all the work that the link has taken so far. */
 	uint64_t (*mark)(const struct ibx_link *link);
+	/* Whether all the work of a mark has completed here. */
 	bool (*is_drained)(struct ibx_link *link, uint64_t mark);
 	/* The results of a test for all unfinished work, ORed together. */
 	uint32_t (*survey)(struct ibx_link *link, ibx_work_test *test);
 
-	/* Anywhere. The first has the link's task run. After the second, that task ends it. */
+	/* Has the next poll run the link's task. Anywhere. */
 	void (*wake)(struct ibx_link *link);
+	/* Stops sending, and has that task end the link. Anywhere. */
 	void (*halt)(struct ibx_link *link);
 };
 
@@ -213,8 +219,10 @@ struct ibx_transport {
 
 /* Calls down. Those of link/state.c may be made anywhere. */
 
-/* Has it end, after it has passed up what has arrived. The second drops that. */
+/* Has it end, after it has passed up the packets that have arrived. */
 void ibx_link_fail(struct ibx_link *link, int error);
+
+/* Has it end, and drops those packets. */
 void ibx_link_abandon(struct ibx_link *link, int error);
 
 /* Has it end for the same reason as another link to that peer. */
@@ -228,18 +236,23 @@ void ibx_link_protocol_error(struct ibx_link *link, const char *what);
 
 /* Has it close by agreement, once it is idle and its peer has no place in the address vector. */
 void ibx_link_retire(struct ibx_link *link);
+
+/* Sets or clears a reason to keep requests off the fast path. */
 void ibx_link_block(struct ibx_link *link, enum ibx_blocker blocker, bool blocks);
 
-/* The first has the peer start no more messages. The second ends that, with these PING flags. */
+/* Has the peer start no more messages. */
 void ibx_link_hold(struct ibx_link *link);
+
+/* Lets it go on. `flags` is 0, IBX_PACKET_OFFERS_ONLY or IBX_PACKET_ANY_PROTOCOL. */
 void ibx_link_let_go(struct ibx_link *link, uint8_t flags);
 
 /* For an endpoint that closes. If the link *lingers*, it goes on returning the peer's credits. */
 void ibx_link_stop_taking(struct ibx_link *link, bool lingers);
 
-/* link/send.c. Sends a counted packet: the first returns 0 or -FI_EAGAIN, the second follows
- * `reserve`. */
+/* link/send.c. Sends a packet that takes a credit. Returns 0 or -FI_EAGAIN. */
 int ibx_link_send(struct ibx_link *link, struct ibx_io *io, const struct ibx_packet *packet);
+
+/* The same, after a successful `reserve`. */
 void ibx_link_send_reserved(struct ibx_link *link, struct ibx_io *io,
 			    const struct ibx_packet *packet);
 
@@ -249,8 +262,10 @@ void ibx_link_send_reserved(struct ibx_link *link, struct ibx_io *io,
  */
 bool ibx_link_flush(struct ibx_link *link);
 
-/* For an endpoint that closes. The first sends the last packet, if there is room. */
+/* For an endpoint that closes: sends the LEAVE and enters IBX_LINK_LEFT, if there is room. */
 void ibx_link_leave(struct ibx_link *link);
+
+/* Whether an operation of the peer's waits for a packet that has not arrived there yet. */
 bool ibx_link_owes_answer(struct ibx_link *link);
 
 static inline const struct ibx_link_ops *ibx_link_ops(const struct ibx_link *link)
@@ -270,7 +285,7 @@ static inline bool ibx_link_is_vacated(const struct ibx_link *link)
 	return link->moved_at && link->credits.acked >= link->moved_at;
 }
 
-/* Returns -FI_EAGAIN. */
+/* Asks for ibx_link_on_room() after the next credit or completion. Returns -FI_EAGAIN. */
 static inline int ibx_link_stall(struct ibx_link *link)
 {
 	link->stalled = true;
@@ -289,13 +304,13 @@ static inline int ibx_link_unsent_error(const struct ibx_link *link)
 	return link->was_refused ? FI_ECONNABORTED : link->error;
 }
 
-/* Calls up. The owner defines them, and there are no others. */
+/* Calls up. The owner defines them. A transport may have short cuts to them: link/rc/poll.h. */
 
 /* A peer has dialled our host `to`. The owner accepts or refuses the link, now or later. */
 void ibx_link_on_request(struct ibx_link *link, const union ibx_address *from,
 			 const union ibx_address *to);
 
-/* In a handler. */
+/* It can send now. In a handler. */
 void ibx_link_on_open(struct ibx_link *link);
 
 /* The link may be able to take more. */
@@ -309,7 +324,7 @@ enum ibx_intake {
 	IBX_OUT_OF_MEMORY,
 };
 
-/* In a handler. The payload lasts only until it returns. */
+/* The next packet, in the order of sending. In a handler. The payload lasts until it returns. */
 enum ibx_intake ibx_link_on_packet(struct ibx_link *link, const struct ibx_header *header,
 				   const char *payload, size_t size);
 

@@ -73,7 +73,8 @@ bool ibx_link_take(struct ibx_link *link, const struct ibx_header *header, const
 
 	if (!ibx_link_takes_packets(link))
 		return true;
-	/* The peer may be closing too, and waiting for credit, or for its MOVED to be acknowledged.
+	/*
+	 * The peer may be closing too, and waiting for credit, or for its MOVED to be acknowledged.
 	 */
 	if (unlikely(link->transport->is_closing) && header->type != IBX_PACKET_LEAVE) {
 		if (link->lingers)

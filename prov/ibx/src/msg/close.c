@@ -8,7 +8,8 @@
 #include "settings.h"
 
 enum {
-	/* fi_shutdown() is also the way out of a connection that is stuck, and reports each loss.
+	/*
+	 * fi_shutdown() is also the way out of a connection that is stuck, and reports each loss.
 	 */
 	SHUTDOWN_TIMEOUT_MS = 1000,
 	LONGEST_NAP_MS = 10,
@@ -95,7 +96,8 @@ int ibx_msg_finish(struct ibx_msg_endpoint *ep)
 		work->flags &= FI_INJECT;
 	}
 	await_injects(ep, may_wait_for_peer);
-	/* A driver may discard completions with their queue pair, which a shared context outlives.
+	/*
+	 * A driver may discard completions with their queue pair, which a shared context outlives.
 	 */
 	if (ep->by_qp.key || has_injects(sq) || ep->connection.unanswered ||
 	    ibx_has_quirk(ep->base.domain->device, IBX_KEEPS_COMPLETIONS))

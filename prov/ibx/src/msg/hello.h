@@ -30,7 +30,8 @@ static_assert(sizeof(struct ibx_msg_hello) - IBX_FLUSH_PAGE_SIZE == IBX_HELLO_LI
 		      sizeof(struct ibx_msg_hello) <= IBX_LONGEST_HELLO,
 	      "a hello fills a request");
 
-/* For a reject that the application did not word. Without data it would look like a full backlog.
+/*
+ * For a reject that the application did not word. Without data it would look like a full backlog.
  */
 extern const struct ibx_msg_hello ibx_msg_no_data;
 enum { IBX_MSG_NO_DATA_SIZE = offsetof(struct ibx_msg_hello, data) };

@@ -201,7 +201,8 @@ static int bind_address(struct passive *passive, const void *name, size_t size)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "the endpoint is already listening");
 	if (ibx_address_set(&address, name, size))
 		return ibx_fail(FI_EINVAL, EP_CTRL, "the name is not an IP address");
-	/* IPv6's wildcard takes requests over IPv4 too, unless another listener has the port there.
+	/*
+	 * IPv6's wildcard takes requests over IPv4 too, unless another listener has the port there.
 	 */
 	passive->connection.one_family = false;
 	ret = ibx_connection_rebind(&passive->connection, &passive->fabric->channel, &address);

@@ -21,7 +21,8 @@ struct ibx_rdm {
 	uint32_t owed;
 
 	struct ibx_op *unused_ops;
-	/* By id, the messages on offer; and by context, the requests that wait in their sessions.
+	/*
+	 * By id, the messages on offer; and by context, the requests that wait in their sessions.
 	 */
 	struct ibx_hash offers, requests;
 	uint32_t next_offer;

@@ -42,7 +42,8 @@ struct ibx_session {
 	bool skips_notice;
 	/* The receive into which a message is being pushed. */
 	struct ibx_op *arriving;
-	/* The offers that were injected, and so taken for sent; and whether close.c has sent them.
+	/*
+	 * The offers that were injected, and so taken for sent; and whether close.c has sent them.
 	 */
 	size_t injected_offers;
 	bool fills;
@@ -54,7 +55,8 @@ struct ibx_session {
 		struct ibx_link *link;
 		/* What the peer has added to our load since it was told to hold back. */
 		unsigned int started;
-		/* It has been told to send only offers, and how many bytes are left of its ration.
+		/*
+		 * It has been told to send only offers, and how many bytes are left of its ration.
 		 */
 		bool is_rationed;
 		size_t ration;

@@ -68,7 +68,8 @@ struct ibx_connection {
 	bool shares_port;
 	/* And for a port that peers will dial, which comes from the range in the settings. */
 	bool listens;
-	/* And for IPv6's wildcard, if it is neither to take requests over IPv4 nor hold that port.
+	/*
+	 * And for IPv6's wildcard, if it is neither to take requests over IPv4 nor hold that port.
 	 */
 	bool one_family;
 	/*
@@ -79,7 +80,8 @@ struct ibx_connection {
 	/* How many reads may be under way, in each direction. */
 	uint8_t reads_in, reads_out;
 	uint8_t ack_timeout;
-	/* On iWARP a request that lapses may fail its queue pair, so only the owner can repeat it.
+	/*
+	 * On iWARP a request that lapses may fail its queue pair, so only the owner can repeat it.
 	 */
 	bool dials_once;
 	bool dialled, established;

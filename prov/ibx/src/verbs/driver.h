@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* What a driver does differently, and no trial of its device can show. docs/nics.md has the rest.
+/*
+ * What a driver does differently, and no trial of its device can show. docs/nics.md has the rest.
  */
 #pragma once
 
@@ -39,7 +40,8 @@ enum ibx_quirk {
 	IBX_DOUBLES_TIMEOUT = 1 << 15,
 	/* To destroy a queue pair waits, for up to 3 s, while a packet of its waits for ARP. */
 	IBX_AWAITS_ARP = 1 << 16,
-	/* To put a queue pair in error turns the completions that wait to be polled into flushes.
+	/*
+	 * To put a queue pair in error turns the completions that wait to be polled into flushes.
 	 */
 	IBX_FLUSHES_UNPOLLED = 1 << 17,
 	/* A queue pair that has failed cannot be reset. */

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The flush word: eight bytes that a peer may read, to learn that its earlier writes have landed.
+/*
+ * The flush word: eight bytes that a peer may read, to learn that its earlier writes have landed.
  */
 #pragma once
 

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* An RC queue pair that is connected to itself, with a completion queue of its own. Not on iWARP.
+/*
+ * An RC queue pair that is connected to itself, with a completion queue of its own. Not on iWARP.
  */
 #pragma once
 

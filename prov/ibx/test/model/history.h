@@ -96,7 +96,8 @@ struct history {
 	uint64_t seed;
 	/* Whether the device's faults can break a connection. */
 	bool lossy;
-	/* Whether receivers have so little room that a message of any size may wait at its sender.
+	/*
+	 * Whether receivers have so little room that a message of any size may wait at its sender.
 	 */
 	bool cramped;
 	uint32_t now;

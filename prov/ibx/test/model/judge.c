@@ -38,7 +38,8 @@ static bool target_closed_on(const struct record *record)
 	return false;
 }
 
-/* An endpoint that closes reports nothing, but delivers what was injected or says that it has not.
+/*
+ * An endpoint that closes reports nothing, but delivers what was injected or says that it has not.
  */
 static bool sender_closed_on(const struct record *record)
 {

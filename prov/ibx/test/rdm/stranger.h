@@ -17,7 +17,8 @@ struct packet {
 
 enum { HEADER_SIZE = 24, STRANGER_WINDOW = 6, STRANGER_BUFFERS = 16, STRANGER_STAMP = 0x5a };
 
-/* There is one stranger at a time. It sends its opening PING, and returns the features asked of it.
+/*
+ * There is one stranger at a time. It sends its opening PING, and returns the features asked of it.
  */
 uint32_t stranger_connect(const struct side *to);
 void stranger_close(void);

@@ -57,7 +57,8 @@ void ibx_receive_withdraw(struct ibx_receiver *receiver, struct ibx_receive *rec
 /* Ends a receive that is not posted and will take no more messages, with an error or without. */
 void ibx_receive_end(struct ibx_endpoint *ep, struct ibx_receive *receive, int error);
 
-/* Gives up a reference to a multi-receive buffer. The last hands it back, in an entry of its own.
+/*
+ * Gives up a reference to a multi-receive buffer. The last hands it back, in an entry of its own.
  */
 void ibx_receive_put(struct ibx_endpoint *ep, struct ibx_receive *receive);
 
