@@ -65,6 +65,13 @@ static bool take_own(struct ibx_link *link, const struct ibx_header *header)
 	}
 }
 
+/* What a link that lingers has yet to send may be waiting for a move to finish. */
+static bool matters_in_closing(const struct ibx_link *link, uint8_t type)
+{
+	return type == IBX_PACKET_LEAVE ||
+	       (type == IBX_PACKET_MOVED && link->lingers && link->state != IBX_LINK_LEFT);
+}
+
 bool ibx_link_take(struct ibx_link *link, const struct ibx_header *header, const char *payload,
 		   size_t size)
 {
@@ -73,12 +80,10 @@ bool ibx_link_take(struct ibx_link *link, const struct ibx_header *header, const
 
 	if (!ibx_link_takes_packets(link))
 		return true;
-	/*
-	 * The peer may be closing too, and waiting for credit, or for its MOVED to be acknowledged.
-	 */
-	if (unlikely(link->transport->is_closing) && header->type != IBX_PACKET_LEAVE) {
+	if (unlikely(link->transport->is_closing) && !matters_in_closing(link, header->type)) {
+		/* The peer may be closing too, and waiting for credit. */
 		if (link->lingers)
-			ibx_link_count(link, header->type == IBX_PACKET_MOVED);
+			ibx_link_count(link, false);
 		return true;
 	}
 	if (!take_own(link, header)) {
