@@ -21,10 +21,12 @@ static bool has_succeeded(const struct record *record)
 	return record->ended != NEVER && !record->error;
 }
 
-static bool waits_for_match(const struct record *record)
+/* A receiver that is over its limit may have any message of over 64 bytes wait. */
+static bool may_wait_for_match(const struct record *record)
 {
 	return record->kind == MESSAGE &&
-	       (record->operation.size > PUSH_SIZE || record->operation.flags & FI_MATCH_COMPLETE);
+	       (record->operation.size > (history->cramped ? 64 : PUSH_SIZE) ||
+		record->operation.flags & FI_MATCH_COMPLETE);
 }
 
 /* An endpoint that closes takes with it what it has not reported. */
@@ -102,13 +104,14 @@ static void judge_holes(struct record *lost)
 {
 	unsigned int injects = 0;
 
-	if (lost->kind == RMA_READ || waits_for_match(lost) || lost->error == FI_ECANCELED ||
+	if (lost->kind == RMA_READ || may_wait_for_match(lost) || lost->error == FI_ECANCELED ||
 	    lost->bad_address || !is_missing(lost) ||
 	    (history->cramped && lost->kind == MESSAGE && sender_closed_on(lost)))
 		return;
 	FOR_RECORDS_IN(earlier, history->records, lost + 1)
 		injects += share_stream(earlier, lost) && is_inject(earlier->operation.call) &&
-			   !earlier->bad_address && is_missing(earlier);
+			   !earlier->bad_address && !may_wait_for_match(earlier) &&
+			   is_missing(earlier);
 	FOR_RECORDS_IN(later, lost + 1, history->records + history->record_count)
 		if (later->informed && share_stream(lost, later) && has_arrived(later) &&
 		    later->operation.size)

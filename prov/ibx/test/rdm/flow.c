@@ -51,7 +51,7 @@ RDM_TEST(rdm_credit, a_sender_that_many_peers_have_stopped_still_reaches_another
 	struct request *queued[GROUP_LIMIT];
 
 	/* It leaves the sender fewer buffers than the peers' windows have packets. */
-	limit_locked_memory(device_pins_queues() ? 32 << 20 : 8 << 20);
+	limit_locked_memory(8 << 20);
 	open_group(GROUP_LIMIT, .memory_size = 1);
 	for (int i = 2; i < GROUP_LIMIT; i++) {
 		exchange(alice, &nodes[i], 0);
