@@ -22,7 +22,8 @@ struct ibx_io {
 	bool has_regions;
 
 	/*
-	 * The rest, but the segments, is the link's. This one is NULL until it has chosen a path.
+	 * The fields from here to `keys` are the link's. `transport` is NULL until the link has
+	 * chosen whether to register the memory or to copy it.
 	 */
 	struct ibx_transport *transport;
 	/* Room has been reserved for all of it. */

@@ -86,7 +86,7 @@ struct ibx_link {
 	struct ibx_session *session;
 	struct ibx_sender *sender;
 	const union ibx_address *name;
-	/* NULL, or a pointer that is kept at this link while nothing blocks it, and else NULL. */
+	/* If it is set, *gate is this link while `blocked` is 0, and otherwise NULL. */
 	struct ibx_link **gate;
 
 	enum ibx_link_state state;
@@ -172,8 +172,9 @@ struct ibx_link_ops {
 	int (*send_bare)(struct ibx_link *link, uint8_t type, uint8_t flags);
 	/*
 	 * Reads or writes the io's segments. Returns -FI_EAGAIN until all is posted, or the io has
-	 * the error FI_ENOMEM. With FI_INJECT it takes all or nothing, and reserves for `next` too:
-	 * the packet that will follow, or of type 0. It makes it that if it has sent it itself.
+	 * the error FI_ENOMEM. `next` is the notice that the owner will send afterwards, or has
+	 * type 0. If its CQ data goes with the write, this sets its type to 0. With FI_INJECT this
+	 * takes all or nothing, and reserves room for `next` too.
 	 */
 	int (*transfer)(struct ibx_link *link, struct ibx_io *io, bool reads,
 			struct ibx_header *next);
@@ -217,12 +218,15 @@ struct ibx_transport {
 	uint64_t packets_sent, packets_received;
 };
 
-/* Calls down. Those of link/state.c may be made anywhere. */
+/* Calls down. All from here to ibx_link_stop_taking() may be made anywhere. */
 
-/* Has it end, after it has passed up the packets that have arrived. */
+/*
+ * Starts the link's end, for a failure or an orderly close. The packets that have arrived are still
+ * passed up. The first error counts.
+ */
 void ibx_link_fail(struct ibx_link *link, int error);
 
-/* Has it end, and drops those packets. */
+/* The same, but drops those packets. */
 void ibx_link_abandon(struct ibx_link *link, int error);
 
 /* Has it end for the same reason as another link to that peer. */
@@ -279,7 +283,7 @@ static inline bool ibx_link_works(const struct ibx_link *link)
 	return link->state >= IBX_LINK_OPEN && !link->error;
 }
 
-/* Whether all our work on it has then completed here, and been processed there. */
+/* Whether the peer has acknowledged our MOVED, and so has processed all that we sent here. */
 static inline bool ibx_link_is_vacated(const struct ibx_link *link)
 {
 	return link->moved_at && link->credits.acked >= link->moved_at;
@@ -329,9 +333,9 @@ enum ibx_intake ibx_link_on_packet(struct ibx_link *link, const struct ibx_heade
 				   const char *payload, size_t size);
 
 /*
- * In a handler. Work has ended, and gives up its reference to the io. Where one request is all that
- * an io without `finish` still needs, the link takes its call over: it clears its flags, and later
- * passes the context and the flags with no io. The fast path's calls end in the same way.
+ * In a handler. Work has ended, and gives up its reference to the io. If `io` is NULL, the owner
+ * reports the call by `context` and `flags`. That is so for the fast path, and where the link has
+ * moved a call from its io into its last work request, and has zeroed io->flags.
  */
 void ibx_link_on_done(struct ibx_link *link, struct ibx_io *io, void *context, uint32_t flags,
 		      int error, int status);

@@ -146,8 +146,9 @@ enum {
 	IBX_PACKET_ACK_NOW = 1 << 2,
 	/* The access was a read. */
 	IBX_PACKET_WAS_READ = 1 << 3,
-	/* On a PING: from now on offer each message, unless it is tiny; and no longer. */
+	/* On a PING: from now on, offer every message above IBX_TINY_SIZE. */
 	IBX_PACKET_OFFERS_ONLY = 1 << 4,
+	/* On a PING: ends that. */
 	IBX_PACKET_ANY_PROTOCOL = 1 << 5,
 	/* On a WRITE or a READ: if it is refused, the next WRITTEN or ACCESSED is void. */
 	IBX_PACKET_NOTICE_FOLLOWS = 1 << 6,

@@ -43,7 +43,11 @@ struct ibx_op {
 /* With one reference and no segments. NULL if memory is short. */
 struct ibx_op *ibx_op_create(struct ibx_rdm *ep, ibx_step *step, void *context, uint32_t flags);
 
-/* Keeps the first error. An operation with a `finish` is gone only if that discards it. */
+/*
+ * Drops a reference, and keeps the first error. After the last, it unpins the memory and calls
+ * `finish`, which has to discard or reuse the operation. Without one, it reports the call and
+ * discards the operation.
+ */
 void ibx_op_release(struct ibx_op *op, int error, int status);
 
 /* Frees an operation that has ended, or was never accepted. */

@@ -19,9 +19,9 @@ struct ibx_session {
 	/* NULL, or the other link of rdm/move.h; and how often it has moved. */
 	struct ibx_link *spare;
 	unsigned int moves;
-	/* How the other one ended, while this one is ending because of that. */
+	/* In a move, the loss of one link ends the other. This says how the first ended. */
 	enum ibx_loss { IBX_NOT_LOST, IBX_LOST, IBX_PEER_LEFT } loss;
-	/* NULL, or a link that the peer has requested, which waits for those to end. */
+	/* NULL, or a link that the peer has requested, to be accepted once both have ended. */
 	struct ibx_link *successor;
 	struct ibx_inflow inflow;
 	/* Among its peer's. See rdm/alias.h for a side that is not 0. */

@@ -2,9 +2,9 @@
 /*
  * A session's two queues, and what may start when.
  *
- * Requests keep their order, and one that has to wait holds up the rest. Replies go first and wait
- * only for credit, which the peer returns whatever its application does; so neither side's
- * requests can keep the other's from ending.
+ * Requests keep their order, and one that has to wait holds up the rest. Replies go first, and wait
+ * only for room on the link. The peer returns credit whatever its application receives, so neither
+ * side's requests can keep the other's from ending.
  */
 #pragma once
 

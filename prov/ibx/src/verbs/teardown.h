@@ -10,9 +10,12 @@
 
 struct ibx_teardown {
 	struct ibx_send_queue *sq;
-	/* For the flush, and for word that a shared receive queue is no longer in use. */
+	/* For the flush, and for the event that it no longer uses a shared receive queue. */
 	int64_t deadline, event_deadline;
-	/* NULL, or that queue's flag for a word that never came, which spares the next wait. */
+	/*
+	 * NULL without a shared receive queue. It is set if that event did not come in time, so
+	 * that the next teardown does not wait for one.
+	 */
 	bool *unheard;
 };
 
