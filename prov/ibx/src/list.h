@@ -46,6 +46,9 @@ static inline struct ibx_list *ibx_list_pop(struct ibx_list *head)
 
 	head->next = first->next;
 	head->next->previous = head;
+	/* That has done this already, but clang's analyzer cannot tell. */
+	if (head->previous == first)
+		head->previous = head;
 	return first;
 }
 

@@ -135,7 +135,10 @@ int64_t ibx_hold_review(struct ibx_rdm *ep, int64_t now)
 
 	if (ibx_list_is_empty(&ep->held) || ibx_rdm_is_closing(ep))
 		return next;
-	ibx_hold_relax(ep);
+	if (!is_over_limit(&ep->base)) {
+		ibx_hold_relax(ep);
+		return next;
+	}
 	/* An application that waits for anything reads its queue first. */
 	if (unread_bytes(&ep->base))
 		return next;
