@@ -11,6 +11,8 @@ struct job {
 	struct ibx_list list;
 	enum ibx_object_kind kind;
 	void *object;
+	/* The queues, and the channel, that have to outlive it. */
+	const void *uses[3];
 };
 
 static struct reaper {
@@ -89,29 +91,55 @@ static bool enqueue(struct job *job)
 	return running;
 }
 
+static void note_uses(struct job *job)
+{
+	if (job->kind == IBX_OBJECT_CONNECTION) {
+		const struct ibv_qp *qp = ((const struct rdma_cm_id *)job->object)->qp;
+
+		job->uses[0] = qp->send_cq;
+		job->uses[1] = qp->recv_cq;
+		job->uses[2] = qp->srq;
+	} else if (job->kind == IBX_OBJECT_CQ) {
+		job->uses[0] = ((const struct ibv_cq *)job->object)->channel;
+	}
+}
+
 void ibx_reap(enum ibx_object_kind kind, void *object)
 {
 	struct job *job = malloc(sizeof(*job));
 
-	if (job)
+	if (job) {
 		*job = (struct job){ .kind = kind, .object = object };
+		note_uses(job);
+	}
 	if (job && enqueue(job))
 		return;
 	free(job);
 	log_failure(kind, destroy(kind, object));
 }
 
-void ibx_destroy(enum ibx_object_kind kind, void *object)
+/* A domain may be the parent of any other, and costs little to keep for a while. */
+static bool is_in_use(enum ibx_object_kind kind, const void *object)
 {
-	bool has_work;
-	int result;
+	bool used = false;
 
 	pthread_mutex_lock(&reaper.lock);
-	has_work = !ibx_list_is_empty(&reaper.jobs);
+	IBX_LIST_FOREACH(at, &reaper.jobs) {
+		const struct job *job = (struct job *)at;
+
+		used |= kind == IBX_OBJECT_PD || kind == IBX_OBJECT_TD;
+		for (size_t i = 0; i < ibx_count(job->uses); i++)
+			used |= job->uses[i] == object;
+	}
 	pthread_mutex_unlock(&reaper.lock);
-	result = destroy(kind, object);
-	if (abs(result) == EBUSY && has_work)
+	return used;
+}
+
+/* It cannot just try: siw unmaps a queue before it learns that the queue is busy. */
+void ibx_destroy(enum ibx_object_kind kind, void *object)
+{
+	if (is_in_use(kind, object))
 		ibx_reap(kind, object);
 	else
-		log_failure(kind, result);
+		log_failure(kind, destroy(kind, object));
 }
