@@ -189,7 +189,7 @@ int ibx_rc_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
 	if (!link)
 		return -FI_ENOMEM;
 	if ((ret = bind_origin(rc, &link->connection, dial->from)) ||
-	    (ret = ibx_rc_open_queues(link)) || (ret = send_request(link, dial))) {
+	    (ret = ibx_rc_open_queues(link))) {
 		ibx_rc_close_queues(link);
 		ibx_connection_close(&link->connection);
 		free(link);
@@ -198,6 +198,12 @@ int ibx_rc_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
 	ibx_list_append(&transport->links, &link->base.list);
 	ibx_link_block(&link->base, IBX_BLOCKED_BY_NO_RDMA,
 		       dial->hello.features & IBX_FEATURE_NO_RDMA);
+	/* From here on the device may have completions for it, so it ends as any other does. */
+	if ((ret = ibx_rc_post_inbox(link)) || (ret = send_request(link, dial))) {
+		link->base.dial_failure = IBX_DIAL_FINAL;
+		link->base.dial_error = -ret;
+		ibx_link_fail(&link->base, -ret);
+	}
 	*dialled = &link->base;
 	return 0;
 }
@@ -235,7 +241,8 @@ int ibx_rc_accept(struct ibx_link *base)
 	ibx_link_note_accepted(base);
 	ours.stamp = link->by_stamp.key;
 	ours = complete_hello(ibx_rc_of(link), ours);
-	if (ibx_connection_accept(&link->connection, &ours, sizeof(ours)))
+	if (ibx_rc_post_inbox(link) ||
+	    ibx_connection_accept(&link->connection, &ours, sizeof(ours)))
 		ibx_link_fail(base, FI_ECONNRESET);
 	return 0;
 }

@@ -206,14 +206,19 @@ static int create_queue_pair(struct ibx_rc *rc, struct ibx_rc_link *link, uint32
 	return ret;
 }
 
-static int post_inbox(struct ibx_rc_link *link)
+int ibx_rc_post_inbox(struct ibx_rc_link *link)
 {
-	struct ibv_recv_wr *refused;
+	struct ibv_recv_wr *refused = NULL;
+	int ret;
 
+	if (!link->inbox)
+		return 0;
 	for (uint32_t i = 0; i < link->inbox->count; i++)
 		link->inbox->buffers[i].link = link;
-	return ibx_result("ibv_post_recv",
-			  ibv_post_recv(link->sq.qp, &link->inbox->buffers->request, &refused));
+	ret = ibv_post_recv(link->sq.qp, &link->inbox->buffers->request, &refused);
+	for (; ret && refused; refused = refused->next)
+		link->unposted++;
+	return ibx_result("ibv_post_recv", ret);
 }
 
 int ibx_rc_open_queues(struct ibx_rc_link *link)
@@ -230,9 +235,7 @@ int ibx_rc_open_queues(struct ibx_rc_link *link)
 	if ((ret = draw_stamp(rc, &stamp)) ||
 	    (!rc->srq && (ret = ibx_slab_create(&link->inbox, rc->transport.ep, inbox_size(rc)))) ||
 	    (ret = create_queue_pair(rc, link, capacity)) ||
-	    (ret = ibx_sq_open(&link->sq, &rc->group, link->connection.id->qp, capacity,
-			       run_task)) ||
-	    (!rc->srq && (ret = post_inbox(link))))
+	    (ret = ibx_sq_open(&link->sq, &rc->group, link->connection.id->qp, capacity, run_task)))
 		return ret;
 	share_cqes(link);
 	ibx_list_init(&link->starved);

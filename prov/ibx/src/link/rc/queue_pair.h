@@ -7,6 +7,9 @@
 /* For a link whose connection has its identifier. It is then among the transport's. */
 int ibx_rc_open_queues(struct ibx_rc_link *link);
 
+/* Posts its own receive buffers, if it has any. After this only a teardown may end the link. */
+int ibx_rc_post_inbox(struct ibx_rc_link *link);
+
 /* Undoes that, for a queue pair that is gone or has done nothing. The identifier stays. */
 void ibx_rc_close_queues(struct ibx_rc_link *link);
 
