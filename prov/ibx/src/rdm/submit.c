@@ -76,6 +76,12 @@ static int turn_away(struct ibx_op *op)
 	return end_call(ep, -FI_EAGAIN);
 }
 
+/* Its end fails all that is queued, and a call that comes now is meant for the next link. */
+static bool is_ending(const struct ibx_link *link)
+{
+	return link && link->error && link->state >= IBX_LINK_OPEN;
+}
+
 static int start_or_queue(struct ibx_op *op)
 {
 	struct ibx_session *session = op->session;
@@ -92,7 +98,7 @@ static int start_or_queue(struct ibx_op *op)
 		ibx_op_release(op, FI_ECONNRESET, 0);
 		return end_call(ep, 0);
 	}
-	if (whole || session->request_count >= ep->base.tx.size)
+	if (whole || session->request_count >= ep->base.tx.size || is_ending(session->link))
 		return turn_away(op);
 	op->io.flags &= ~FI_MORE;
 	ibx_request_queue(op);

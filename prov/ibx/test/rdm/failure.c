@@ -207,6 +207,15 @@ RDM_TEST(rdm_bad_key, what_is_posted_right_after_its_error_succeeds_though_the_l
 	expect_match(receive, start_send(bob, SMALL));
 }
 
+RDM_TEST(rdm_leaving, a_send_to_its_successor_is_not_lost_with_a_link_that_is_slow_to_end)
+{
+	connect_group(2);
+	device_use.withholds_events = true;
+	reopen_endpoint(bob, close_endpoint(bob));
+	linger();
+	exchange(alice, bob, SMALL);
+}
+
 /* A process to kill. It is `bob` to its parent, which is `bob` to it. */
 
 enum { VICTIMS = 4, ROUNDS = 6 };

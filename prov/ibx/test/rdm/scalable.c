@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 
 #include "../harness/mix.h"
+#include "device.h"
 #include "request.h"
 
 #define dave (&nodes[3])
@@ -116,7 +117,7 @@ RDM_TEST(scalable, a_transmit_context_closes_without_loss_and_its_partner_goes_o
 	close_early(alice, &alice->tx->fid);
 	alice->tx = alice->rx;
 	expect_received(start_receive(bob, MEDIUM, 1), inject);
-	linger();
+	expect_connections(0);
 	expect_failure(start_receive(bob, 0, 2, .flags = FI_PEEK), FI_ENOMSG);
 	expect_match(receive, start_send(bob, LARGE, 3));
 	check(!offer->ended);
