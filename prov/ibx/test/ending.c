@@ -432,3 +432,13 @@ TEST(failure, a_killed_peer_ends_the_connection_and_every_operation)
 	check(WIFSIGNALED(reap(child)));
 	must(close(channel[0]));
 }
+
+TEST(close, sigpipe_is_harmless_where_a_dead_peer_can_raise_it_and_untouched_elsewhere)
+{
+	check(signal(SIGPIPE, SIG_DFL) != SIG_ERR);
+	connect_pair((struct options){ 0 });
+	if (device_is_by(SOFT_IWARP))
+		must(raise(SIGPIPE));
+	else
+		check(signal(SIGPIPE, SIG_DFL) == SIG_DFL);
+}

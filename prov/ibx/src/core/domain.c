@@ -73,6 +73,8 @@ static int open_device(struct ibx_domain *domain)
 	uint64_t *words;
 	int ret;
 
+	if (ibx_has_quirk(domain->device, IBX_RAISES_SIGPIPE))
+		ibx_survive_sigpipe();
 	domain->pd = ibv_alloc_pd(domain->device->context);
 	if (!domain->pd)
 		return ibx_errno("ibv_alloc_pd");

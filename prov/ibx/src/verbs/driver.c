@@ -3,6 +3,7 @@
 #include "verbs/driver.h"
 
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -67,14 +68,29 @@ static const struct ibx_driver drivers[] = {
 	 * the error state siw_post_send() leaves work in the ring. siw_qp_sq_process() completes
 	 * a write once TCP has it, and answers no read while a fenced request waits.
 	 * siw_create_qp() takes the offset SIW_INVAL_UOBJ_KEY for an error, though the kernel hands
-	 * it out.
+	 * it out. siw_tx_ctrl() and siw_tx_hdt() send without MSG_NOSIGNAL, in the caller's thread.
 	 */
 	{ "siw", 0x626d74,
 	  .quirks = IBX_IGNORES_IOVA | IBX_RECEIVE_NEEDS_SGE | IBX_OVERTAKES_READS |
-		    IBX_BAD_OFFSET | IBX_LOSES_LATE_POSTS },
+		    IBX_BAD_OFFSET | IBX_LOSES_LATE_POSTS | IBX_RAISES_SIGPIPE },
 	/* pvrdma_reg_user_mr() drops the iova. Its vendor is the hypervisor's to say. */
 	{ "vmw_pvrdma", 0, "vmw_pvrdma", .quirks = IBX_IGNORES_IOVA },
 };
+
+/* Not SIG_IGN, which the programs that the process starts would inherit. */
+static void do_nothing(int signal)
+{
+}
+
+void ibx_survive_sigpipe(void)
+{
+	struct sigaction action;
+
+	if (!sigaction(SIGPIPE, NULL, &action) && action.sa_handler == SIG_DFL)
+		sigaction(SIGPIPE,
+			  &(struct sigaction){ .sa_handler = do_nothing, .sa_flags = SA_RESTART },
+			  NULL);
+}
 
 void ibx_sysfs_link(const struct ibv_device *device, const char *link, char *name, size_t size)
 {

@@ -46,6 +46,8 @@ enum ibx_quirk {
 	IBX_FLUSHES_UNPOLLED = 1 << 17,
 	/* A queue pair that has failed cannot be reset. */
 	IBX_CANNOT_RESET = 1 << 18,
+	/* A call that sends to a peer which has just died may raise SIGPIPE. */
+	IBX_RAISES_SIGPIPE = 1 << 19,
 };
 
 struct ibx_driver {
@@ -60,6 +62,9 @@ struct ibx_driver {
 
 /* A driver that is not known has no name, and no quirk. */
 const struct ibx_driver *ibx_driver_of(const struct ibv_device *device, uint32_t vendor);
+
+/* For IBX_RAISES_SIGPIPE. A disposition that the application has chosen stays. */
+void ibx_survive_sigpipe(void);
 
 /* The last part of where a link in the device's sysfs folder leads, or "" for a software device. */
 void ibx_sysfs_link(const struct ibv_device *device, const char *link, char *name, size_t size);
