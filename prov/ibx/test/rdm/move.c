@@ -115,14 +115,14 @@ static void *close_alice(void *closed)
 	return (void *)(intptr_t)ret;
 }
 
-static void join_closer(pthread_t thread)
+static int join_closer(pthread_t thread)
 {
 	void *ret;
 
 	must(pthread_join(thread, &ret));
-	check(!ret);
 	alice->ep = NULL;
 	forget_requests(alice);
+	return (int)(intptr_t)ret;
 }
 
 RDM_TEST(rdm_move, a_close_at_any_step_delivers_the_injects_that_are_on_offer)
@@ -135,7 +135,7 @@ RDM_TEST(rdm_move, a_close_at_any_step_delivers_the_injects_that_are_on_offer)
 		must(pthread_create(&thread, NULL, close_alice, &closed));
 		UNTIL(closed)
 			collect_from(bob);
-		join_closer(thread);
+		must(join_closer(thread));
 		for (int i = 0; i < FLOOD; i++)
 			check_eq(await(start_receive(bob, MEDIUM))->entry.err, 0);
 	}
@@ -146,11 +146,15 @@ RDM_TEST(rdm_move, two_ends_that_close_at_any_step_do_not_wait_for_each_other)
 	for (int steps = 0; steps < (int)scaled(8, 3); steps++) {
 		atomic_bool closed = false;
 		pthread_t thread;
+		int results[2];
 
 		begin_move_with_injects_on_offer(steps, true);
 		must(pthread_create(&thread, NULL, close_alice, &closed));
-		must(try_close(bob, &bob->ep->fid));
-		join_closer(thread);
+		results[0] = try_close(bob, &bob->ep->fid);
+		results[1] = join_closer(thread);
+		/* Neither has taken the other's injects, which the later one may report. */
+		FOR_EACH(result, results)
+			check(!*result || *result == -FI_ECONNRESET);
 		bob->ep = NULL;
 		forget_requests(bob);
 	}
