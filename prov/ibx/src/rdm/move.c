@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rdm/move.h"
 
-#include "rdm/access.h"
 #include "rdm/dial.h"
 #include "rdm/hold.h"
 #include "rdm/match/unexpected.h"
+#include "rdm/op.h"
 
 static bool is_open(const struct ibx_link *link)
 {

@@ -4,7 +4,7 @@
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
 
-#include "hash.h"
+#include "list.h"
 #include "thread.h"
 
 struct job {
