@@ -15,7 +15,7 @@ static bool has_thread_domains(void)
 	return td;
 }
 
-TEST_EACH_TYPE(thread_domain, holds_the_queues_under_FI_THREAD_DOMAIN_alone)
+TEST_EACH_TYPE(thread_domain, holds_the_queues_under_every_model)
 {
 	const enum fi_threading models[] = { FI_THREAD_DOMAIN, FI_THREAD_SAFE,
 					     FI_THREAD_COMPLETION };
@@ -24,8 +24,7 @@ TEST_EACH_TYPE(thread_domain, holds_the_queues_under_FI_THREAD_DOMAIN_alone)
 		connect_pair((struct options){ .threading = *model });
 		expect_traffic(&near);
 		add_region(&near, 1, FI_SEND);
-		check_eq(device_use.queue_domain != device_use.region_domain,
-			 *model == FI_THREAD_DOMAIN && has_thread_domains());
+		check_eq(device_use.queue_domain != device_use.region_domain, has_thread_domains());
 	}
 }
 

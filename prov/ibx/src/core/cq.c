@@ -92,7 +92,7 @@ void ibx_cq_store_success(struct ibx_cq *cq, const struct fi_cq_tagged_entry *en
 	stored->entry = *entry;
 	stored->source = source;
 	stored->error = 0;
-	if (unlikely(cq->domain->poller_options.timed))
+	if (unlikely(cq->domain->has_timestamps))
 		stored->time = ibx_completion_time;
 }
 
@@ -171,7 +171,7 @@ ssize_t ibx_cq_read_timed(struct fid_cq *fid, void *buf, size_t count, uint64_t 
 	struct ibx_cq *cq = (struct ibx_cq *)fid;
 	ssize_t ret;
 
-	if (!cq->domain->poller_options.timed || (count && !times))
+	if (!cq->domain->has_timestamps || (count && !times))
 		return ibx_fail(FI_EINVAL, CQ,
 				"timestamps need an array, and a domain that has them");
 	ibx_lock(cq->wait.lock);

@@ -104,10 +104,6 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 	domain->lock = (one_thread && !automatic) || domain->by_completion ? NULL : &domain->mutex;
 	if (domain->lock || domain->by_completion)
 		domain->regions_lock = &domain->regions_mutex;
-	domain->queues.pd = domain->pd;
-	domain->poller_options.serialized = one_thread;
-	if (one_thread)
-		ibx_thread_domain_open(&domain->queues, domain->pd);
 	return automatic ? ibx_worker_start(&domain->worker, domain->lock) : 0;
 }
 
@@ -121,7 +117,6 @@ static void destroy(struct ibx_domain *domain)
 	if (domain->flush_word)
 		ibv_dereg_mr(domain->flush_word);
 	ibx_registrar_close(&domain->registrar);
-	ibx_thread_domain_close(&domain->queues);
 	if (domain->pd)
 		ibx_destroy(IBX_OBJECT_PD, domain->pd);
 	if (domain->eq)

@@ -11,7 +11,7 @@
 #include "verbs/flush_word.h"
 #include "verbs/interface.h"
 #include "verbs/poller.h"
-#include "verbs/thread_domain.h"
+#include "verbs/reaper.h"
 
 struct ibx_domain {
 	struct fid_domain fid;
@@ -28,9 +28,7 @@ struct ibx_domain {
 	/* Remote addresses count from the start of their region. See core/mr.h. */
 	bool offsets;
 	uint8_t key_size;
-	/* How its endpoints' queues are made. */
-	struct ibx_thread_domain queues;
-	struct ibx_poller_options poller_options;
+	bool has_timestamps;
 
 	/* NULL, or the mutex: see core/lock.h. */
 	pthread_mutex_t *lock;

@@ -193,7 +193,7 @@ static inline void ibx_endpoint_report_from(struct ibx_endpoint *ep,
 /* The time of the completion that is being handled, in a domain that has timestamps, or 0. */
 static inline uint64_t ibx_endpoint_arrival_time(const struct ibx_endpoint *ep)
 {
-	return unlikely(ep->domain->poller_options.timed) ? ibx_completion_time : 0;
+	return unlikely(ep->domain->has_timestamps) ? ibx_completion_time : 0;
 }
 
 /* Work with one of these flags has to be reported to a queue or a counter. */

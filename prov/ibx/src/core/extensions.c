@@ -25,7 +25,7 @@ static int read_clock(struct fid_domain *fid, uint64_t *time)
 {
 	const struct ibx_domain *domain = (struct ibx_domain *)fid;
 
-	if (!domain->poller_options.timed || !time)
+	if (!domain->has_timestamps || !time)
 		return ibx_fail(FI_EINVAL, DOMAIN,
 				"the time needs a place, and a domain that has timestamps");
 	return ibx_timestamp_now(domain->device, time);
@@ -43,11 +43,11 @@ int ibx_open_timestamps(struct fid *fid, const char *name, uint64_t flags, void 
 	if (!domain->device->clock_khz)
 		return ibx_fail(FI_EOPNOTSUPP, DOMAIN, "device %s has no completion timestamps",
 				domain->device->name);
-	if (!domain->poller_options.timed) {
+	if (!domain->has_timestamps) {
 		if (domain->endpoints)
 			return ibx_fail(FI_EOPBADSTATE, DOMAIN,
 					"timestamps have to be opened before the first endpoint");
-		domain->poller_options.timed = true;
+		domain->has_timestamps = true;
 	}
 	*ops = &calls;
 	return 0;

@@ -72,15 +72,14 @@ static int arm(struct ibx_engine *engine)
 	return ret || !more ? ret : -FI_EAGAIN;
 }
 
-int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_device *device, int size,
-		    struct ibx_poller_options options)
+int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_domain *domain, int size)
 {
 	struct ibx_engine *engine = &ticker->engine;
 	int ret = ibx_alarm_open(&ticker->alarm);
 
 	if (ret)
 		return ret;
-	ret = ibx_poller_open(&ticker->poller, device, size, options);
+	ret = ibx_poller_open(&ticker->poller, domain->device, size, domain->has_timestamps);
 	if (ret) {
 		ibx_alarm_close(&ticker->alarm);
 		return ret;
@@ -92,11 +91,13 @@ int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_device *device, 
 		engine->fds[engine->fd_count++] = ticker->channel->events->fd;
 	ticker->next_sweep = ibx_now() + ibx_sweep_interval();
 	ibx_alarm_set(&ticker->alarm, ticker->next_sweep);
+	ibx_thread_domain_open(&ticker->queues, domain->pd);
 	return 0;
 }
 
 void ibx_ticker_close(struct ibx_ticker *ticker)
 {
 	ibx_poller_close(&ticker->poller);
+	ibx_thread_domain_close(&ticker->queues);
 	ibx_alarm_close(&ticker->alarm);
 }

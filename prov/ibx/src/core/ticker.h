@@ -10,9 +10,10 @@
 #pragma once
 
 #include "alarm.h"
-#include "core/wait.h"
+#include "core/domain.h"
 #include "verbs/connection.h"
 #include "verbs/poller.h"
+#include "verbs/thread_domain.h"
 
 struct ibx_ticker;
 
@@ -40,11 +41,12 @@ struct ibx_ticker {
 	/* Wakes a sleeper for the next sweep, and whenever else it is set. */
 	struct ibx_alarm alarm;
 	int64_t next_sweep;
+	/* For the queues that send through it. Its lock keeps all but one thread out of them. */
+	struct ibx_thread_domain queues;
 };
 
 /* Its ops and its channel have to be set. */
-int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_device *device, int size,
-		    struct ibx_poller_options options);
+int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_domain *domain, int size);
 void ibx_ticker_close(struct ibx_ticker *ticker);
 void ibx_ticker_tick(struct ibx_ticker *ticker);
 

@@ -69,7 +69,7 @@ static int open_queues(struct ibx_dgram *ep)
 	/* The poller has an entry for every slot, so they never run low. */
 	ibx_sq_group_init(&ep->group, &ep->ticker.poller, INT32_MAX, ibx_endpoint_owed(&ep->base),
 			  ibx_domain_sink(domain), domain->device);
-	if ((ret = ibx_connection_create_qp(&ep->holder, domain->device, domain->queues.pd,
+	if ((ret = ibx_connection_create_qp(&ep->holder, domain->device, ep->ticker.queues.pd,
 					    &attr)) ||
 	    (ret = ibx_rq_open(&ep->rq, ep->holder.id->qp, ep->receive_packets)))
 		return ret;

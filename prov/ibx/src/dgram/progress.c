@@ -179,9 +179,8 @@ static void progress(struct ibx_engine *engine)
 int ibx_dgram_open_ticker(struct ibx_dgram *ep, int entries)
 {
 	static const struct ibx_ticker_ops ops = { progress, poll_batch, NULL, sweep, 1 };
-	const struct ibx_domain *domain = ep->base.domain;
 
 	ep->follow_up.run = follow_up;
 	ep->ticker = (struct ibx_ticker){ .ops = &ops, .channel = &ep->channel };
-	return ibx_ticker_open(&ep->ticker, domain->device, entries, domain->poller_options);
+	return ibx_ticker_open(&ep->ticker, ep->base.domain, entries);
 }

@@ -76,8 +76,7 @@ static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size
 	if (!poller)
 		return -FI_ENOMEM;
 	poller->ticker.ops = &ticker_ops;
-	ret = ibx_ticker_open(&poller->ticker, device, ibx_min(size, device->attr.max_cqe),
-			      cq->domain->poller_options);
+	ret = ibx_ticker_open(&poller->ticker, cq->domain, ibx_min(size, device->attr.max_cqe));
 	if (ret) {
 		free(poller);
 		return ret;

@@ -84,7 +84,8 @@ static int create_qp(struct ibx_msg_endpoint *ep, struct ibx_connection *connect
 			 .max_inline_data = domain->device->max_inline },
 	};
 
-	return ibx_connection_create_qp(connection, domain->device, domain->queues.pd, &attr);
+	return ibx_connection_create_qp(connection, domain->device, ep->tx_ticker->queues.pd,
+					&attr);
 }
 
 int ibx_msg_replace_qp(struct ibx_msg_endpoint *ep, struct ibx_connection *fresh)

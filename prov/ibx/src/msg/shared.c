@@ -68,7 +68,7 @@ static int open_queue(struct ibx_msg_shared *srx)
 		srx->slots[i].owner = srx;
 		ibx_shared_slot_free(&srx->slots[i]);
 	}
-	srx->srq = ibv_create_srq(domain->queues.pd, &attr);
+	srx->srq = ibv_create_srq(domain->pd, &attr);
 	return srx->srq ? ibx_hash_open(&srx->by_qp, IBX_HASH_SMALL) : ibx_errno("ibv_create_srq");
 }
 

@@ -135,7 +135,6 @@ static int create_member(struct ibx_scalable *sep, size_t index)
 	ibx_endpoint_unbind(&ep->base, FI_TRANSMIT | FI_RECV);
 	ep->scalable = sep;
 	ep->rc.transport.context = index;
-	ibx_rc_serialize(&ep->rc);
 	ret = ibx_rc_bind(&ep->rc, &sep->listening);
 	if (ret)
 		ibx_rdm_destroy(ep);

@@ -9,13 +9,11 @@
 #include "verbs/status.h"
 #include "verbs/timestamp.h"
 
-static int create_extended(struct ibx_poller *poller, const struct ibx_device *device,
-			   struct ibx_poller_options options)
+static int create_extended(struct ibx_poller *poller, const struct ibx_device *device, bool timed)
 {
-	bool lockless = options.serialized && device->has_single_threaded_cq;
 	struct ibv_cq_init_attr_ex attr = ibx_cq_attributes(
-		poller->size, options.timed ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0,
-		lockless ? IBV_CREATE_CQ_ATTR_SINGLE_THREADED : 0);
+		poller->size, timed ? IBV_WC_EX_WITH_COMPLETION_TIMESTAMP : 0,
+		device->has_single_threaded_cq ? IBV_CREATE_CQ_ATTR_SINGLE_THREADED : 0);
 	struct ibv_cq_ex *cq;
 
 	attr.channel = poller->channel;
@@ -23,7 +21,7 @@ static int create_extended(struct ibx_poller *poller, const struct ibx_device *d
 	if (!cq)
 		return ibx_errno("ibv_create_cq_ex");
 	poller->cq = ibv_cq_ex_to_cq(cq);
-	poller->current = options.timed ? ibx_timestamp_wrap(cq, device) : cq;
+	poller->current = timed ? ibx_timestamp_wrap(cq, device) : cq;
 	return 0;
 }
 
@@ -36,10 +34,9 @@ static int create_plain(struct ibx_poller *poller, const struct ibx_device *devi
 	return 0;
 }
 
-static int create_queue(struct ibx_poller *poller, const struct ibx_device *device,
-			struct ibx_poller_options options)
+static int create_queue(struct ibx_poller *poller, const struct ibx_device *device, bool timed)
 {
-	int ret = device->has_cq_ex ? create_extended(poller, device, options) :
+	int ret = device->has_cq_ex ? create_extended(poller, device, timed) :
 				      create_plain(poller, device);
 
 	if (ret || poller->current)
@@ -49,7 +46,7 @@ static int create_queue(struct ibx_poller *poller, const struct ibx_device *devi
 }
 
 int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size,
-		    struct ibx_poller_options options)
+		    bool timed)
 {
 	int ret;
 
@@ -58,9 +55,8 @@ int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, 
 	poller->channel = ibv_create_comp_channel(device->context);
 	if (!poller->channel)
 		return ibx_errno("ibv_create_comp_channel");
-	ret = fcntl(poller->channel->fd, F_SETFL, O_NONBLOCK) ?
-		      ibx_errno("fcntl") :
-		      create_queue(poller, device, options);
+	ret = fcntl(poller->channel->fd, F_SETFL, O_NONBLOCK) ? ibx_errno("fcntl") :
+								create_queue(poller, device, timed);
 	if (ret)
 		ibv_destroy_comp_channel(poller->channel);
 	else

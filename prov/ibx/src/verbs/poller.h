@@ -23,13 +23,6 @@ enum {
 	IBX_WR_SHARED = 2,
 };
 
-struct ibx_poller_options {
-	/* One thread at a time will poll it, and destroy its queue pairs. */
-	bool serialized;
-	/* Polling keeps ibx_completion_time. The device must have a clock. */
-	bool timed;
-};
-
 struct ibx_task {
 	void (*run)(struct ibx_task *task);
 	/* Where it is waiting to run, if anywhere. */
@@ -53,8 +46,12 @@ struct ibx_poller {
 	struct ibx_health health;
 };
 
+/*
+ * One thread at a time may poll it, or destroy its queue pairs. If it is timed, polling keeps
+ * ibx_completion_time, and the device must have a clock.
+ */
 int ibx_poller_open(struct ibx_poller *poller, const struct ibx_device *device, int size,
-		    struct ibx_poller_options options);
+		    bool timed);
 void ibx_poller_close(struct ibx_poller *poller);
 
 /* Makes the channel's fd readable at the next completion. Earlier ones must still be polled. */

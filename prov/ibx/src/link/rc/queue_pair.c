@@ -199,10 +199,11 @@ static int create_queue_pair(struct ibx_rc *rc, struct ibx_rc_link *link, uint32
 			 .max_recv_sge = !rc->srq,
 			 .max_inline_data = device->max_inline },
 	};
-	int ret = ibx_connection_create_qp(&link->connection, device, rc->queues.pd, &attr);
+	int ret = ibx_connection_create_qp(&link->connection, device, rc->ticker.queues.pd, &attr);
 
 	if (ret == -FI_ENOMEM && ibx_cache_yield())
-		ret = ibx_connection_create_qp(&link->connection, device, rc->queues.pd, &attr);
+		ret = ibx_connection_create_qp(&link->connection, device, rc->ticker.queues.pd,
+					       &attr);
 	return ret;
 }
 

@@ -37,8 +37,6 @@ struct ibx_inline_preset {
 struct ibx_rc {
 	struct ibx_transport transport;
 	struct ibx_ticker ticker;
-	struct ibx_thread_domain queues;
-	bool is_serialized;
 
 	/* Sending. A packet that goes inline is put together in `scratch`. */
 	struct ibx_sq_group group;

@@ -86,7 +86,6 @@ int ibx_rc_open(struct ibx_rc *rc, struct ibx_endpoint *ep)
 	int ret;
 
 	rc->transport = (struct ibx_transport){ .ops = &link_ops, .ep = ep };
-	rc->queues.pd = ep->domain->queues.pd;
 	rc->listener = (struct ibx_connection){ .handle = ibx_rc_hear_request,
 						.listens = true,
 						.one_family = true };
@@ -99,12 +98,6 @@ int ibx_rc_open(struct ibx_rc *rc, struct ibx_endpoint *ep)
 	    (ret = ibx_hash_open(&rc->by_stamp, IBX_HASH_SMALL)))
 		return ret;
 	return ibx_channel_open(&rc->channel);
-}
-
-void ibx_rc_serialize(struct ibx_rc *rc)
-{
-	rc->is_serialized = true;
-	ibx_thread_domain_open(&rc->queues, rc->transport.ep->domain->pd);
 }
 
 int ibx_rc_bind(struct ibx_rc *rc, union ibx_address *listening)
@@ -151,7 +144,7 @@ static int open_inbox(struct ibx_rc *rc, size_t share)
 	while ((ret = ibx_slab_create(&rc->inbox, rc->transport.ep, count)))
 		if ((count /= 2) < FEWEST_SHARED_BUFFERS)
 			return ret;
-	rc->srq = ibv_create_srq(rc->queues.pd, &attr);
+	rc->srq = ibv_create_srq(rc->ticker.queues.pd, &attr);
 	if (!rc->srq)
 		return ibx_errno("ibv_create_srq");
 	rc->ticker.poller.health.srq = rc->srq;
@@ -175,13 +168,11 @@ int ibx_rc_start(struct ibx_rc *rc, const struct ibx_ticker_ops *ops)
 {
 	struct ibx_endpoint *ep = rc->transport.ep;
 	const struct ibx_device *device = ibx_rc_device(rc);
-	struct ibx_poller_options options = ep->domain->poller_options;
 	size_t share = ibx_memlock_share();
 	int size = completion_queue_size(device, share), ret;
 
-	options.serialized |= rc->is_serialized;
 	rc->ticker = (struct ibx_ticker){ .ops = ops, .channel = &rc->channel };
-	ret = ibx_ticker_open(&rc->ticker, device, size, options);
+	ret = ibx_ticker_open(&rc->ticker, ep->domain, size);
 	if (ret)
 		return ret;
 	/* One entry is left over, so that a link can always be ended. */
@@ -260,7 +251,6 @@ void ibx_rc_close(struct ibx_rc *rc)
 {
 	ibx_connection_close(&rc->listener);
 	ibx_channel_close(&rc->channel);
-	ibx_thread_domain_close(&rc->queues);
 	ibx_hash_close(&rc->by_qp);
 	ibx_hash_close(&rc->by_stamp);
 }

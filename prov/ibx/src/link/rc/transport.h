@@ -6,9 +6,6 @@
 
 int ibx_rc_open(struct ibx_rc *rc, struct ibx_endpoint *ep);
 
-/* Promises that no two threads will be in it at once. */
-void ibx_rc_serialize(struct ibx_rc *rc);
-
 /* Takes the port of its context, and a name. Gives the address at which context 0 listens. */
 int ibx_rc_bind(struct ibx_rc *rc, union ibx_address *listening);
 
