@@ -9,6 +9,8 @@
 #define IBX_NOINLINE __attribute__((noinline))
 #define IBX_COLD __attribute__((cold, noinline))
 
+enum { IBX_CACHE_LINE = 64 };
+
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 

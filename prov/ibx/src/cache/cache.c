@@ -2,7 +2,10 @@
 /*
  * An entry is *kept* while it is in the tree and in the list by age. One that has been retired
  * lives on until its last transfer ends or, if it had none, until dispose(). The mappings of a kept
- * entry were watched before its pages were pinned. All of it is under the keeper's lock.
+ * entry were watched before its pages were pinned.
+ *
+ * All of it is under the keeper's lock. A hit takes that only as a reader, and writes only to its
+ * entry, so threads with different buffers do not meet.
  */
 #include "cache/cache.h"
 
@@ -26,6 +29,8 @@ enum {
 	/* The entries that a new one looks at, to replace those that it contains. */
 	NEIGHBOURS = 8,
 	LONGEST_SLEEP_MS = 3600 * 1000,
+	/* An entry in use goes to the young end of the list this often in its lifetime. */
+	RENEWALS = 16,
 };
 
 struct entry {
@@ -34,8 +39,11 @@ struct entry {
 	struct ibv_pd *pd;
 	struct ibx_interval bytes;
 	struct ibx_watched watched;
-	unsigned int users;
+	/* Its transfers, and one more while it is kept. */
+	atomic_uint references;
 	bool kept;
+	/* It has had a hit since it was last the youngest. */
+	atomic_bool was_hit;
 	unsigned int forks;
 	int64_t expires;
 	struct ibx_list list;
@@ -45,7 +53,7 @@ static struct cache {
 	/* Held, before the keeper's lock, by whoever deregisters the garbage. */
 	pthread_mutex_t disposal;
 	/* Pages can be replaced unseen in this process, so nothing is kept. */
-	bool off;
+	atomic_bool off;
 	struct ibx_intervals tree;
 	struct ibx_list by_age, garbage;
 	size_t count, size, size_limit;
@@ -86,8 +94,31 @@ static void retire(struct entry *entry)
 	cache.count--;
 	cache.size -= pinned_size(entry->bytes.range);
 	entry->kept = false;
-	if (!entry->users)
+	if (!--entry->references)
 		ibx_list_append(&cache.garbage, &entry->list);
+}
+
+static void make_youngest(struct entry *entry)
+{
+	int64_t lifetime = ibx_settings.cache_lifetime;
+
+	entry->expires = ibx_now() + lifetime + lifetime / RENEWALS;
+	entry->was_hit = false;
+	ibx_list_append(&cache.by_age, &entry->list);
+}
+
+static void renew(struct entry *entry)
+{
+	ibx_list_remove(&entry->list);
+	make_youngest(entry);
+}
+
+/* Puts the entry that is the longest unused first. The list must not be empty. */
+static struct entry *find_oldest(void)
+{
+	while (entry_at(cache.by_age.next)->was_hit)
+		renew(entry_at(cache.by_age.next));
+	return entry_at(cache.by_age.next);
 }
 
 static void lose(struct ibx_watched *watched)
@@ -198,7 +229,7 @@ static void make_room(size_t size)
 	IBX_LIST_FOREACH(at, &cache.by_age) {
 		if (before - cache.size >= size)
 			break;
-		if (!entry_at(at)->users)
+		if (entry_at(at)->references == 1)
 			retire(entry_at(at));
 	}
 	ibx_keeper_unlock();
@@ -303,12 +334,6 @@ static bool is_sound(struct entry *entry)
 	return entry->kept && entry->pin.mr;
 }
 
-static void make_youngest(struct entry *entry)
-{
-	entry->expires = ibx_now() + ibx_settings.cache_lifetime;
-	ibx_list_append(&cache.by_age, &entry->list);
-}
-
 /* Returns how much had gone through the buffer before. */
 static size_t tally_up(struct ibx_range bytes)
 {
@@ -337,23 +362,19 @@ static void make_way(const struct entry *entry)
 	}
 	while (cache.count >= ibx_settings.cache_entries ||
 	       cache.size + pinned_size(entry->bytes.range) > cache.size_limit)
-		retire(entry_at(cache.by_age.next));
+		retire(find_oldest());
 }
 
 static void let_go(struct ibx_pin *pin)
 {
 	struct entry *entry = (struct entry *)pin;
-	bool last;
 
-	if (entry->forks != ibx_keeper_forks())
+	if (entry->forks != ibx_keeper_forks() || --entry->references)
 		return;
+	/* Whoever retired it may look at it for as long as they hold the lock. */
 	ibx_keeper_lock();
-	if (entry->kept && !entry->pin.mr)
-		retire(entry);
-	last = !--entry->users && !entry->kept;
 	ibx_keeper_unlock();
-	if (last)
-		destroy(entry);
+	destroy(entry);
 }
 
 /* Returns a kept entry that is still to be registered, or NULL. */
@@ -371,7 +392,7 @@ static struct entry *admit(const struct ibx_cache_request *request)
 				 .pd = request->pd,
 				 .bytes.range = request->bytes,
 				 .watched = { .bytes.range = request->bytes, .lose = lose },
-				 .users = 1,
+				 .references = 2,
 				 .forks = ibx_keeper_forks() };
 	if (!ibx_watcher_add(watcher, &entry->watched, terms) ||
 	    ibx_watcher_doubts(watcher, request->bytes)) {
@@ -396,9 +417,8 @@ static struct entry *choose(const struct ibx_cache_request *request)
 
 	while ((entry = find(request))) {
 		if (is_sound(entry)) {
-			entry->users++;
-			ibx_list_remove(&entry->list);
-			make_youngest(entry);
+			entry->references++;
+			renew(entry);
 			return entry;
 		}
 		/* While a mapping is changing, a kept entry can be neither trusted nor replaced. */
@@ -408,39 +428,70 @@ static struct entry *choose(const struct ibx_cache_request *request)
 	return cache.off ? NULL : admit(request);
 }
 
+static bool has_a_lifetime_left(const struct entry *entry)
+{
+	return entry->expires - ibx_now() >= (int64_t)ibx_settings.cache_lifetime;
+}
+
+/* The commonest case of choose(), in which nothing needs changing. */
+static struct entry *choose_as_reader(const struct ibx_cache_request *request)
+{
+	atomic_uint *readers = ibx_keeper_read_lock();
+	struct ibx_watcher *watcher = ibx_keeper_watcher();
+	struct entry *entry = find(request);
+
+	if (entry && entry->pin.mr && has_a_lifetime_left(entry) &&
+	    ibx_watch_probe(watcher, &entry->watched) == IBX_WATCHED &&
+	    ibx_monitor_is_quiet(watcher->monitor)) {
+		entry->references++;
+		atomic_store_explicit(&entry->was_hit, true, memory_order_relaxed);
+	} else {
+		entry = NULL;
+	}
+	ibx_read_unlock(readers);
+	return entry;
+}
+
+/*
+ * Pinned for writing, the pages are the process's own: not the zero page, nor shared with a fork,
+ * either of which a later store would replace.
+ */
+static struct ibx_pin *pin_pages(struct entry *entry, const struct ibx_cache_request *request)
+{
+	struct ibv_mr *mr;
+	int ret = ibx_register(request->pd, (void *)request->bytes.start,
+			       request->bytes.end - request->bytes.start, request->bytes.start,
+			       request->access | IBV_ACCESS_LOCAL_WRITE, &mr);
+
+	ibx_keeper_lock();
+	if (!ret)
+		entry->pin.mr = mr;
+	else if (entry->kept)
+		retire(entry);
+	ibx_keeper_unlock();
+	if (ret)
+		let_go(&entry->pin);
+	return ret ? NULL : &entry->pin;
+}
+
 struct ibx_pin *ibx_cache_acquire(struct ibx_cache_request request, bool *hit)
 {
 	struct entry *entry;
-	struct ibv_mr *mr;
-	bool was_off, is_off;
 
 	*hit = false;
 	/* No memory is that high, and rounding to pages would wrap around. */
-	if (!ibx_settings.cache_size || !ibx_settings.cache_entries ||
+	if (cache.off || !ibx_settings.cache_size || !ibx_settings.cache_entries ||
 	    request.bytes.end > PTRDIFF_MAX || request.bytes.end <= request.bytes.start)
 		return NULL;
+	entry = choose_as_reader(&request);
+	*hit = entry;
+	if (entry)
+		return &entry->pin;
 	ibx_keeper_lock();
-	was_off = cache.off;
 	entry = choose(&request);
-	is_off = cache.off;
 	*hit = entry && entry->pin.mr;
 	unlock_and_dispose();
-	if (is_off && !was_off)
+	if (!entry && cache.off)
 		ibx_keeper_stop_if_idle();
-	if (!entry || *hit)
-		return entry ? &entry->pin : NULL;
-	/*
-	 * Pinned for writing, the pages are the process's own: not the zero page, nor shared with a
-	 * fork, either of which a later store would replace.
-	 */
-	if (ibx_register(request.pd, (void *)request.bytes.start,
-			 request.bytes.end - request.bytes.start, request.bytes.start,
-			 request.access | IBV_ACCESS_LOCAL_WRITE, &mr)) {
-		let_go(&entry->pin);
-		return NULL;
-	}
-	ibx_keeper_lock();
-	entry->pin.mr = mr;
-	ibx_keeper_unlock();
-	return &entry->pin;
+	return !entry ? NULL : *hit ? &entry->pin : pin_pages(entry, &request);
 }

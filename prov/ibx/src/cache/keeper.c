@@ -13,14 +13,14 @@ struct shift {
 };
 
 static struct keeper {
-	pthread_mutex_t lock;
+	struct ibx_rwlock lock;
 	struct shift *shift;
 	bool unavailable;
 	size_t holders;
 	unsigned int forks;
 	/* The parent's, which is not a child's to free, and may be half changed. */
 	struct shift *inherited;
-} keeper = { .lock = PTHREAD_MUTEX_INITIALIZER };
+} keeper = { .lock.mutex = PTHREAD_MUTEX_INITIALIZER };
 
 static struct ibx_keeper_client *clients;
 
@@ -29,7 +29,7 @@ static void start_afresh_in_child(void)
 {
 	if (keeper.shift)
 		ibx_monitor_abandon(keeper.shift->watcher.monitor);
-	keeper = (struct keeper){ .lock = PTHREAD_MUTEX_INITIALIZER,
+	keeper = (struct keeper){ .lock.mutex = PTHREAD_MUTEX_INITIALIZER,
 				  .forks = keeper.forks + 1,
 				  .inherited = keeper.shift ? keeper.shift : keeper.inherited };
 	for (const struct ibx_keeper_client *client = clients; client; client = client->next)
@@ -47,12 +47,17 @@ void ibx_keeper_add_client(struct ibx_keeper_client *client)
 
 void ibx_keeper_lock(void)
 {
-	pthread_mutex_lock(&keeper.lock);
+	ibx_write_lock(&keeper.lock);
 }
 
 void ibx_keeper_unlock(void)
 {
-	pthread_mutex_unlock(&keeper.lock);
+	ibx_write_unlock(&keeper.lock);
+}
+
+atomic_uint *ibx_keeper_read_lock(void)
+{
+	return ibx_read_lock(&keeper.lock);
 }
 
 /* As unsigned numbers, timeouts have -1 for the longest. */

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "cache/watch.h"
+#include "rwlock.h"
 
 /* A user of the watcher. Each is added as the plug-in loads. */
 struct ibx_keeper_client {
@@ -21,6 +22,9 @@ void ibx_keeper_add_client(struct ibx_keeper_client *client);
 
 void ibx_keeper_lock(void);
 void ibx_keeper_unlock(void);
+
+/* The same lock, for a thread that changes nothing. It ends with ibx_read_unlock(). */
+atomic_uint *ibx_keeper_read_lock(void);
 
 /*
  * These need the lock. The first starts it if need be, and gives NULL if the system forbids that.

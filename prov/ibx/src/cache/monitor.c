@@ -59,6 +59,13 @@ void ibx_monitor_report(struct ibx_monitor *monitor,
 	}
 }
 
+bool ibx_monitor_is_quiet(const struct ibx_monitor *monitor)
+{
+	const struct ibx_reader *reader = &monitor->reader;
+
+	return !(reader->passes % 2) && !reader->overflowed && reader->tail == reader->head;
+}
+
 void ibx_monitor_wait(struct ibx_monitor *monitor, int timeout)
 {
 	eventfd_t count;

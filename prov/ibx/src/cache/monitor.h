@@ -66,6 +66,9 @@ void ibx_monitor_report(struct ibx_monitor *monitor,
 			void (*changed)(struct ibx_range range, enum ibx_change change, void *arg),
 			void *arg);
 
+/* Whether ibx_monitor_report() would have nothing to report. */
+bool ibx_monitor_is_quiet(const struct ibx_monitor *monitor);
+
 /* Sleeps until there is something to report, ibx_monitor_wake(), or a timeout as poll()'s. */
 void ibx_monitor_wait(struct ibx_monitor *monitor, int timeout);
 void ibx_monitor_wake(struct ibx_monitor *monitor);

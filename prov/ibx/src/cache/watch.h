@@ -3,7 +3,7 @@
  * Watches the pages of buffers, and tells their owners when some have been replaced.
  *
  * The kernel watches whole mappings. An *area* is a range of them that we have had it watch, and is
- * given up once it holds no buffer. All of this is for one thread at a time.
+ * given up once it holds no buffer. All but ibx_watch_probe() is for one thread at a time.
  */
 #pragma once
 

@@ -102,8 +102,6 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 	domain->by_completion = attr->threading == FI_THREAD_COMPLETION && !automatic && !redials &&
 				!(domain->caps & FI_RMA_EVENT);
 	domain->lock = (one_thread && !automatic) || domain->by_completion ? NULL : &domain->mutex;
-	if (domain->lock || domain->by_completion)
-		domain->regions_lock = &domain->regions_mutex;
 	return automatic ? ibx_worker_start(&domain->worker, domain->lock) : 0;
 }
 
@@ -123,7 +121,7 @@ static void destroy(struct ibx_domain *domain)
 		domain->eq->users--;
 	domain->fabric->users--;
 	pthread_mutex_destroy(&domain->mutex);
-	pthread_mutex_destroy(&domain->regions_mutex);
+	pthread_mutex_destroy(&domain->regions_lock.mutex);
 	ibx_hash_close(&domain->regions);
 	free(domain->words);
 	free(domain);
@@ -201,7 +199,7 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 	ibx_list_init(&domain->targets);
 	ibx_list_init(&domain->region_counters);
 	pthread_mutex_init(&domain->mutex, NULL);
-	pthread_mutex_init(&domain->regions_mutex, NULL);
+	pthread_mutex_init(&domain->regions_lock.mutex, NULL);
 	fabric->users++;
 
 	if ((ret = choose_interface(domain, info)) || (ret = open_device(domain)) ||

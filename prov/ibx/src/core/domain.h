@@ -8,6 +8,7 @@
 #include "core/fabric.h"
 #include "core/worker.h"
 #include "hash.h"
+#include "rwlock.h"
 #include "verbs/flush_word.h"
 #include "verbs/interface.h"
 #include "verbs/poller.h"
@@ -42,10 +43,9 @@ struct ibx_domain {
 	atomic_int users, endpoints;
 	struct ibx_opened opened;
 
-	/* The regions by key, for the atomics that RDM endpoints execute. NULL is no lock. */
+	/* The regions by key, for the atomics that RDM endpoints execute. */
 	struct ibx_hash regions;
-	pthread_mutex_t *regions_lock;
-	pthread_mutex_t regions_mutex;
+	struct ibx_rwlock regions_lock;
 	/* See core/targets.h. */
 	struct ibx_list targets, region_counters;
 

@@ -70,7 +70,8 @@ void *ibx_mr_reach(struct ibx_domain *domain, uint32_t key, uint64_t address, ui
 
 void ibx_mr_count_write(struct ibx_domain *domain, const uint32_t *keys, size_t count)
 {
-	ibx_lock(domain->regions_lock);
+	atomic_uint *readers = ibx_read_lock(&domain->regions_lock);
+
 	for (size_t i = 0; i < count; i++) {
 		struct ibx_mr *mr = find(domain, keys[i]);
 		size_t first = 0;
@@ -80,7 +81,7 @@ void ibx_mr_count_write(struct ibx_domain *domain, const uint32_t *keys, size_t 
 		if (mr && mr->counter && first == i)
 			ibx_counter_count(mr->counter, false);
 	}
-	ibx_unlock(domain->regions_lock);
+	ibx_read_unlock(readers);
 }
 
 int ibx_mr_decode(const struct ibx_domain *domain, uint64_t key, uint64_t *address)
@@ -102,12 +103,12 @@ static void set_reachable(struct ibx_mr *mr, bool reachable)
 
 	if (!size_of(mr) || !(mr->access & REMOTE_ACCESS))
 		return;
-	ibx_lock(domain->regions_lock);
+	ibx_write_lock(&domain->regions_lock);
 	if (reachable)
 		ibx_hash_add(&domain->regions, &mr->by_key, mr->region.rkey);
 	else
 		ibx_hash_remove(&domain->regions, &mr->by_key);
-	ibx_unlock(domain->regions_lock);
+	ibx_write_unlock(&domain->regions_lock);
 }
 
 static int mr_close(struct fid *fid)

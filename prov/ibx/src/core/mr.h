@@ -31,7 +31,8 @@ int ibx_mr_control_keys(struct fid *domain, int command, void *arg);
 
 /*
  * The memory that a peer's key, address and size stand for, or NULL unless all of it lies in a
- * region with that access. It stays registered while the caller holds the domain's regions_lock.
+ * region with that access. It stays registered while the caller reads under the domain's
+ * regions_lock.
  */
 void *ibx_mr_reach(struct ibx_domain *domain, uint32_t key, uint64_t address, uint64_t size,
 		   uint64_t access);

@@ -52,6 +52,7 @@ bool ibx_access_serve(struct ibx_link *link, const struct ibx_header *header, co
 	bool reads = header->type == IBX_PACKET_READ, done;
 	size_t length = header->data >> 32;
 	struct ibx_op *op;
+	atomic_uint *readers;
 	char *target;
 
 	if (length > IBX_RDM_EAGER_SIZE || size != (reads ? 0 : length) ||
@@ -63,13 +64,13 @@ bool ibx_access_serve(struct ibx_link *link, const struct ibx_header *header, co
 	if (!op)
 		return false;
 	op->size = reads ? length : 0;
-	ibx_lock(domain->regions_lock);
+	readers = ibx_read_lock(&domain->regions_lock);
 	target = length ? ibx_mr_reach(domain, header->data, header->tag, length,
 				       reads ? FI_REMOTE_READ : FI_REMOTE_WRITE) :
 			  NULL;
 	if (target)
 		memcpy(reads ? op->bytes : target, reads ? target : payload, length);
-	ibx_unlock(domain->regions_lock);
+	ibx_read_unlock(readers);
 	done = target || !length;
 	link->session->skips_notice |= !done && header->flags & IBX_PACKET_NOTICE_FOLLOWS;
 	ibx_result_send(link, op, done);

@@ -76,6 +76,7 @@ bool ibx_execute_atomic(struct ibx_link *link, const struct ibx_header *header, 
 {
 	struct ibx_endpoint *ep = link->transport->ep;
 	struct request request;
+	atomic_uint *readers;
 	struct ibx_op *op;
 	bool done;
 
@@ -86,9 +87,9 @@ bool ibx_execute_atomic(struct ibx_link *link, const struct ibx_header *header, 
 	op = ibx_result_create(link, request.atomic.size);
 	if (!op)
 		return false;
-	ibx_lock(ep->domain->regions_lock);
+	readers = ibx_read_lock(&ep->domain->regions_lock);
 	done = execute(ep->domain, &request, op->bytes);
-	ibx_unlock(ep->domain->regions_lock);
+	ibx_read_unlock(readers);
 	op->size = request.atomic.call == IBX_ATOMIC_WRITE ? 0 : request.atomic.size;
 	ibx_result_send(link, op, done);
 	if (done && header->flags & IBX_PACKET_HAS_DATA)
