@@ -26,6 +26,7 @@ include prov/ibx/util/Makefile.include
 include prov/ibx/test/Makefile.include
 include prov/ibx/test/rdm/Makefile.include
 include prov/ibx/test/admin/Makefile.include
+include prov/ibx/test/background/Makefile.include
 include prov/ibx/test/cache/Makefile.include
 include prov/ibx/test/dgram/Makefile.include
 include prov/ibx/test/fuzz/Makefile.include

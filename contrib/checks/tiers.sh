@@ -26,12 +26,13 @@ plan() {
 		new_lab=(libraries unit "${everywhere[@]}" opcodes-{msg,rdm} instructions verbs
 			"${new_mpis[@]/%/-4}" network-core)
 	fi
-	tier package install settings-page layers
+	tier package install settings-page layers lock-model
 	if [[ -n $full ]]; then
 		tier package dependencies distcheck clang tarball clone rpm deb aarch64 newcomer
 	fi
 	tier soft softverbs verbs-programs ibx_info qualify-faults example options extensions unit faults stress \
 		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
+	tier manual unit faults openmpi4-mtl-4
 	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
 	tier odp unit-memory {messages,rma}-rdm
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
@@ -100,6 +101,7 @@ prepare() {
 	if [[ $all == *" siw/"* ]]; then groups+=(module); fi
 	if [[ $all == *" two-hosts/"* ]]; then groups+=(ssh); fi
 	if [[ $all =~ /(openmpi4|hpcc) ]]; then groups+=(mpi hpcc); fi
+	if [[ $all == */lock-model* ]]; then groups+=(model); fi
 	if [[ $all == */instructions* ]]; then groups+=(bench); fi
 	need_packages "${groups[@]}"
 
@@ -121,6 +123,7 @@ run_tier() {
 	case $tier in
 	package) title="the build system" ;;
 	soft | soft-new) title=softverbs ;;
+	manual) title="softverbs, without the background thread" && export FI_IBX_BACKGROUND=off ;;
 	released) title="softverbs, with the programs and the plug-in of $released_commit" ;;
 	no-srq | odp | iwarp | mlx5 | irdma* | bnxt_re | hns | erdma | omni-path)
 		title="softverbs, profile $tier" && export SOFTVERBS_PROFILE=$tier

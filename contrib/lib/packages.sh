@@ -13,6 +13,7 @@ declare -A package_groups=(
 	[mpi]="openmpi-bin libopenmpi-dev"
 	[hpcc]="hpcc"
 	[bench]="valgrind strace"
+	[model]="spin"
 	[fuzz]="clang libclang-rt-dev llvm"
 	[lint]="git clang clang-format clang-tidy shellcheck flake8 mypy valgrind libucx-dev"
 	[clang]="clang"

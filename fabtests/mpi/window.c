@@ -6,6 +6,7 @@
 #include <malloc.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "../common/pattern.h"
 #include "suite.h"
@@ -110,6 +111,30 @@ static void exclusive_lock(void)
 }
 
 /* After a flush the data is at the target, whichever way the news of it travels. */
+/*
+ * The upper half of the ranks make no call until the lower half has locked their windows and
+ * written to them. With two hosts, those are on the other one.
+ */
+static void busy_target(void)
+{
+	struct window window = open_longs(1);
+	int half = ranks / 2;
+	long one = 1, before;
+
+	MPI_Barrier(world);
+	if (rank < half) {
+		/* Until then the target may still be in the barrier. */
+		usleep(300000);
+		MPI_Win_lock(MPI_LOCK_EXCLUSIVE, rank + half, 0, window.handle);
+		MPI_Fetch_and_op(&one, &before, MPI_LONG, rank + half, 0, MPI_SUM, window.handle);
+		MPI_Win_unlock(rank + half, window.handle);
+		expect(!before);
+	}
+	while (rank >= half && rank < 2 * half && !*(volatile long *)window.memory)
+		usleep(1000);
+	free(close_window(&window));
+}
+
 static void flush_then_notify(void)
 {
 	struct window window = open_window(zeroed(2 << 20), 2 << 20, 1);
@@ -367,6 +392,7 @@ const struct test window_tests[] = {
 	{ "fence", fence },
 	{ "post_start_complete_wait", post_start_complete_wait },
 	{ "exclusive_lock", exclusive_lock },
+	{ "busy_target", busy_target },
 	{ "flush_then_notify", flush_then_notify },
 	{ "accumulate", accumulate },
 	{ "accumulate_order", accumulate_order },

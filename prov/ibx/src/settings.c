@@ -174,6 +174,8 @@ static const struct setting settings[] = {
 	{ "CACHE_LIFETIME", "10s", take_time, &ibx_settings.cache_lifetime, 1, DAYS(1),
 	  lifetime_words, "a time from 1ms to 24h, or unlimited",
 	  "The time for which a registration is kept after its last use" },
+	{ "BACKGROUND", "on", take_switch, &ibx_settings.background, 0, 0, NULL, "on or off",
+	  "Whether a thread makes progress while the application makes no call. A domain that asks for FI_PROGRESS_AUTO has that thread either way" },
 	{ "STATISTICS", "off", take_switch, &ibx_settings.statistics, 0, 0, NULL, "on or off",
 	  "Whether each endpoint prints its statistics on standard error when it closes" },
 };

@@ -27,7 +27,7 @@ struct ibx_settings {
 	uint64_t unexpected_limit;
 	uint64_t cache_size, cache_entries, cache_lifetime;
 	struct ibx_port_range ports;
-	bool statistics;
+	bool background, statistics;
 	struct ibx_names devices, interfaces;
 };
 

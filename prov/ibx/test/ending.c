@@ -268,6 +268,7 @@ TEST(shutdown, does_not_fail_silent_work_that_succeeded)
 
 TEST(shutdown, does_not_claim_a_delivery_that_was_never_confirmed)
 {
+	turn_background_off();
 	connect_pair((struct options){ 0 });
 	fill(near.memory->bytes, SIZE, 1);
 	must(try_post(&near, WRITEMSG, SIZE, .flags = FI_DELIVERY_COMPLETE, .id = 1));
@@ -332,6 +333,7 @@ TEST_EACH_TYPE(close, reports_nothing_and_touches_no_buffer_afterwards)
 {
 	enum { LARGE = MEMORY_SIZE / 2 };
 
+	turn_background_off();
 	open_pair((struct options){ .counters = true });
 	fill(far.memory->bytes, LARGE, 1);
 	for (int round = 0; round < 4; round++) {
@@ -361,6 +363,7 @@ TEST(close, keeps_the_completions_of_the_queues_other_endpoints)
 {
 	struct fid_ep *closing;
 
+	turn_background_off();
 	connect_pair((struct options){ .shared_cq = true });
 	closing = near.ep;
 	post_receives(&near);

@@ -77,6 +77,7 @@ static void deliver_three_writes(void)
 /* A NIC may acknowledge any number of writes early. Only a read proves that they have landed. */
 TEST(delivery, a_run_of_writes_is_confirmed_by_one_read)
 {
+	turn_background_off();
 	connect_pair((struct options){ 0 });
 	expect_posts(deliver_three_writes,
 		     device_is_iwarp() || device_signals_all() ? "w R w R w R " : "w w w R ");
@@ -108,6 +109,7 @@ TEST(fence, holds_back_its_work_and_all_later_until_earlier_work_has_completed)
 	};
 	const uint8_t *target;
 
+	turn_background_off();
 	connect_pair((struct options){ .selective = true });
 	target = far.memory->bytes;
 	fill(near.memory->bytes, 3 * SIZE, 1);

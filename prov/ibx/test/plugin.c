@@ -74,25 +74,3 @@ TEST(plugin, loading_touches_no_device_and_only_the_first_query_probes_one)
 	fi_freeinfo(discover(NULL, NULL));
 	check_eq(spied.queue_pairs, probes);
 }
-
-TEST_EACH_TYPE(plugin, takes_a_lock_on_the_data_path_only_if_the_threading_model_needs_it)
-{
-	static const enum fi_threading models[] = { FI_THREAD_DOMAIN, FI_THREAD_SAFE };
-	/* There the reader of an event queue may have to replace a queue pair. */
-	bool redials = endpoint_type == FI_EP_MSG && device_is_iwarp();
-
-	start_spying();
-	FOR_EACH(model, models) {
-		connect_pair((struct options){ .threading = *model, .counters = true });
-		expect_traffic(&near);
-		spied.locks = 0;
-		FOR_CALLS(call, WRITE, WRITEMSG) {
-			post(&near, call, 8, .id = 1);
-			expect_done(near.tx, 1);
-		}
-		settle(&near);
-		expect_traffic(&near);
-		check(fi_cntr_read(near.counters[SENDS]));
-		check_eq(spied.locks > 0, *model == FI_THREAD_SAFE || redials);
-	}
-}

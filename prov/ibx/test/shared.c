@@ -140,7 +140,7 @@ TEST_EACH_TYPE(shared, mixes_move_every_byte_and_end_once)
 	}
 }
 
-TEST_EACH_TYPE(shared, endpoints_of_two_threads_cannot_share_without_a_lock)
+TEST_EACH_TYPE(shared, endpoints_need_no_common_queue_under_FI_THREAD_COMPLETION)
 {
 	if (lacks_shared_queue())
 		return;
@@ -150,9 +150,7 @@ TEST_EACH_TYPE(shared, endpoints_of_two_threads_cannot_share_without_a_lock)
 	open_endpoint(&far, NULL);
 	create_endpoint(&second, NULL);
 	bind_endpoint(&second);
-	/* On iWARP a domain for MSG has a lock all the same. */
-	check_eq(fi_enable(second.ep),
-		 endpoint_type == FI_EP_MSG && device_is_iwarp() ? 0 : -FI_EINVAL);
+	must(fi_enable(second.ep));
 	close_four();
 }
 

@@ -60,6 +60,12 @@ int pthread_mutex_lock(pthread_mutex_t *mutex)
 	FORWARD(pthread_mutex_lock, mutex);
 }
 
+int pthread_mutex_trylock(pthread_mutex_t *mutex)
+{
+	count(&spied.attempts, __builtin_return_address(0));
+	FORWARD(pthread_mutex_trylock, mutex);
+}
+
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
 	count(&spied.queue_pairs, __builtin_return_address(0));

@@ -5,7 +5,8 @@
 #include <stdatomic.h>
 
 struct spied {
-	atomic_int locks, queue_pairs;
+	/* The first two count pthread_mutex_lock() and pthread_mutex_trylock(). */
+	atomic_int locks, attempts, queue_pairs;
 };
 
 extern struct spied spied;

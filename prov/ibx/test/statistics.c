@@ -85,6 +85,7 @@ RDM_TEST(statistics, a_receiver_that_stops_shows_as_one_stall_and_as_unexpected_
 {
 	uint64_t count = 0;
 
+	turn_background_off();
 	connect_group(2);
 	check_eq(of(alice).credit_stalls, 0);
 	pause_node(bob);

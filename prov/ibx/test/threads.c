@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* The threading models, and automatic progress. Best run under ThreadSanitizer. */
+/* The threading models. Best run under ThreadSanitizer. */
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -296,38 +296,4 @@ TEST(threads, one_sees_the_disconnect_while_another_is_posting)
 		close_early(&near, &near.ep->fid);
 		close_early(&far, &far.ep->fid);
 	}
-}
-
-TEST(progress, when_automatic_it_connects_and_passes_fences_with_no_call)
-{
-	open_side(&near, (struct options){ .progress = FI_PROGRESS_AUTO });
-	open_side(&far, (struct options){ 0 });
-	dial(&near, start_listening(&far), NULL, 0);
-	take_request(&far);
-	must(fi_accept(far.ep, NULL, 0));
-	expect_event(&far, FI_CONNECTED, &far.ep->fid);
-	expect_event(&near, FI_CONNECTED, &near.ep->fid);
-
-	fill(near.memory->bytes, SIZE, 1);
-	for (size_t i = 0; i < SIZE; i++)
-		must(try_post(&near, WRITEMSG, 1, i, i, .remote_region = far.memory,
-			      .flags = FI_FENCE | (i % 2 ? FI_DELIVERY_COMPLETE : 0)));
-	UNTIL(peek(far.memory->bytes + SIZE - 1))
-		;
-	post(&far, RECV, SIZE, .id = 1);
-	close_early(&near, &near.ep->fid);
-	expect_event(&far, FI_SHUTDOWN, &far.ep->fid);
-}
-
-TEST(progress, when_manual_it_starts_no_thread)
-{
-	int threads;
-
-	connect_pair((struct options){ 0 });
-	check_eq(near.info->domain_attr->data_progress, FI_PROGRESS_MANUAL);
-	threads = count_entries("/proc/self/task");
-	open_side(&near, (struct options){ 0 });
-	check_eq(count_entries("/proc/self/task"), threads);
-	open_side(&near, (struct options){ .progress = FI_PROGRESS_AUTO });
-	check(count_entries("/proc/self/task") > threads);
 }

@@ -409,6 +409,23 @@ void ibx_av_unbind(struct ibx_av *av, struct ibx_av_view *view)
 	pthread_mutex_unlock(&av->lock);
 }
 
+struct ibx_av *ibx_av_keep(struct ibx_av *av)
+{
+	av->references++;
+	return av;
+}
+
+void ibx_av_let_go(struct ibx_av *av)
+{
+	if (--av->references)
+		return;
+	pthread_mutex_destroy(&av->lock);
+	free(av->entries);
+	free(av->chains);
+	free(av->removed);
+	free(av);
+}
+
 static int av_close(struct fid *fid)
 {
 	struct ibx_av *av = (struct ibx_av *)fid;
@@ -417,11 +434,7 @@ static int av_close(struct fid *fid)
 	if (ret)
 		return ret;
 	av->domain->users--;
-	pthread_mutex_destroy(&av->lock);
-	free(av->entries);
-	free(av->chains);
-	free(av->removed);
-	free(av);
+	ibx_av_let_go(av);
 	return 0;
 }
 
@@ -461,6 +474,7 @@ int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_a
 	av->domain->users++;
 	av->context_bits = attr->rx_ctx_bits;
 	av->lowest_free = NO_ENTRY;
+	av->references = 1;
 	ibx_list_init(&av->views);
 	pthread_mutex_init(&av->lock, NULL);
 	*opened = &av->fid;

@@ -36,6 +36,8 @@ struct ibx_av {
 	/* How many of the top bits of an fi_addr_t name a receive context. */
 	int context_bits;
 	struct ibx_list views;
+	/* The application's until it closes the vector, and those of ibx_av_keep(). */
+	atomic_size_t references;
 };
 
 int ibx_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **av,
@@ -57,6 +59,10 @@ uint32_t ibx_av_get(struct ibx_av *av, fi_addr_t index, union ibx_address *addre
 
 /* The most addresses that it has had at once. */
 size_t ibx_av_size(struct ibx_av *av);
+
+/* Keeps it for ibx_av_find(), even once it is closed. */
+struct ibx_av *ibx_av_keep(struct ibx_av *av);
+void ibx_av_let_go(struct ibx_av *av);
 
 /* An index that has the address, or FI_ADDR_NOTAVAIL. */
 fi_addr_t ibx_av_find(struct ibx_av *av, const union ibx_address *address);

@@ -151,11 +151,33 @@ static int bind_srx(struct ibx_endpoint *ep, struct fid *fid)
 	ep->msg_ops.recvmsg = (void *)post_to_the_context;
 	ep->tagged_ops.recv = (void *)post_to_the_context;
 	ep->tagged_ops.recvmsg = (void *)post_to_the_context;
-	ibx_lock(ep->lock);
+	ibx_lock(&ep->lock);
 	ep->receiver = srx;
 	ibx_list_append(&srx->sharers, &ep->among_sharers);
-	ibx_unlock(ep->lock);
+	ibx_unlock(&ep->lock);
 	return 0;
+}
+
+static void join_within(struct ibx_endpoint *ep, const struct ibx_domain *domain,
+			struct ibx_lock *lock)
+{
+	if (domain == ep->domain)
+		ibx_lock_join(lock, &ep->lock);
+}
+
+void ibx_endpoint_join(struct ibx_endpoint *ep, struct fid *other)
+{
+	struct ibx_counter *counter = (struct ibx_counter *)other;
+	struct ibx_endpoint *srx = (struct ibx_endpoint *)other;
+	struct ibx_cq *cq = (struct ibx_cq *)other;
+	size_t class = other ? other->fclass : FI_CLASS_UNSPEC;
+
+	if (class == FI_CLASS_CQ)
+		join_within(ep, cq->domain, &cq->lock);
+	else if (class == FI_CLASS_CNTR)
+		join_within(ep, counter->domain, &counter->lock);
+	else if (class == FI_CLASS_SRX_CTX)
+		join_within(ep, srx->domain, &srx->lock);
 }
 
 int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -164,6 +186,7 @@ int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 	if (ep->enabled)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "cannot bind to an enabled endpoint");
+	ibx_endpoint_join(ep, other);
 	switch (other ? other->fclass : FI_CLASS_UNSPEC) {
 	case FI_CLASS_CQ:
 		return bind_cq(ep, (struct ibx_cq *)other, flags);
@@ -207,31 +230,19 @@ void ibx_endpoint_unbind(struct ibx_endpoint *ep, uint64_t directions)
 		unbind_direction(&ep->rx);
 }
 
-static int check_srx(const struct ibx_endpoint *ep)
-{
-	const struct ibx_endpoint *other = ibx_oldest_sharer(ep->receiver);
-
-	if (ep->expects_srx && !ibx_shares_receives(ep))
-		return ibx_fail(FI_EINVAL, EP_CTRL,
-				"FI_SHARED_CONTEXT needs a bound receive context");
-	/* Nothing else would keep two threads out of the context. */
-	if (other && ep->domain->by_completion && other->rx.cq != ep->rx.cq)
-		return ibx_fail(
-			FI_EINVAL, EP_CTRL,
-			"under FI_THREAD_COMPLETION, endpoints that share a receive context share its queue too");
-	return 0;
-}
-
 int ibx_endpoint_check_queues(const struct ibx_endpoint *ep, uint64_t directions)
 {
 	if (directions & FI_TRANSMIT && !has_cq(&ep->tx) && ep->caps & IBX_TX_COUNTED)
 		return ibx_fail(FI_ENOCQ, EP_CTRL, "no completion queue is bound for FI_TRANSMIT");
 	if (directions & FI_RECV && !has_cq(&ep->rx) && (ep->caps & FI_RECV || !ep->tx.cq))
 		return ibx_fail(FI_ENOCQ, EP_CTRL, "no completion queue is bound for FI_RECV");
-	return check_srx(ep);
+	if (ep->expects_srx && !ibx_shares_receives(ep))
+		return ibx_fail(FI_EINVAL, EP_CTRL,
+				"FI_SHARED_CONTEXT needs a bound receive context");
+	return 0;
 }
 
-enum { WAIT_LIMIT = 2 + IBX_COUNTED + 1 };
+enum { WAIT_LIMIT = 2 + IBX_COUNTED };
 
 static int list_waits(struct ibx_endpoint *ep, uint64_t directions, struct ibx_wait **waits)
 {
@@ -244,8 +255,6 @@ static int list_waits(struct ibx_endpoint *ep, uint64_t directions, struct ibx_w
 	for (int i = 0; i < IBX_COUNTED; i++)
 		if (ep->counters[i] && counted_flags[i] & counted_in(directions))
 			waits[count++] = &ep->counters[i]->wait;
-	if (ep->domain->worker)
-		waits[count++] = &ep->domain->worker->wait;
 	return count;
 }
 
@@ -263,6 +272,7 @@ int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint
 			return ret;
 		}
 	}
+	ibx_background_add(ep->domain->background, engine);
 	return 0;
 }
 
@@ -272,6 +282,7 @@ void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_engine *engine, uin
 
 	for (int i = list_waits(ep, directions, waits); i--;)
 		ibx_wait_remove(waits[i], engine);
+	ibx_background_remove(ep->domain->background, engine);
 }
 
 void ibx_endpoint_count(struct ibx_endpoint *ep, uint64_t flags, bool failed)

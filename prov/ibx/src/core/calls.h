@@ -2,6 +2,7 @@
 /*
  * Every form of a data call, in terms of the endpoint's general one (fi_sendmsg, fi_writemsg and
  * so on). An endpoint type writes the general forms, and replaces those others that must be fast.
+ * Those take the endpoint's lock, so none of these is called with it.
  */
 #pragma once
 

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "apart.h"
 #include "clock.h"
 #include "log.h"
 #include "unsupported.h"
@@ -12,10 +13,10 @@ static uint64_t counter_read(struct fid_cntr *fid)
 	struct ibx_counter *counter = (struct ibx_counter *)fid;
 	uint64_t value;
 
-	ibx_lock(counter->wait.lock);
+	ibx_lock(&counter->lock);
 	ibx_wait_progress(&counter->wait);
 	value = counter->value;
-	ibx_unlock(counter->wait.lock);
+	ibx_unlock(&counter->lock);
 	return value;
 }
 
@@ -24,10 +25,10 @@ static uint64_t counter_readerr(struct fid_cntr *fid)
 	struct ibx_counter *counter = (struct ibx_counter *)fid;
 	uint64_t errors;
 
-	ibx_lock(counter->wait.lock);
+	ibx_lock(&counter->lock);
 	ibx_wait_progress(&counter->wait);
 	errors = counter->errors_seen = counter->errors;
-	ibx_unlock(counter->wait.lock);
+	ibx_unlock(&counter->lock);
 	return errors;
 }
 
@@ -36,13 +37,13 @@ static int change(struct fid_cntr *fid, bool errors, bool add, uint64_t value)
 	struct ibx_counter *counter = (struct ibx_counter *)fid;
 	uint64_t *field = errors ? &counter->errors : &counter->value;
 
-	ibx_lock(counter->wait.lock);
+	ibx_lock(&counter->lock);
 	*field = add ? *field + value : value;
 	/* The application knows of the errors that it sets; only a wait under way has to hear. */
 	if (errors)
 		counter->errors_seen = counter->errors;
 	ibx_wait_wake(&counter->wait);
-	ibx_unlock(counter->wait.lock);
+	ibx_unlock(&counter->lock);
 	return 0;
 }
 
@@ -85,7 +86,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	struct goal goal = { counter, threshold, 0 };
 	int ret;
 
-	ibx_lock(counter->wait.lock);
+	ibx_lock(&counter->lock);
 	goal.errors = counter->errors_seen;
 	do
 		ret = ibx_wait_until(&counter->wait, deadline, is_decided, &goal);
@@ -94,7 +95,7 @@ static int counter_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 		counter->errors_seen = counter->errors;
 		ret = -FI_EAVAIL;
 	}
-	ibx_unlock(counter->wait.lock);
+	ibx_unlock(&counter->lock);
 	return ret;
 }
 
@@ -104,14 +105,14 @@ int ibx_counter_trywait(struct ibx_counter *counter)
 	bool changed;
 	int ret;
 
-	ibx_lock(counter->wait.lock);
+	ibx_lock(&counter->lock);
 	/* The bell tells of a change since the last call, perhaps after the caller's own look. */
 	changed = counter->wait.rung;
 	before = counter->value + counter->errors;
 	ret = ibx_wait_arm(&counter->wait);
 	if (!ret && (changed || before != counter->value + counter->errors))
 		ret = -FI_EAGAIN;
-	ibx_unlock(counter->wait.lock);
+	ibx_unlock(&counter->lock);
 	return ret;
 }
 
@@ -136,6 +137,7 @@ static int counter_close(struct fid *fid)
 	if (ret)
 		return ret;
 	ibx_wait_close(&counter->wait);
+	ibx_lock_destroy(&counter->lock);
 	counter->domain->users--;
 	free(counter);
 	return 0;
@@ -165,16 +167,17 @@ int ibx_counter_open(struct fid_domain *fid, struct fi_cntr_attr *attr, struct f
 		return ibx_fail(FI_EINVAL, CNTR, "a counter counts only FI_CNTR_EVENTS_COMP");
 	if (attr->flags)
 		return ibx_fail(FI_EBADFLAGS, CNTR, "a counter takes no flags");
-	counter = calloc(1, sizeof(*counter));
+	counter = ibx_allocate_apart(sizeof(*counter));
 	if (!counter)
 		return -FI_ENOMEM;
-	ret = ibx_wait_open(&counter->wait, attr->wait_obj, domain->lock);
-	if (ret) {
+	if ((ret = ibx_lock_init(&counter->lock, domain->lock.kind)) ||
+	    (ret = ibx_wait_open(&counter->wait, attr->wait_obj, &counter->lock))) {
+		ibx_lock_destroy(&counter->lock);
 		free(counter);
 		return ret;
 	}
 	counter->fid = (struct fid_cntr){ { FI_CLASS_CNTR, context, &fid_ops }, &counter_ops };
-	counter->wait.armed = attr->wait_obj == FI_WAIT_FD;
+	counter->wait.armed = counter->wait.fd >= 0;
 	counter->domain = domain;
 	domain->users++;
 	*opened = &counter->fid;

@@ -6,6 +6,7 @@
 
 struct ibx_counter {
 	struct fid_cntr fid;
+	struct ibx_lock lock;
 	uint64_t value, errors;
 	/* The error count when the application last looked, so that a wait misses no error. */
 	uint64_t errors_seen;

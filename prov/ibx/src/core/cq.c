@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "apart.h"
 #include "clock.h"
 #include "error_entry.h"
 #include "log.h"
@@ -24,6 +25,21 @@ static bool has_backlog(const struct ibx_cq *cq)
 static struct ibx_completion *oldest(const struct ibx_cq *cq)
 {
 	return &cq->backlog[cq->oldest & cq->mask];
+}
+
+static IBX_NOINLINE bool look_for_sender(struct ibx_completion *stored)
+{
+	stored->source = ibx_av_find(stored->av, &stored->address);
+	if (stored->source != FI_ADDR_NOTAVAIL || !stored->needs_source)
+		stored->error = 0;
+	ibx_av_let_go(stored->av);
+	stored->av = NULL;
+	return stored->error;
+}
+
+static bool has_error_first(struct ibx_cq *cq)
+{
+	return unlikely(oldest(cq)->error) && (!oldest(cq)->av || look_for_sender(oldest(cq)));
 }
 
 static void drop_oldest(struct ibx_cq *cq)
@@ -82,6 +98,21 @@ void ibx_cq_store_error(struct ibx_cq *cq, const struct ibx_completion *completi
 		*stored = *completion;
 }
 
+void ibx_cq_store_from_stranger(struct ibx_cq *cq, const struct fi_cq_tagged_entry *entry,
+				const union ibx_address *sender, struct ibx_av *av,
+				bool needs_source)
+{
+	struct ibx_completion *stored = append(cq);
+
+	if (stored)
+		*stored = (struct ibx_completion){ *entry,
+						   .time = ibx_completion_time,
+						   .error = FI_EADDRNOTAVAIL,
+						   .address = *sender,
+						   .av = ibx_av_keep(av),
+						   .needs_source = needs_source };
+}
+
 void ibx_cq_store_success(struct ibx_cq *cq, const struct fi_cq_tagged_entry *entry,
 			  fi_addr_t source)
 {
@@ -103,9 +134,9 @@ static IBX_NOINLINE ssize_t take_backlog(struct ibx_cq *cq, char *buf, size_t co
 
 	if (!has_backlog(cq))
 		return -FI_EAGAIN;
-	if (oldest(cq)->error)
+	if (has_error_first(cq))
 		return -FI_EAVAIL;
-	for (; taken < count && has_backlog(cq) && !oldest(cq)->error; taken++, drop_oldest(cq)) {
+	for (; taken < count && has_backlog(cq) && !has_error_first(cq); taken++, drop_oldest(cq)) {
 		ibx_cq_format(buf + taken * cq->entry_size, cq->entry_size, oldest(cq)->entry);
 		if (sources)
 			sources[taken] = oldest(cq)->source;
@@ -127,31 +158,36 @@ static IBX_NOINLINE ssize_t end_read(struct ibx_cq *cq)
 {
 	size_t written = (cq->next - cq->start) / cq->entry_size;
 
-	/* Nothing written means that the array is empty, or that an error comes first. */
-	return written ? (ssize_t)written : take_backlog(cq, NULL, 0, NULL);
+	return written ? (ssize_t)written : take_backlog(cq, cq->start, cq->room, NULL);
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+IBX_INLINE ssize_t read_entries(struct ibx_cq *cq, void *buf, size_t count)
 {
-	struct ibx_cq *cq = (struct ibx_cq *)fid;
-
 	if (unlikely(has_backlog(cq)))
 		return read_stored(cq, buf, count, NULL);
 	cq->next = cq->start = buf;
 	cq->end = cq->next + count * cq->entry_size;
+	cq->room = count;
 	ibx_wait_progress(&cq->wait);
 	cq->end = cq->next;
 	return likely(cq->next == cq->start && !has_backlog(cq)) ? -FI_EAGAIN : end_read(cq);
 }
 
-static ssize_t cq_read_locked(struct fid_cq *fid, void *buf, size_t count)
+static IBX_NOINLINE ssize_t read_by_mutex(struct ibx_cq *cq, void *buf, size_t count)
 {
-	pthread_mutex_t *lock = ((struct ibx_cq *)fid)->wait.lock;
+	IBX_HOLD(&cq->lock);
+	return read_entries(cq, buf, count);
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *buf, size_t count)
+{
+	struct ibx_cq *cq = (struct ibx_cq *)fid;
 	ssize_t ret;
 
-	pthread_mutex_lock(lock);
-	ret = cq_read(fid, buf, count);
-	pthread_mutex_unlock(lock);
+	if (!ibx_lock_enter(&cq->lock))
+		return read_by_mutex(cq, buf, count);
+	ret = read_entries(cq, buf, count);
+	ibx_lock_leave(&cq->lock);
 	return ret;
 }
 
@@ -160,9 +196,9 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr_
 	struct ibx_cq *cq = (struct ibx_cq *)fid;
 	ssize_t ret;
 
-	ibx_lock(cq->wait.lock);
+	ibx_lock(&cq->lock);
 	ret = read_stored(cq, buf, count, sources);
-	ibx_unlock(cq->wait.lock);
+	ibx_unlock(&cq->lock);
 	return ret;
 }
 
@@ -174,11 +210,11 @@ ssize_t ibx_cq_read_timed(struct fid_cq *fid, void *buf, size_t count, uint64_t 
 	if (!cq->domain->has_timestamps || (count && !times))
 		return ibx_fail(FI_EINVAL, CQ,
 				"timestamps need an array, and a domain that has them");
-	ibx_lock(cq->wait.lock);
+	ibx_lock(&cq->lock);
 	ret = read_stored(cq, buf, count, NULL);
 	for (ssize_t i = 0; i < ret; i++)
 		times[i] = cq->backlog[(cq->oldest - ret + i) & cq->mask].time;
-	ibx_unlock(cq->wait.lock);
+	ibx_unlock(&cq->lock);
 	return ret;
 }
 
@@ -196,7 +232,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 	struct ibx_cq *cq = (struct ibx_cq *)fid;
 	ssize_t ret;
 
-	ibx_lock(cq->wait.lock);
+	ibx_lock(&cq->lock);
 	cq->blocked_readers++;
 	ret = ibx_wait_until(&cq->wait, ibx_deadline(timeout), should_wake, cq);
 	/* A signal holds until it has sent every blocked reader back, and at least one. */
@@ -204,7 +240,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *buf, size_t count, fi_addr
 		cq->signaled = false;
 	if (!ret || ret == -FI_ETIMEDOUT || ret == -FI_EINTR)
 		ret = take_backlog(cq, buf, count, sources);
-	ibx_unlock(cq->wait.lock);
+	ibx_unlock(&cq->lock);
 	return ret;
 }
 
@@ -229,14 +265,14 @@ int ibx_cq_trywait(struct ibx_cq *cq)
 {
 	int ret;
 
-	ibx_lock(cq->wait.lock);
+	ibx_lock(&cq->lock);
 	ret = ibx_wait_arm(&cq->wait);
 	if (!ret && should_wake(cq)) {
 		if (!cq->blocked_readers && !has_backlog(cq))
 			cq->signaled = false;
 		ret = -FI_EAGAIN;
 	}
-	ibx_unlock(cq->wait.lock);
+	ibx_unlock(&cq->lock);
 	return ret;
 }
 
@@ -266,15 +302,15 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	struct ibx_cq *cq = (struct ibx_cq *)fid;
 	ssize_t ret = -FI_EAGAIN;
 
-	ibx_lock(cq->wait.lock);
+	ibx_lock(&cq->lock);
 	if (!has_backlog(cq))
 		ibx_wait_progress(&cq->wait);
-	if (has_backlog(cq) && oldest(cq)->error) {
+	if (has_backlog(cq) && has_error_first(cq)) {
 		give_error(cq, oldest(cq), entry);
 		drop_oldest(cq);
 		ret = 1;
 	}
-	ibx_unlock(cq->wait.lock);
+	ibx_unlock(&cq->lock);
 	return ret;
 }
 
@@ -290,6 +326,16 @@ static int cq_control(struct fid *fid, int command, void *arg)
 	return ibx_wait_control(&((struct ibx_cq *)fid)->wait, command, arg);
 }
 
+static void destroy(struct ibx_cq *cq)
+{
+	for (; has_backlog(cq); drop_oldest(cq))
+		if (oldest(cq)->error && oldest(cq)->av)
+			ibx_av_let_go(oldest(cq)->av);
+	ibx_lock_destroy(&cq->lock);
+	free(cq->backlog);
+	free(cq);
+}
+
 static int cq_close(struct fid *fid)
 {
 	struct ibx_cq *cq = (struct ibx_cq *)fid;
@@ -299,21 +345,22 @@ static int cq_close(struct fid *fid)
 		return ret;
 	ibx_wait_close(&cq->wait);
 	cq->domain->users--;
-	free(cq->backlog);
-	free(cq);
+	destroy(cq);
 	return 0;
 }
 
 static struct fi_ops fid_ops = IBX_FID_OPS(cq_close, IBX_ENOSYS, cq_control);
 
-#define CQ_OPS(read_) \
-	{ \
-		.size = sizeof(struct fi_ops_cq), .read = (read_), .readfrom = cq_readfrom, \
-		.readerr = cq_readerr, .sread = cq_sread, .sreadfrom = cq_sreadfrom, \
-		.signal = cq_signal, .strerror = cq_strerror, \
-	}
-
-static struct fi_ops_cq unlocked_ops = CQ_OPS(cq_read), locked_ops = CQ_OPS(cq_read_locked);
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(cq_ops),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
 
 static const size_t entry_sizes[] = {
 	[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
@@ -334,18 +381,16 @@ int ibx_cq_open(struct fid_domain *fid, struct fi_cq_attr *attr, struct fid_cq *
 		return ibx_fail(FI_EINVAL, CQ, "fi_cq_open needs attributes with a known format");
 	if (attr->flags & ~FI_AFFINITY)
 		return ibx_fail(FI_EBADFLAGS, CQ, "a completion queue takes only FI_AFFINITY");
-	cq = calloc(1, sizeof(*cq));
+	cq = ibx_allocate_apart(sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
 	cq->backlog = reallocarray(NULL, FIRST_BACKLOG, sizeof(*cq->backlog));
-	ret = cq->backlog ? ibx_wait_open(&cq->wait, attr->wait_obj, domain->lock) : -FI_ENOMEM;
-	if (ret) {
-		free(cq->backlog);
-		free(cq);
+	ret = cq->backlog ? ibx_lock_init(&cq->lock, domain->lock.kind) : -FI_ENOMEM;
+	if (ret || (ret = ibx_wait_open(&cq->wait, attr->wait_obj, &cq->lock))) {
+		destroy(cq);
 		return ret;
 	}
-	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops },
-				   domain->lock ? &locked_ops : &unlocked_ops };
+	cq->fid = (struct fid_cq){ { FI_CLASS_CQ, context, &fid_ops }, &cq_ops };
 	cq->entry_size = entry_sizes[attr->format];
 	cq->mask = FIRST_BACKLOG - 1;
 	cq->size = attr->size ? attr->size : DEFAULT_SIZE;

@@ -9,8 +9,7 @@
  */
 #pragma once
 
-#include "address.h"
-#include "core/domain.h"
+#include "core/av.h"
 
 struct ibx_completion {
 	struct fi_cq_tagged_entry entry;
@@ -22,13 +21,19 @@ struct ibx_completion {
 	int error, status;
 	/* The sender, for FI_EADDRNOTAVAIL. */
 	union ibx_address address;
+	/* If it is set, that error stands only if the sender is still missing here when it is read.
+	 */
+	struct ibx_av *av;
+	bool needs_source;
 };
 
 struct ibx_cq {
 	struct fid_cq fid;
+	struct ibx_lock lock;
 	/* The reader's array, free from next to end. Outside a read no part of it is. */
 	char *start, *next, *end;
-	size_t entry_size;
+	/* The entries that it has room for in all, and the size of each. */
+	size_t room, entry_size;
 	struct ibx_wait wait;
 
 	struct ibx_completion *backlog;
@@ -53,6 +58,15 @@ ssize_t ibx_cq_read_timed(struct fid_cq *cq, void *buf, size_t count, uint64_t *
 extern struct ibx_cq ibx_cq_nowhere;
 
 void ibx_cq_store_error(struct ibx_cq *cq, const struct ibx_completion *completion);
+
+/*
+ * An entry whose sender is not in the vector. The application may have made no call since it posted
+ * the receive, and may yet insert the sender before it reads. If it does not, the entry has no
+ * source, or with `needs_source` is an error.
+ */
+void ibx_cq_store_from_stranger(struct ibx_cq *cq, const struct fi_cq_tagged_entry *entry,
+				const union ibx_address *sender, struct ibx_av *av,
+				bool needs_source);
 
 /* Only for ibx_cq_write(), which knows that the reader's array has no room. */
 void ibx_cq_store_success(struct ibx_cq *cq, const struct fi_cq_tagged_entry *entry,

@@ -16,6 +16,7 @@
 #include "info/match.h"
 #include "info/traffic_class.h"
 #include "log.h"
+#include "settings.h"
 #include "unsupported.h"
 #include "verbs/status.h"
 
@@ -94,22 +95,21 @@ static int choose_threading(struct ibx_domain *domain, const struct fi_domain_at
 {
 	bool automatic = attr->data_progress == FI_PROGRESS_AUTO ||
 			 attr->control_progress == FI_PROGRESS_AUTO;
-	/* See msg/redial.h. */
-	bool redials = domain->type != FI_EP_RDM && domain->device->iwarp;
-	bool one_thread = attr->threading == FI_THREAD_DOMAIN && !redials;
+	int ret;
 
-	/* A region's counter drives every endpoint, whichever thread has its queues. */
-	domain->by_completion = attr->threading == FI_THREAD_COMPLETION && !automatic && !redials &&
-				!(domain->caps & FI_RMA_EVENT);
-	domain->lock = (one_thread && !automatic) || domain->by_completion ? NULL : &domain->mutex;
-	return automatic ? ibx_worker_start(&domain->worker, domain->lock) : 0;
+	domain->by_completion = attr->threading == FI_THREAD_COMPLETION;
+	ret = ibx_lock_init(&domain->lock, attr->threading == FI_THREAD_DOMAIN ?
+						   IBX_LOCK_SERIALIZED :
+						   IBX_LOCK_THREADED);
+	if (ret || !(ibx_settings.background || automatic))
+		return ret;
+	return ibx_background_claim(&domain->background);
 }
 
 static void destroy(struct ibx_domain *domain)
 {
 	ibx_opened_remove(&domain->opened);
-	if (domain->worker)
-		ibx_worker_stop(domain->worker);
+	ibx_background_release(domain->background);
 	if (domain->sink)
 		ibv_dereg_mr(domain->sink);
 	if (domain->flush_word)
@@ -120,7 +120,7 @@ static void destroy(struct ibx_domain *domain)
 	if (domain->eq)
 		domain->eq->users--;
 	domain->fabric->users--;
-	pthread_mutex_destroy(&domain->mutex);
+	ibx_lock_destroy(&domain->lock);
 	pthread_mutex_destroy(&domain->regions_lock.mutex);
 	ibx_hash_close(&domain->regions);
 	free(domain->words);
@@ -198,7 +198,6 @@ int ibx_domain_open(struct fid_fabric *fid, struct fi_info *info, struct fid_dom
 		sizeof(uint64_t));
 	ibx_list_init(&domain->targets);
 	ibx_list_init(&domain->region_counters);
-	pthread_mutex_init(&domain->mutex, NULL);
 	pthread_mutex_init(&domain->regions_lock.mutex, NULL);
 	fabric->users++;
 

@@ -5,8 +5,8 @@
 #include <rdma/fi_domain.h>
 
 #include "cache/pin.h"
+#include "core/background.h"
 #include "core/fabric.h"
-#include "core/worker.h"
 #include "hash.h"
 #include "rwlock.h"
 #include "verbs/flush_word.h"
@@ -31,13 +31,11 @@ struct ibx_domain {
 	uint8_t key_size;
 	bool has_timestamps;
 
-	/* NULL, or the mutex: see core/lock.h. */
-	pthread_mutex_t *lock;
-	pthread_mutex_t mutex;
-	/* There is no lock, yet threads may be in the domain at once, each with its own queues. */
+	/* For core/targets.h. The domain's other objects have locks of the same kind. */
+	struct ibx_lock lock;
+	/* FI_THREAD_COMPLETION: each queue is likely to have a thread of its own. */
 	bool by_completion;
-	/* NULL unless automatic progress was asked for. */
-	struct ibx_worker *worker;
+	struct ibx_background_claim background;
 	/* For endpoints that are bound to no event queue of their own. */
 	struct ibx_eq *eq;
 	atomic_int users, endpoints;

@@ -5,7 +5,6 @@
 
 #include "core/calls.h"
 #include "core/extensions.h"
-#include "core/locked.h"
 #include "info/attributes.h"
 #include "info/match.h"
 #include "info/traffic_class.h"
@@ -18,20 +17,17 @@ static void choose_calls(struct ibx_endpoint *ep)
 	ep->msg_ops = ibx_general_msg;
 	ep->tagged_ops = ibx_general_tagged;
 	ep->rma_ops = ibx_general_rma;
-	ep->atomic_ops = ep->locked_atomic_ops = ibx_general_atomic;
-	ep->locked_atomic_ops.writemsg = ibx_locked_atomic.writemsg;
-	ep->locked_atomic_ops.readwritemsg = ibx_locked_atomic.readwritemsg;
-	ep->locked_atomic_ops.compwritemsg = ibx_locked_atomic.compwritemsg;
+	ep->atomic_ops = ibx_general_atomic;
 
 	ibx_refuse_transfers(&ep->fid);
 	if (ep->caps & FI_MSG)
-		ep->fid.msg = ep->lock ? &ibx_locked_msg : &ep->msg_ops;
+		ep->fid.msg = &ep->msg_ops;
 	if (ep->caps & FI_TAGGED)
-		ep->fid.tagged = ep->lock ? &ibx_locked_tagged : &ep->tagged_ops;
+		ep->fid.tagged = &ep->tagged_ops;
 	if (ep->caps & FI_RMA)
-		ep->fid.rma = ep->lock ? &ibx_locked_rma : &ep->rma_ops;
+		ep->fid.rma = &ep->rma_ops;
 	if (ep->caps & FI_ATOMIC)
-		ep->fid.atomic = ep->lock ? &ep->locked_atomic_ops : &ep->atomic_ops;
+		ep->fid.atomic = &ep->atomic_ops;
 }
 
 static void take_tx(struct ibx_endpoint *ep, const struct ibx_attributes *attrs)
@@ -60,8 +56,11 @@ int ibx_endpoint_init(struct ibx_endpoint *ep, struct ibx_domain *domain,
 	ibx_attributes_make(&attrs, &domain->interface, info->ep_attr->type);
 	if (!ibx_match_endpoint(&attrs, info))
 		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", attrs.refusal);
+	if (ibx_lock_init(&ep->lock, domain->lock.kind))
+		return -FI_ENOMEM;
+	if (attrs.caps & domain->caps & FI_RMA_EVENT)
+		ibx_lock_join(&domain->lock, &ep->lock);
 	ep->fid.fid = (struct fid){ FI_CLASS_EP, context, ops };
-	ep->lock = domain->lock;
 	ep->type = attrs.ep.type;
 	ep->caps = attrs.caps;
 	choose_calls(ep);
@@ -114,6 +113,7 @@ void ibx_endpoint_release(struct ibx_endpoint *ep)
 	if (ep->eq)
 		ep->eq->users--;
 	ibx_resident_remove(&ep->resident);
+	ibx_lock_destroy(&ep->lock);
 	ep->domain->endpoints--;
 	ep->domain->users--;
 }

@@ -35,7 +35,8 @@ struct ibx_direction {
 	uint64_t defaults;
 	/* For those that do: FI_COMPLETION, unless completion is selective. */
 	uint64_t forced;
-	uint64_t op_flags;
+	/* The forms of core/calls.h read them before the lock is taken. */
+	_Atomic uint64_t op_flags;
 	/* The op_flags that this kind of endpoint can honour. */
 	uint64_t valid_op_flags;
 	size_t size, iov_limit;
@@ -60,7 +61,7 @@ struct ibx_preset {
 
 struct ibx_endpoint {
 	struct fid_ep fid;
-	pthread_mutex_t *lock;
+	struct ibx_lock lock;
 	struct ibx_direction tx, rx;
 	struct ibx_preset presets[IBX_PRESETS];
 	/* The flags of the operations that have a counter. */
@@ -86,15 +87,19 @@ struct ibx_endpoint {
 	bool expects_srx;
 	struct ibx_stx *stx;
 	/*
-	 * The calls, without locking. They start as the general forms of core/calls.h, for the type
-	 * of endpoint to fill in.
+	 * The calls. They start as the forms of core/calls.h, for the type of endpoint to fill in.
+	 * Those that it fills in take the lock.
 	 */
 	struct fi_ops_msg msg_ops;
 	struct fi_ops_tagged tagged_ops;
 	struct fi_ops_rma rma_ops;
 	struct fi_ops_atomic atomic_ops;
-	struct fi_ops_atomic locked_atomic_ops;
 };
+
+IBX_INLINE struct ibx_lock *ibx_lock_of(struct fid_ep *fid)
+{
+	return &((struct ibx_endpoint *)fid)->lock;
+}
 
 /*
  * Takes the attributes from info, where a zero stands for the default. Refuses what this domain
@@ -124,7 +129,13 @@ void ibx_endpoint_report_failure(struct ibx_endpoint *ep);
 /* Binds a completion queue, a counter, an event queue or a shared context. */
 int ibx_endpoint_bind(struct fid *fid, struct fid *other, uint64_t flags);
 
-/* The first two, for FI_TRANSMIT or FI_RECV alone, while the other direction may be in use. */
+/* Joins its lock to that of an object that it is to be bound to. The caller holds no lock. */
+void ibx_endpoint_join(struct ibx_endpoint *ep, struct fid *other);
+
+/*
+ * Binds a queue or a counter for FI_TRANSMIT or FI_RECV alone, while the other direction may be in
+ * use. It follows ibx_endpoint_join(), and needs the lock.
+ */
 int ibx_endpoint_bind_direction(struct ibx_endpoint *ep, uint64_t direction, struct fid *other,
 				uint64_t flags);
 
@@ -142,7 +153,7 @@ int ibx_endpoint_check_queues(const struct ibx_endpoint *ep, uint64_t directions
 
 /*
  * Has the engine driven by the queues and counters for the directions given, FI_TRANSMIT and
- * FI_RECV, and by the progress thread. With no direction, by that thread alone.
+ * FI_RECV, and by the background thread. Both calls need the engine's lock.
  */
 int ibx_endpoint_attach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions);
 void ibx_endpoint_detach(struct ibx_endpoint *ep, struct ibx_engine *engine, uint64_t directions);
@@ -180,12 +191,12 @@ static inline struct ibx_cq *ibx_endpoint_arrivals(const struct ibx_endpoint *ep
 /* Writes the entry of something that a peer did. `source` may be FI_ADDR_NOTAVAIL. */
 static inline void ibx_endpoint_report_from(struct ibx_endpoint *ep,
 					    const struct fi_cq_tagged_entry *entry,
-					    fi_addr_t source, const union ibx_address *address)
+					    fi_addr_t source, const union ibx_address *address,
+					    struct ibx_av *av)
 {
-	if (source == FI_ADDR_NOTAVAIL && ep->caps & FI_SOURCE_ERR)
-		ibx_cq_store_error(ibx_endpoint_arrivals(ep),
-				   &(struct ibx_completion){ *entry, .error = FI_EADDRNOTAVAIL,
-							     .address = *address });
+	if (source == FI_ADDR_NOTAVAIL && ep->caps & FI_SOURCE)
+		ibx_cq_store_from_stranger(ibx_endpoint_arrivals(ep), entry, address, av,
+					   ep->caps & FI_SOURCE_ERR);
 	else
 		ibx_cq_write(ibx_endpoint_arrivals(ep), *entry, source);
 }

@@ -66,11 +66,11 @@ static int read_statistics(struct fid_ep *fid, struct fi_ibx_statistics *statist
 		return ibx_fail(FI_EINVAL, EP_CTRL,
 				"statistics need a place, and an endpoint or one of its contexts");
 	/* A MSG endpoint's connection is counted under the fabric's lock. */
-	ibx_lock(ep->lock);
+	ibx_lock(&ep->lock);
 	ibx_lock(&ep->domain->fabric->lock);
 	now = ep->statistics;
 	ibx_unlock(&ep->domain->fabric->lock);
-	ibx_unlock(ep->lock);
+	ibx_unlock(&ep->lock);
 	now.cache_pinned_bytes = ibx_cache_size();
 	memcpy(memset(statistics, 0, size), &now, ibx_min(size, sizeof(now)));
 	return 0;

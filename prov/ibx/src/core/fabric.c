@@ -16,6 +16,7 @@ static void progress_connections(struct ibx_engine *engine)
 	struct ibx_fabric *fabric = ibx_container(engine, struct ibx_fabric, connections);
 
 	ibx_lock(&fabric->lock);
+	ibx_background_note_look(engine);
 	if (fabric->alarm.time != IBX_NEVER)
 		ibx_alarm_take(&fabric->alarm, ibx_now());
 	ibx_alarm_set(&fabric->alarm, ibx_channel_progress(&fabric->channel));
@@ -61,6 +62,7 @@ static void destroy(struct ibx_fabric *fabric)
 	ibx_hash_close(&fabric->handles);
 	ibx_hash_close(&fabric->requests);
 	ibx_channel_close(&fabric->channel);
+	ibx_lock_destroy(&fabric->lock);
 	free(fabric);
 }
 
@@ -74,7 +76,6 @@ static int fabric_close(struct fid *fid)
 	ibx_opened_remove(&fabric->opened);
 	ibx_hash_visit(&fabric->handles, close_handle, NULL);
 	ibx_alarm_close(&fabric->alarm);
-	pthread_mutex_destroy(&fabric->lock);
 	destroy(fabric);
 	return 0;
 }
@@ -95,7 +96,8 @@ int ibx_fabric_open(const struct ibx_transports *transports, const char *name,
 
 	if (!fabric)
 		return -FI_ENOMEM;
-	if ((ret = ibx_hash_open(&fabric->handles, IBX_HASH_SMALL)) ||
+	if ((ret = ibx_lock_init(&fabric->lock, IBX_LOCK_RECURSIVE)) ||
+	    (ret = ibx_hash_open(&fabric->handles, IBX_HASH_SMALL)) ||
 	    (ret = ibx_hash_open(&fabric->requests, IBX_HASH_SMALL)) ||
 	    (ret = ibx_channel_open(&fabric->channel)) || (ret = ibx_alarm_open(&fabric->alarm))) {
 		destroy(fabric);
@@ -113,12 +115,9 @@ int ibx_fabric_open(const struct ibx_transports *transports, const char *name,
 	fabric->fid.fid = (struct fid){ FI_CLASS_FABRIC, context, &fid_ops };
 	fabric->fid.ops = &fabric->ops;
 	fabric->transports = transports;
-	fabric->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 	fabric->connections =
-		(struct ibx_engine){ progress_connections,
-				     arm_connections,
-				     2,
-				     { fabric->channel.events->fd, fabric->alarm.fd } };
+		(struct ibx_engine){ progress_connections, arm_connections, &fabric->lock, 2,
+				     .fds = { fabric->channel.events->fd, fabric->alarm.fd } };
 	snprintf(fabric->name, sizeof(fabric->name), "%s", name ? name : "");
 	fabric->opened = (struct ibx_opened){ .fid = &fabric->fid.fid, .name = fabric->name };
 	ibx_opened_add(&fabric->opened);

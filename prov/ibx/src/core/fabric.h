@@ -31,8 +31,8 @@ struct ibx_fabric {
 	struct fid_fabric fid;
 	struct fi_ops_fabric ops;
 	const struct ibx_transports *transports;
-	/* Recursive: an event queue drives the engine below while it holds the lock. */
-	pthread_mutex_t lock;
+	/* Recursive: an event queue drives the engine below, which takes it too. */
+	struct ibx_lock lock;
 	struct ibx_channel channel;
 	struct ibx_alarm alarm;
 	struct ibx_engine connections;

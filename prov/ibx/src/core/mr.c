@@ -123,9 +123,9 @@ static int mr_close(struct fid *fid)
 		return ret;
 	}
 	if (mr->counter) {
-		ibx_lock(mr->domain->lock);
+		ibx_lock(&mr->domain->lock);
 		ibx_targets_remove_counter(mr->counter);
-		ibx_unlock(mr->domain->lock);
+		ibx_unlock(&mr->domain->lock);
 	}
 	mr->domain->users--;
 	free(mr);
@@ -147,11 +147,12 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 				"a region's counter is bound for FI_REMOTE_WRITE");
 	if (!(mr->domain->caps & FI_RMA_EVENT))
 		return ibx_fail(FI_EOPNOTSUPP, MR, "a region's counter needs FI_RMA_EVENT");
-	ibx_lock(mr->domain->lock);
+	ibx_lock_join(&mr->domain->lock, &counter->lock);
+	ibx_lock(&mr->domain->lock);
 	ret = ibx_targets_add_counter(counter);
 	if (!ret)
 		mr->counter = counter;
-	ibx_unlock(mr->domain->lock);
+	ibx_unlock(&mr->domain->lock);
 	return ret;
 }
 

@@ -19,12 +19,11 @@ struct ibx_resident {
 void ibx_resident_add(struct ibx_resident *resident);
 void ibx_resident_remove(struct ibx_resident *resident);
 
-/* The progress thread does not count: it posts no receive. */
-static inline void ibx_resident_note_driver(struct ibx_resident *resident,
-					    const struct ibx_domain *domain)
+/* Of the application's threads, if it is not 0. The background thread posts no receive. */
+static inline void ibx_resident_note_driver(struct ibx_resident *resident, pthread_t driver)
 {
-	if (!domain->worker || !pthread_equal(domain->worker->thread, pthread_self()))
-		atomic_store_explicit(&resident->driver, pthread_self(), memory_order_relaxed);
+	if (driver)
+		atomic_store_explicit(&resident->driver, driver, memory_order_relaxed);
 }
 
 /* Whether an endpoint with this key depends on the calling thread. */

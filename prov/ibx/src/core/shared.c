@@ -71,9 +71,9 @@ int ibx_srx_control(struct fid *fid, int command, void *arg)
 	struct ibx_endpoint *srx = (struct ibx_endpoint *)fid;
 	int ret;
 
-	ibx_lock(srx->lock);
+	ibx_lock(&srx->lock);
 	ret = command == FI_ENABLE ? 0 : ibx_endpoint_control(srx, command, arg);
-	ibx_unlock(srx->lock);
+	ibx_unlock(&srx->lock);
 	return ret;
 }
 
@@ -99,11 +99,11 @@ ssize_t ibx_srx_cancel(struct fid *fid, void *context,
 
 	if (!context)
 		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
-	ibx_lock(srx->lock);
+	ibx_lock(&srx->lock);
 	reporter = ibx_reporter(srx);
 	if (reporter)
 		cancel(reporter, context);
-	ibx_unlock(srx->lock);
+	ibx_unlock(&srx->lock);
 	return reporter ? 0 : -FI_ENOCQ;
 }
 

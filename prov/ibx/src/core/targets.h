@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * A peer may reach a region through any endpoint of its domain. So a counter that is bound to a
- * region drives every *target*: each endpoint with FI_RMA_EVENT. All under the domain's lock.
+ * region drives every *target*: each endpoint with FI_RMA_EVENT. All of them, and those
+ * counters, are in the group of the domain's lock.
  */
 #pragma once
 

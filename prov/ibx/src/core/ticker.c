@@ -16,18 +16,29 @@ void ibx_ticker_attend(struct ibx_ticker *ticker)
 	ticker->poller.polls_left = 1;
 }
 
+static int64_t sweep_after(int64_t now)
+{
+	return now - now % ibx_sweep_interval() + ibx_sweep_interval();
+}
+
 static IBX_NOINLINE void look(struct ibx_ticker *ticker)
 {
 	struct ibx_alarm *alarm = &ticker->alarm;
+	bool in_background = ibx_background_is_caller();
 	int64_t now = ibx_now();
 
+	ibx_background_note_look(&ticker->engine);
+	ticker->poller.is_armed = ticker->has_had_sleeper || in_background;
+	if (!in_background)
+		ticker->driver = pthread_self();
 	ibx_alarm_take(alarm, now);
 	if (ticker->channel)
 		ibx_alarm_set(alarm, ibx_channel_progress(ticker->channel));
 	if (now >= ticker->next_sweep) {
-		ticker->next_sweep = now + ibx_sweep_interval();
+		ticker->next_sweep = sweep_after(now);
 		ibx_events_read(ticker->poller.cq->context);
 		ticker->ops->sweep(ticker, now);
+		ticker->driver = 0;
 	}
 	ibx_alarm_set(alarm, ticker->next_sweep);
 	if (ticker->ops->look)
@@ -38,6 +49,7 @@ void ibx_ticker_tick(struct ibx_ticker *ticker)
 {
 	int64_t now = ibx_coarse_now();
 
+	ibx_engine_note_driven(&ticker->engine);
 	if (unlikely(ticker->stride < ticker->ops->longest_stride))
 		ticker->stride = ibx_min(4 * ticker->stride, ticker->ops->longest_stride);
 	if (unlikely(now != ticker->looked_at || now < ticker->attentive_until)) {
@@ -61,18 +73,21 @@ static int arm(struct ibx_engine *engine)
 {
 	struct ibx_ticker *ticker = (struct ibx_ticker *)engine;
 	int ret = ibx_poller_arm(&ticker->poller);
-	bool more;
+	bool more, for_application = !ibx_background_is_caller();
 
+	ticker->has_had_sleeper |= for_application;
 	look(ticker);
 	more = ticker->ops->poll(ticker);
 	ibx_poller_run_tasks(&ticker->poller);
 	/* Whatever ends the sleep is to be seen by the first poll after it. */
 	ticker->poller.polls_left = 1;
 	ticker->looked_at = 0;
+	engine->has_sleeper = for_application && !more;
 	return ret || !more ? ret : -FI_EAGAIN;
 }
 
-int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_domain *domain, int size)
+int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_domain *domain,
+		    struct ibx_lock *lock, int size)
 {
 	struct ibx_engine *engine = &ticker->engine;
 	int ret = ibx_alarm_open(&ticker->alarm);
@@ -84,12 +99,11 @@ int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_domain *domain, 
 		ibx_alarm_close(&ticker->alarm);
 		return ret;
 	}
-	*engine = (struct ibx_engine){
-		ticker->ops->progress, arm, 2, { ticker->poller.channel->fd, ticker->alarm.fd }
-	};
+	*engine = (struct ibx_engine){ ticker->ops->progress, arm, lock, 2,
+				       .fds = { ticker->poller.channel->fd, ticker->alarm.fd } };
 	if (ticker->channel)
 		engine->fds[engine->fd_count++] = ticker->channel->events->fd;
-	ticker->next_sweep = ibx_now() + ibx_sweep_interval();
+	ticker->next_sweep = sweep_after(ibx_now());
 	ibx_alarm_set(&ticker->alarm, ticker->next_sweep);
 	ibx_thread_domain_open(&ticker->queues, domain->pd);
 	return 0;

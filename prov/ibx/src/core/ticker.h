@@ -5,7 +5,8 @@
  * - Every poll handles a batch of completions.
  * - A *tick* comes every few polls, or at once when a task is waiting. It runs the tasks. Once for
  *   each step of the kernel's coarse clock, it also *looks* at connection events and timers.
- * - A *sweep* comes every ibx_sweep_interval(). It is for probes, and whatever is tried again.
+ * - A *sweep* comes every ibx_sweep_interval(). It is for probes, and whatever is tried again. All
+ *   tickers sweep at the same times, so that a sleeper wakes once for all of them.
  */
 #pragma once
 
@@ -41,12 +42,18 @@ struct ibx_ticker {
 	/* Wakes a sleeper for the next sweep, and whenever else it is set. */
 	struct ibx_alarm alarm;
 	int64_t next_sweep;
+	/* The application has once armed it, so one of its threads may be asleep at any time. */
+	bool has_had_sleeper;
+	/* For core/residents.h: 0, or the last thread of the application's to look since a sweep.
+	 */
+	pthread_t driver;
 	/* For the queues that send through it. Its lock keeps all but one thread out of them. */
 	struct ibx_thread_domain queues;
 };
 
 /* Its ops and its channel have to be set. */
-int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_domain *domain, int size);
+int ibx_ticker_open(struct ibx_ticker *ticker, const struct ibx_domain *domain,
+		    struct ibx_lock *lock, int size);
 void ibx_ticker_close(struct ibx_ticker *ticker);
 void ibx_ticker_tick(struct ibx_ticker *ticker);
 

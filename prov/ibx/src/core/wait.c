@@ -12,30 +12,14 @@
 #include "log.h"
 #include "verbs/status.h"
 
-static int watch(struct ibx_wait *wait, int fd)
+static int open_bell(struct ibx_wait *wait)
 {
 	struct epoll_event event = { .events = EPOLLIN };
 
-	return epoll_ctl(wait->fd, EPOLL_CTL_ADD, fd, &event) ? ibx_errno("epoll_ctl") : 0;
-}
-
-static void unwatch_source(struct ibx_wait *wait, const struct ibx_engine *engine, int fd_count)
-{
-	while (wait->fd >= 0 && fd_count--)
-		epoll_ctl(wait->fd, EPOLL_CTL_DEL, engine->fds[fd_count], NULL);
-}
-
-static int watch_source(struct ibx_wait *wait, const struct ibx_engine *engine)
-{
-	for (int i = 0; wait->fd >= 0 && i < engine->fd_count; i++) {
-		int ret = watch(wait, engine->fds[i]);
-
-		if (ret) {
-			unwatch_source(wait, engine, i);
-			return ret;
-		}
-	}
-	return 0;
+	wait->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (wait->bell < 0)
+		return ibx_errno("eventfd");
+	return epoll_ctl(wait->fd, EPOLL_CTL_ADD, wait->bell, &event) ? ibx_errno("epoll_ctl") : 0;
 }
 
 static void progress_all(struct ibx_engine *all)
@@ -51,7 +35,7 @@ static void choose_driver(struct ibx_wait *wait)
 	wait->driver = wait->engines_end - wait->engines == 1 ? wait->engines->engine : &wait->all;
 }
 
-int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, pthread_mutex_t *lock)
+int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, struct ibx_lock *lock)
 {
 	int ret;
 
@@ -67,8 +51,7 @@ int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, pthread_mutex_t 
 	wait->fd = epoll_create1(EPOLL_CLOEXEC);
 	if (wait->fd < 0)
 		return ibx_errno("epoll_create1");
-	wait->bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	ret = wait->bell < 0 ? ibx_errno("eventfd") : watch(wait, wait->bell);
+	ret = open_bell(wait);
 	if (ret)
 		ibx_wait_close(wait);
 	return ret;
@@ -106,7 +89,7 @@ int ibx_wait_add(struct ibx_wait *wait, struct ibx_engine *engine)
 		return -FI_ENOMEM;
 	wait->engines = use;
 	wait->engines_end = use + count;
-	ret = watch_source(wait, engine);
+	ret = wait->fd < 0 ? 0 : ibx_engine_watch(engine, wait->fd, EPOLLIN);
 	if (ret)
 		return ret;
 	*wait->engines_end++ = (struct ibx_engine_use){ engine, 1 };
@@ -124,7 +107,8 @@ void ibx_wait_remove(struct ibx_wait *wait, struct ibx_engine *engine)
 		return;
 	*use = *--wait->engines_end;
 	choose_driver(wait);
-	unwatch_source(wait, engine, engine->fd_count);
+	if (wait->fd >= 0)
+		ibx_engine_unwatch(engine, wait->fd);
 }
 
 int ibx_wait_control(struct ibx_wait *wait, int command, void *arg)

@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * Progress and sleep, for completion queues, counters, event queues and the progress thread.
+ * Progress and sleep, for completion queues, counters and event queues.
  *
- * An engine is something that makes results when it is driven, and may feed several waits. Whoever
- * drives it may therefore take away what would have woken another thread, so a result that is
- * stored for later also rings its wait's bell. All but ibx_wait_ring() run under the wait's lock.
+ * An engine may feed several waits. Whoever drives it may therefore take away what would have woken
+ * another thread, so a result that is stored for later also rings its wait's bell. All but
+ * ibx_wait_ring() run under the wait's lock.
  */
 #pragma once
 
@@ -12,23 +12,7 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "core/lock.h"
-
-enum { IBX_ENGINE_FDS = 3 };
-
-struct ibx_engine {
-	/* Does a bounded amount of work. */
-	void (*progress)(struct ibx_engine *engine);
-	/*
-	 * Makes one of fds readable at the next event, and then does the work for those that came
-	 * earlier. Returns 0 if it is safe to sleep, and -FI_EAGAIN if work remains.
-	 */
-	int (*arm)(struct ibx_engine *engine);
-	/*
-	 * Not an epoll set of its own: the kernel limits how many paths lead through nested ones.
-	 */
-	int fd_count, fds[IBX_ENGINE_FDS];
-};
+#include "core/engine.h"
 
 struct ibx_engine_use {
 	struct ibx_engine *engine;
@@ -39,7 +23,7 @@ struct ibx_wait {
 	/* The only engine, or else `all`, which drives each of them. */
 	struct ibx_engine *driver, all;
 	struct ibx_engine_use *engines, *engines_end;
-	pthread_mutex_t *lock;
+	struct ibx_lock *lock;
 	/* Somebody may be asleep, and has not been woken since. */
 	bool armed;
 	enum fi_wait_obj type;
@@ -50,7 +34,7 @@ struct ibx_wait {
 	int sleepers;
 };
 
-int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, pthread_mutex_t *lock);
+int ibx_wait_open(struct ibx_wait *wait, enum fi_wait_obj type, struct ibx_lock *lock);
 void ibx_wait_close(struct ibx_wait *wait);
 
 /* An engine may be added several times, and stays until it has been removed as often. */

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <sys/random.h>
 
+#include "apart.h"
 #include "cache/cache.h"
 #include "cache/memlock.h"
 #include "core/extensions.h"
@@ -143,11 +144,11 @@ static int endpoint_close(struct fid *fid)
 {
 	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
 
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	if (ep->base.enabled)
 		disable(ep);
 	ibx_shared_leave(&ep->base);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	ibx_dgram_close_receives(ep);
 	ibx_hash_close(&ep->sends_by_context);
 	ibx_connection_close(&ep->listener);
@@ -170,9 +171,9 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
 	int ret;
 
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	ret = command == FI_ENABLE ? enable(ep) : ibx_endpoint_control(&ep->base, command, arg);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return ret;
 }
 
@@ -183,10 +184,10 @@ static ssize_t endpoint_cancel(struct fid *fid, void *context)
 
 	if (!context)
 		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	if (ep->base.enabled && !ibx_dgram_cancel_receive(&ep->base, context))
 		ibx_dgram_peers_cancel(ep, context);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return 0;
 }
 
@@ -266,7 +267,7 @@ int ibx_dgram_open(struct fid_domain *fid, struct fi_info *info, struct fid_ep *
 
 	if (lack)
 		return ibx_fail(FI_EINVAL, EP_CTRL, "%s", lack);
-	ep = calloc(1, sizeof(*ep));
+	ep = ibx_allocate_apart(sizeof(*ep));
 	if (!ep)
 		return -FI_ENOMEM;
 	ret = ibx_endpoint_init(&ep->base, domain, info, &fid_ops, context);

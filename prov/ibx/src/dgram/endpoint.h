@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * The DGRAM endpoint, as its files share it. All of it is under the domain's lock.
+ * The DGRAM endpoint, as its files share it. All of it is under its lock.
  *
  * The device receives into the endpoint's own packets, each as long as any datagram. So nothing
  * from the wire can fail the queue pair or touch an application's buffer before it is checked, and

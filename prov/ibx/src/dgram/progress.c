@@ -182,5 +182,5 @@ int ibx_dgram_open_ticker(struct ibx_dgram *ep, int entries)
 
 	ep->follow_up.run = follow_up;
 	ep->ticker = (struct ibx_ticker){ .ops = &ops, .channel = &ep->channel };
-	return ibx_ticker_open(&ep->ticker, ep->base.domain, entries);
+	return ibx_ticker_open(&ep->ticker, ep->base.domain, &ep->base.lock, entries);
 }

@@ -71,7 +71,7 @@ static void report(struct ibx_dgram *ep, const struct ibx_datagram *packet,
 	fi_addr_t source =
 		ep->base.caps & FI_SOURCE ? ibx_dgram_peers_index(ep, &sender) : FI_ADDR_NOTAVAIL;
 
-	ibx_endpoint_report_from(&ep->base, &entry, source, &sender);
+	ibx_endpoint_report_from(&ep->base, &entry, source, &sender, ep->peers.av);
 }
 
 static void deliver(struct ibx_dgram *ep, const struct ibx_datagram *packet,
@@ -154,6 +154,7 @@ ssize_t ibx_dgram_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 	struct ibx_dgram_op *receive;
 	int ret;
 
+	IBX_HOLD(ibx_lock_of(fid));
 	if ((ret = ibx_dgram_check_call(ep, FI_RECV)) ||
 	    (ret = ibx_check_flags(flags, IBX_RX_FLAGS)))
 		return ret;

@@ -173,8 +173,10 @@ ssize_t ibx_dgram_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t
 {
 	struct ibx_dgram *ep = (struct ibx_dgram *)fid;
 	struct ibx_dgram_op send;
-	int ret = describe(ep, &send, msg, flags);
+	int ret;
 
+	IBX_HOLD(ibx_lock_of(fid));
+	ret = describe(ep, &send, msg, flags);
 	if (!ret)
 		ret = send_or_wait(ep, msg->addr, &send);
 	/*

@@ -7,7 +7,7 @@
  * RDMA. A *transport* makes and drives one endpoint's links of one kind. The link sees to credits,
  * acknowledgements, probes and its own end, and passes every other packet up.
  *
- * - All of it is under the domain's lock. No call blocks.
+ * - All of it is under the endpoint's lock. No call blocks.
  * - Work that a link has taken ends exactly once, and is never repeated on another.
  * - Work that fails ends together with its link. So whoever has heard of a failure finds the link
  *   gone, and what it then posts takes a new one.

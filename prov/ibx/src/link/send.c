@@ -20,7 +20,7 @@ void ibx_link_send_reserved(struct ibx_link *link, struct ibx_io *io,
 	const struct ibx_link_ops *ops = ibx_link_ops(link);
 	uint8_t type = packet->header.type;
 
-	ibx_assert_locked(link->transport->ep->lock);
+	ibx_assert_locked(&link->transport->ep->lock);
 	ibx_assert(link->state >= IBX_LINK_OPEN && link->state != IBX_LINK_LEFT);
 	ibx_assert(link->credits.left && !link->is_vacating);
 	link->credits.left--;
@@ -125,7 +125,7 @@ static void end_if_drained(struct ibx_link *link)
 
 void ibx_link_run(struct ibx_link *link)
 {
-	ibx_assert_locked(link->transport->ep->lock);
+	ibx_assert_locked(&link->transport->ep->lock);
 	link->stalled = false;
 	if (link->state == IBX_LINK_LEFT)
 		return;

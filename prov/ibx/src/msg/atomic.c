@@ -89,8 +89,10 @@ static ssize_t atomic_writemsg(struct fid_ep *fid, const struct fi_msg_atomic *m
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 	struct ibv_sge sink = ibx_domain_sink(ep->base.domain);
 	struct ibv_send_wr request;
-	int ret = start(ep, &request, msg, flags, 0);
+	int ret;
 
+	IBX_HOLD(ibx_lock_of(fid));
+	ret = start(ep, &request, msg, flags, 0);
 	if (ret)
 		return ibx_msg_refuse(ep, ret);
 	request.sg_list = &sink;
@@ -156,8 +158,10 @@ static ssize_t atomic_readwritemsg(struct fid_ep *fid, const struct fi_msg_atomi
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 	struct ibv_send_wr request;
-	int ret = start(ep, &request, msg, flags, FI_FETCH_ATOMIC);
+	int ret;
 
+	IBX_HOLD(ibx_lock_of(fid));
+	ret = start(ep, &request, msg, flags, FI_FETCH_ATOMIC);
 	if (ret)
 		return ibx_msg_refuse(ep, ret);
 	return fetch(ep, &request, msg->context, result, result_desc, result_count, flags);
@@ -173,6 +177,7 @@ static ssize_t atomic_compwritemsg(struct fid_ep *fid, const struct fi_msg_atomi
 	uint64_t expected;
 	int ret;
 
+	IBX_HOLD(ibx_lock_of(fid));
 	if ((ret = start(ep, &request, msg, flags, FI_COMPARE_ATOMIC)) ||
 	    (ret = read_operand("comparand", compare, compare_count, &expected)))
 		return ibx_msg_refuse(ep, ret);

@@ -26,12 +26,12 @@ static bool has_injects(const struct ibx_send_queue *sq)
 /* The queues are shared with other endpoints, and other threads may sleep on them. So it polls. */
 static void nap(struct ibx_msg_endpoint *ep, int64_t waited)
 {
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	if (waited)
 		usleep(ibx_min(waited / 10, LONGEST_NAP_MS) * 1000);
 	else
 		sched_yield();
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 }
 
 static void await_injects(struct ibx_msg_endpoint *ep,

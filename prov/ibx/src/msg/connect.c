@@ -8,7 +8,7 @@
 #include "msg/passive.h"
 #include "unsupported.h"
 
-static pthread_mutex_t *fabric_lock(struct ibx_msg_endpoint *ep)
+static struct ibx_lock *fabric_lock(struct ibx_msg_endpoint *ep)
 {
 	return &ep->base.domain->fabric->lock;
 }
@@ -159,7 +159,7 @@ static int start_locked(struct ibx_msg_endpoint *ep, const union ibx_address *pe
 	if (peer)
 		ep->peer = *peer;
 	ep->base.resident.key = ibx_msg_key(&ep->name, &ep->peer);
-	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
+	ibx_resident_note_driver(&ep->base.resident, pthread_self());
 	ep->state = peer ? IBX_MSG_DIALLING : IBX_MSG_ACCEPTING;
 	return 0;
 }
@@ -173,11 +173,11 @@ static int start(struct ibx_msg_endpoint *ep, const union ibx_address *peer, con
 
 	if (ret < 0)
 		return ret;
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	ibx_lock(fabric_lock(ep));
 	ret = start_locked(ep, peer, &hello);
 	ibx_unlock(fabric_lock(ep));
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return ret;
 }
 
@@ -204,10 +204,10 @@ static int cm_shutdown(struct fid_ep *fid, uint64_t flags)
 		return ibx_fail(FI_EBADFLAGS, EP_CTRL, "fi_shutdown takes no flags");
 	if (!ep->base.enabled)
 		return ibx_fail(FI_EOPBADSTATE, EP_CTRL, "the endpoint is not enabled");
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	ep->leaving = true;
 	ibx_msg_shut_down(ep);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return 0;
 }
 

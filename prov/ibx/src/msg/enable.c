@@ -14,6 +14,14 @@ static int check_bindings(struct ibx_msg_endpoint *ep)
 	return ibx_endpoint_check_queues(&ep->base, FI_TRANSMIT | FI_RECV);
 }
 
+static void leave_background(struct ibx_msg_endpoint *ep)
+{
+	struct ibx_fabric *fabric = ep->base.domain->fabric;
+
+	IBX_HOLD(&fabric->lock);
+	ibx_background_remove(ep->base.domain->background, &fabric->connections);
+}
+
 int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 {
 	struct ibx_fabric *fabric = ep->base.domain->fabric;
@@ -25,11 +33,8 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 		return 0;
 	if ((ret = check_bindings(ep)) || (ret = ibx_lengths_open(ep)) ||
 	    (ret = ibx_redial_open(ep)) ||
-	    (ret = ibx_endpoint_attach(&ep->base, &fabric->connections, 0)))
+	    (ret = ibx_msg_poller_join(ep, FI_TRANSMIT, ibx_msg_send_depth(ep), &ep->tx_ticker)))
 		return ret;
-	ret = ibx_msg_poller_join(ep, FI_TRANSMIT, ibx_msg_send_depth(ep), &ep->tx_ticker);
-	if (ret)
-		goto detach;
 	ret = ibx_msg_poller_join(ep, FI_RECV, ep->base.receiver->rx.size, &ep->rx_ticker);
 	if (ret)
 		goto leave_tx;
@@ -40,14 +45,14 @@ int ibx_msg_enable(struct ibx_msg_endpoint *ep)
 			      0 :
 			      ep->base.caps & FI_RECV;
 	ibx_unlock(&fabric->lock);
-	if (!ret)
+	if (!ret) {
+		ibx_background_add(ep->base.domain->background, &fabric->connections);
 		return 0;
+	}
 
 	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_ticker);
 leave_tx:
 	ibx_msg_poller_leave(ep, FI_TRANSMIT, ibx_msg_send_depth(ep), ep->tx_ticker);
-detach:
-	ibx_endpoint_detach(&ep->base, &fabric->connections, 0);
 	return ret;
 }
 
@@ -57,5 +62,5 @@ void ibx_msg_disable(struct ibx_msg_endpoint *ep)
 	ibx_msg_forget_fences(ep);
 	ibx_msg_poller_leave(ep, FI_RECV, ep->base.receiver->rx.size, ep->rx_ticker);
 	ibx_msg_poller_leave(ep, FI_TRANSMIT, ibx_msg_send_depth(ep), ep->tx_ticker);
-	ibx_endpoint_detach(&ep->base, &ep->base.domain->fabric->connections, 0);
+	leave_background(ep);
 }

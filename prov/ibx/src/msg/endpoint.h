@@ -145,7 +145,7 @@ int ibx_msg_poller_join(struct ibx_msg_endpoint *ep, uint64_t direction, int ent
 void ibx_msg_poller_leave(struct ibx_msg_endpoint *ep, uint64_t direction, int entries,
 			  struct ibx_ticker *ticker);
 
-/* enable.c. Call with the domain's lock. */
+/* enable.c. Call with the endpoint's lock. */
 int ibx_msg_enable(struct ibx_msg_endpoint *ep);
 void ibx_msg_disable(struct ibx_msg_endpoint *ep);
 

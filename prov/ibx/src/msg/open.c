@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Opening and closing a MSG endpoint. */
+#include "apart.h"
 #include "core/extensions.h"
 #include "msg/endpoint.h"
 #include "msg/hello.h"
@@ -11,10 +12,10 @@ static int endpoint_control(struct fid *fid, int command, void *arg)
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 	int ret;
 
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	ret = command == FI_ENABLE ? ibx_msg_enable(ep) :
 				     ibx_endpoint_control(&ep->base, command, arg);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return ret;
 }
 
@@ -24,7 +25,7 @@ static int endpoint_close(struct fid *fid)
 	struct ibx_fabric *fabric = ep->base.domain->fabric;
 	int ret;
 
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	ep->leaving = true;
 	ret = ibx_msg_finish(ep);
 	ibx_lock(&fabric->lock);
@@ -42,7 +43,7 @@ static int endpoint_close(struct fid *fid)
 	if (ep->landing.pin)
 		ibx_pin_release(ep->landing.pin);
 	ibx_shared_leave(&ep->base);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	ibx_endpoint_release(&ep->base);
 	free(ep);
 	return ret;
@@ -57,7 +58,7 @@ static struct fi_ops_ep ep_ops = IBX_EP_OPS(IBX_ENOSYS, ibx_msg_getopt, IBX_ENOP
 int ibx_msg_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
 		 void *context)
 {
-	struct ibx_msg_endpoint *ep = calloc(1, sizeof(*ep));
+	struct ibx_msg_endpoint *ep = ibx_allocate_apart(sizeof(*ep));
 	int ret;
 
 	if (!ep)

@@ -5,6 +5,7 @@
  * next is as large as all before it, which keeps their number, and an empty poll, small. The slots
  * of a shared receive context are set aside once, in a poller that serves no other such context.
  */
+#include "apart.h"
 #include "msg/shared.h"
 #include "settings.h"
 
@@ -28,18 +29,18 @@ static bool may_probe(const struct ibx_msg_endpoint *ep)
 }
 
 /* Probes the connection if it has been silent since the last call. */
-static void sweep_endpoint(struct ibx_msg_endpoint *ep, int64_t now)
+static void sweep_endpoint(struct ibx_msg_endpoint *ep, pthread_t driver, int64_t now)
 {
 	struct ibx_send_queue *sq = &ep->sq;
 	bool silent = ep->swept_count == (uint32_t)sq->tail + ep->rq.tail;
 
-	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
+	ibx_resident_note_driver(&ep->base.resident, driver);
 	ibx_redial_sweep(ep);
 	/* A driver may flush nothing of a connection that has ended, as siw may. */
 	if (ibx_msg_is_broken(ep) || ep->state == IBX_MSG_ENDED)
 		ibx_msg_terminate(ep);
 	/* Both of its pollers may be driven, and each sweeps it. */
-	if (now - ep->swept_at < ibx_sweep_interval() || !may_probe(ep))
+	if (now / ibx_sweep_interval() == ep->swept_at / ibx_sweep_interval() || !may_probe(ep))
 		return;
 	ibx_redial_close(&ep->redial);
 	ep->swept_at = now;
@@ -60,23 +61,24 @@ static void sweep(struct ibx_ticker *ticker, int64_t now)
 	/* A dead peer's device may still answer, if a child of its keeps the queue pair. */
 	connections->progress(connections);
 	IBX_LIST_FOREACH(at, &poller->members)
-		sweep_endpoint(((struct ibx_msg_membership *)at)->ep, now);
+		sweep_endpoint(((struct ibx_msg_membership *)at)->ep, ticker->driver, now);
 }
 
 /* Connection events are the event queue's, so ticks can be rare. */
 static const struct ibx_ticker_ops ticker_ops = { ibx_msg_progress, ibx_msg_poll, NULL, sweep,
 						  256 };
 
-static int create(struct ibx_msg_poller **created, const struct ibx_cq *cq, size_t size)
+static int create(struct ibx_msg_poller **created, struct ibx_cq *cq, size_t size)
 {
 	const struct ibx_device *device = cq->domain->device;
-	struct ibx_msg_poller *poller = calloc(1, sizeof(*poller));
+	struct ibx_msg_poller *poller = ibx_allocate_apart(sizeof(*poller));
 	int ret;
 
 	if (!poller)
 		return -FI_ENOMEM;
 	poller->ticker.ops = &ticker_ops;
-	ret = ibx_ticker_open(&poller->ticker, cq->domain, ibx_min(size, device->attr.max_cqe));
+	ret = ibx_ticker_open(&poller->ticker, cq->domain, &cq->lock,
+			      ibx_min(size, device->attr.max_cqe));
 	if (ret) {
 		free(poller);
 		return ret;

@@ -20,7 +20,7 @@ static bool awaits_receives(const struct ibx_msg_endpoint *ep)
 /* From here on the device has nothing of the endpoint's, in its queue pair or its queues. */
 static void destroy_qp(struct ibx_msg_endpoint *ep)
 {
-	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
+	struct ibx_lock *lock = &ep->base.domain->fabric->lock;
 
 	ibx_lock(lock);
 	if (!ibx_sq_is_draining(&ep->sq) && !awaits_receives(ep))
@@ -38,7 +38,7 @@ static void destroy_qp(struct ibx_msg_endpoint *ep)
 
 void ibx_msg_terminate(struct ibx_msg_endpoint *ep)
 {
-	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
+	struct ibx_lock *lock = &ep->base.domain->fabric->lock;
 	struct ibx_msg_shared *srx = ibx_msg_shared_of(ep);
 	int timeout = ibx_msg_is_broken(ep) ? 0 : ep->base.domain->device->flush_timeout;
 	struct ibx_teardown teardown;

@@ -106,7 +106,7 @@ static void dial_if_dialling(struct ibx_msg_endpoint *ep)
 
 void ibx_redial_sweep(struct ibx_msg_endpoint *ep)
 {
-	pthread_mutex_t *lock = &ep->base.domain->fabric->lock;
+	struct ibx_lock *lock = &ep->base.domain->fabric->lock;
 
 	if (!ep->redial.overdue)
 		return;
@@ -116,10 +116,10 @@ void ibx_redial_sweep(struct ibx_msg_endpoint *ep)
 	ibx_unlock(lock);
 }
 
-/* The fabric's lock is held, which otherwise comes after the domain's. */
+/* The fabric's lock is held, which otherwise comes after the endpoint's. */
 void ibx_redial_hear_reminder(struct ibx_msg_endpoint *ep)
 {
-	if (pthread_mutex_trylock(ep->base.lock)) {
+	if (!ibx_lock_try(&ep->base.lock)) {
 		ep->redial.overdue = ep->state == IBX_MSG_DIALLING;
 		if (ep->redial.overdue)
 			ibx_resolve_remind(&ep->connection, ibx_jitter(LOCK_PAUSE_MS));
@@ -132,5 +132,5 @@ void ibx_redial_hear_reminder(struct ibx_msg_endpoint *ep)
 		ibx_poller_defer(&ep->rx_ticker->poller, &ep->sq.task);
 		ibx_alarm_set(&ep->rx_ticker->alarm, ibx_now());
 	}
-	pthread_mutex_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 }

@@ -3,7 +3,8 @@
  * Repeats a MSG endpoint's request on iWARP. There a request that lapses or is rejected fails its
  * queue pair, so the endpoint goes on with a new one, at a new port, and posts its receives again.
  *
- * That may fall to a thread that reads only the event queue, so such a domain always has a lock.
+ * That may fall to a thread that reads only the event queue, which has to try for the endpoint's
+ * lock.
  */
 #pragma once
 
@@ -30,7 +31,7 @@ void ibx_redial_close(struct ibx_redial *redial);
 /* Posts a receive, whose SGEs are in ep->rq, and keeps it. */
 int ibx_redial_receive(struct ibx_msg_endpoint *ep, int count, void *context, uint32_t flags);
 
-/* For the data path, which has the domain's lock. It dials if that is overdue. */
+/* For the data path, which has the endpoint's lock. It dials if that is overdue. */
 void ibx_redial_sweep(struct ibx_msg_endpoint *ep);
 
 /* These two take connection events. The first returns true if it will try again. */

@@ -5,9 +5,8 @@
 #include "msg/msg.h"
 #include "unsupported.h"
 
-static ssize_t shared_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+static ssize_t receive(struct ibx_msg_shared *srx, const struct fi_msg *msg, uint64_t flags)
 {
-	struct ibx_msg_shared *srx = (struct ibx_msg_shared *)fid;
 	struct ibx_shared_slot *slot = srx->unused;
 	struct ibv_sge sge[IBX_SGE_LIMIT];
 	struct ibx_loan *loan;
@@ -30,6 +29,12 @@ static ssize_t shared_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint
 	srx->unused = slot->next_unused;
 	srx->posted++;
 	return 0;
+}
+
+static ssize_t shared_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	IBX_HOLD(ibx_lock_of(fid));
+	return receive((struct ibx_msg_shared *)fid, msg, flags);
 }
 
 static int shared_close(struct fid *fid)

@@ -4,7 +4,6 @@
  * hand anything unusual, errors included, to the general form.
  */
 #include "core/arguments.h"
-#include "core/calls.h"
 #include "core/single.h"
 #include "log.h"
 #include "msg/endpoint.h"
@@ -126,7 +125,10 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 	struct ibv_sge sge[IBX_SGE_LIMIT];
 	struct ibv_send_wr request;
 	struct source source;
-	int ret = open_source(ep, msg, flags, false, &source);
+	int ret;
+
+	IBX_HOLD(ibx_lock_of(fid));
+	ret = open_source(ep, msg, flags, false, &source);
 	size_t size;
 
 	if (ret)
@@ -212,11 +214,13 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 
 static ssize_t rma_readmsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
+	IBX_HOLD(ibx_lock_of(fid));
 	return transfer(fid, msg, flags, true);
 }
 
 static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64_t flags)
 {
+	IBX_HOLD(ibx_lock_of(fid));
 	return transfer(fid, msg, flags, false);
 }
 
@@ -272,9 +276,9 @@ static bool keeps_receives(const struct ibx_msg_endpoint *ep)
 	       ep->state != IBX_MSG_ENDED;
 }
 
-static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+static ssize_t receive_general(struct ibx_msg_endpoint *ep, const struct fi_msg *msg,
+			       uint64_t flags)
 {
-	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 	struct ibx_recv_slot slot = { msg->context, flags | ep->base.rx.forced };
 	struct ibx_loan *loan;
 	int ret = ibx_msg_gather_receive(&ep->base, msg, flags, ep->rq.sge, &ep->loans, &loan);
@@ -294,69 +298,91 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 	return ret;
 }
 
+static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
+{
+	IBX_HOLD(ibx_lock_of(fid));
+	return receive_general((struct ibx_msg_endpoint *)fid, msg, flags);
+}
+
+static IBX_NOINLINE ssize_t receive_one(struct ibx_msg_endpoint *ep, void *buf, size_t len,
+					void *desc, void *context)
+{
+	return receive_general(
+		ep, &(struct fi_msg){ &(struct iovec){ buf, len }, &desc, 1, .context = context },
+		ep->base.rx.op_flags);
+}
+
 /* The fast forms */
+
+IBX_INLINE ssize_t receive_locked(struct ibx_msg_endpoint *ep, void *buf, size_t len, void *desc,
+				  void *context)
+{
+	if (unlikely(!desc || ibx_region_may_be_stale(ibx_mr_region(desc)) ||
+		     !ibx_within(len, ep->base.max_request) || !can_receive(ep)))
+		return receive_one(ep, buf, len, desc, context);
+	ep->rq.sge[0] = (struct ibv_sge){ (uintptr_t)buf, len, ibx_mr_lkey(desc) };
+	return receive(ep, 1, context, ep->base.rx.defaults);
+}
+
+static IBX_NOINLINE ssize_t receive_by_mutex(struct ibx_msg_endpoint *ep, void *buf, size_t len,
+					     void *desc, void *context)
+{
+	IBX_HOLD(&ep->base.lock);
+	return receive_locked(ep, buf, len, desc, context);
+}
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			void *context)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
+	ssize_t ret;
 
-	if (unlikely(!desc || ibx_region_may_be_stale(ibx_mr_region(desc)) ||
-		     !ibx_within(len, ep->base.max_request) || !can_receive(ep)))
-		return ibx_general_msg.recv(fid, buf, len, desc, from, context);
-	ep->rq.sge[0] = (struct ibv_sge){ (uintptr_t)buf, len, ibx_mr_lkey(desc) };
-	return receive(ep, 1, context, ep->base.rx.defaults);
+	if (!ibx_lock_enter(&ep->base.lock))
+		return receive_by_mutex(ep, buf, len, desc, context);
+	ret = receive_locked(ep, buf, len, desc, context);
+	ibx_lock_leave(&ep->base.lock);
+	return ret;
 }
 
 /* The send queue is shut unless the endpoint is connected, so nothing else needs a look. */
-IBX_INLINE bool post_single(struct fid_ep *fid, struct ibx_single single)
+IBX_INLINE bool post_single(struct fid_ep *fid, fi_addr_t peer, struct ibx_single single)
 {
 	struct ibx_msg_endpoint *ep = (struct ibx_msg_endpoint *)fid;
 
 	return ibx_single_post(&ep->base, &ep->sq, &ep->group, single);
 }
 
+/* A connection has one peer. */
+#define SINGLE(...) \
+	ibx_single_call(fid, FI_ADDR_UNSPEC, (struct ibx_single){ __VA_ARGS__ }, post_single)
+
 static ssize_t msg_send(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
 			void *context)
 {
-	if (post_single(fid,
-			(struct ibx_single){ IBV_WR_SEND, buf, len, desc, .context = context }))
-		return 0;
-	return ibx_general_msg.send(fid, buf, len, desc, to, context);
+	return SINGLE(FI_SEND, buf, len, desc, .context = context);
 }
 
 static ssize_t msg_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to)
 {
-	if (post_single(fid, (struct ibx_single){ IBV_WR_SEND, buf, len, .inject = true }))
-		return 0;
-	return ibx_general_msg.inject(fid, buf, len, to);
+	return SINGLE(FI_SEND, buf, len, .inject = true);
 }
 
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			uint64_t address, uint64_t key, void *context)
 {
-	if (post_single(fid, (struct ibx_single){ IBV_WR_RDMA_READ, buf, len, desc, address, key,
-						  context, false }))
-		return 0;
-	return ibx_general_rma.read(fid, buf, len, desc, from, address, key, context);
+	return SINGLE(FI_READ, buf, len, desc, address, key, context, false);
 }
 
 static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
 			 uint64_t address, uint64_t key, void *context)
 {
-	if (post_single(fid, (struct ibx_single){ IBV_WR_RDMA_WRITE, buf, len, desc, address, key,
-						  context, false }))
-		return 0;
-	return ibx_general_rma.write(fid, buf, len, desc, to, address, key, context);
+	return SINGLE(FI_WRITE, buf, len, desc, address, key, context, false);
 }
 
 static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to,
 			  uint64_t address, uint64_t key)
 {
-	if (post_single(fid, (struct ibx_single){ IBV_WR_RDMA_WRITE, buf, len, NULL, address, key,
-						  .inject = true }))
-		return 0;
-	return ibx_general_rma.inject(fid, buf, len, to, address, key);
+	return SINGLE(FI_WRITE, buf, len, NULL, address, key, .inject = true);
 }
 
 void ibx_msg_set_transfer_ops(struct ibx_endpoint *ep)

@@ -133,8 +133,10 @@ static ssize_t start(struct fid_ep *fid, const struct call *call, uint64_t flags
 	uint32_t kind = FI_ATOMIC | (call->kind == IBX_ATOMIC_WRITE ? FI_WRITE : FI_READ);
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_op *op;
-	int ret = ibx_submit_begin(ep, &op, step_request, call->msg->context, flags, kind);
+	int ret;
 
+	IBX_HOLD(ibx_lock_of(fid));
+	ret = ibx_submit_begin(ep, &op, step_request, call->msg->context, flags, kind);
 	return ret ? ret : ibx_submit(op, call->msg->addr, prepare(op, call));
 }
 

@@ -65,8 +65,7 @@ static void flush(struct ibx_rdm *ep, unsigned int (*step)(struct ibx_link *link
 	struct pollfd events[IBX_ENGINE_FDS];
 	unsigned int before = 0;
 
-	for (int i = 0; i < engine->fd_count; i++)
-		events[i] = (struct pollfd){ .fd = engine->fds[i], .events = POLLIN };
+	ibx_engine_list_fds(engine, events);
 	for (;;) {
 		bool may_sleep = !engine->arm(engine);
 		int64_t now = ibx_now();
@@ -84,9 +83,9 @@ static void flush(struct ibx_rdm *ep, unsigned int (*step)(struct ibx_link *link
 			nap = deadline - now;
 		may_sleep &= !ibx_poller_has_tasks(&ep->rc.ticker.poller);
 		/* Other endpoints of the domain may be the peers, driven by other threads. */
-		ibx_unlock(ep->base.lock);
+		ibx_unlock(&ep->base.lock);
 		poll(events, engine->fd_count, may_sleep ? nap : 0);
-		ibx_lock(ep->base.lock);
+		ibx_lock(&ep->base.lock);
 	}
 }
 

@@ -54,7 +54,7 @@ enum ibx_intake ibx_link_on_packet(struct ibx_link *link, const struct ibx_heade
 {
 	const struct ibx_session *session = link->session;
 
-	ibx_assert_locked(session->inflow.ep->lock);
+	ibx_assert_locked(&session->inflow.ep->lock);
 	if (!dispatch(link, header, payload, size))
 		return IBX_OUT_OF_MEMORY;
 	return session->arriving || session->inflow.pushed ? IBX_TAKEN_IN_PART : IBX_TAKEN;

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The RDM endpoint, as its files share it. All of it is under the domain's lock. The same structure
+ * The RDM endpoint, as its files share it. All of it is under its lock. The same structure
  * is a pair of contexts of a scalable endpoint.
  */
 #pragma once

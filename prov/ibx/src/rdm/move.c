@@ -103,11 +103,11 @@ static int move(struct fid_ep *fid, fi_addr_t peer, bool without_rdma)
 	struct ibx_session *session;
 	int ret;
 
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	if (!(ret = ibx_rdm_check_call(ep, IBX_TX_COUNTED)) &&
 	    !(ret = ibx_session_look_up(ep, peer, &session)))
 		ret = start(session, without_rdma);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return ret;
 }
 

@@ -5,6 +5,7 @@
 #include <rdma/fi_cm.h>
 #include <stdlib.h>
 
+#include "apart.h"
 #include "core/extensions.h"
 #include "link/rc/transport.h"
 #include "log.h"
@@ -68,14 +69,14 @@ int ibx_rdm_control(struct ibx_rdm *ep, uint64_t directions, int command, void *
 {
 	int ret;
 
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	ret = command == FI_ENABLE ? enable(ep, directions) :
 				     ibx_endpoint_control(&ep->base, command, arg);
 	if (ret == -FI_ENOMEM && command == FI_ENABLE && ibx_cache_yield())
 		ret = enable(ep, directions);
 	ibx_rc_derive_presets(&ep->rc);
 	ibx_receiver_derive_flags(&ep->receiver);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return ret;
 }
 
@@ -116,11 +117,11 @@ int ibx_rdm_destroy(struct ibx_rdm *ep)
 {
 	int ret;
 
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	ret = ep->base.enabled ? stop(ep) : 0;
 	ibx_receiver_close(&ep->receiver);
 	ibx_shared_leave(&ep->base);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	ibx_ops_free(ep);
 	ibx_rc_close(&ep->rc);
 	ibx_hash_close(&ep->offers);
@@ -147,10 +148,10 @@ static ssize_t endpoint_cancel(struct fid *fid, void *context)
 
 	if (!context)
 		return ibx_fail(FI_EINVAL, EP_DATA, "fi_cancel needs an operation's context");
-	ibx_lock(ep->base.lock);
+	ibx_lock(&ep->base.lock);
 	if (ep->base.enabled && !ibx_receive_cancel(&ep->base, context))
 		ibx_request_cancel(ep, context);
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return 0;
 }
 
@@ -213,7 +214,7 @@ static int open_parts(struct ibx_rdm *ep)
 int ibx_rdm_create(struct ibx_rdm **created, struct ibx_domain *domain, const struct fi_info *info,
 		   void *context)
 {
-	struct ibx_rdm *ep = calloc(1, sizeof(*ep));
+	struct ibx_rdm *ep = ibx_allocate_apart(sizeof(*ep));
 	int ret = ep ? ibx_endpoint_init(&ep->base, domain, info, &fid_ops, context) : -FI_ENOMEM;
 
 	if (ret)

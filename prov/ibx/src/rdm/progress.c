@@ -105,8 +105,8 @@ static int64_t look(struct ibx_ticker *ticker, int64_t now)
 	struct ibx_rdm *ep = owner_of(ticker);
 	int64_t next = ibx_rc_look(&ep->rc);
 
-	ibx_assert_locked(ep->base.lock);
-	ibx_resident_note_driver(&ep->base.resident, ep->base.domain);
+	ibx_assert_locked(&ep->base.lock);
+	ibx_resident_note_driver(&ep->base.resident, ticker->driver);
 	ibx_peers_refresh(&ep->receiver.peers);
 	next = ibx_min(next, ibx_hold_review(ep, now));
 	return ibx_min(next, ibx_rdm_dial_due(ep, now));

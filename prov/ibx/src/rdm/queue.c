@@ -113,6 +113,8 @@ void ibx_session_pump(struct ibx_session *session)
 
 	if (unlikely(link->is_vacating))
 		return;
+	if (session->request_count || !ibx_list_is_empty(&session->replies) || link->ack_awaited)
+		ibx_rdm_of(session)->rc.ticker.engine.has_unblocked = true;
 	ibx_regions_update();
 	while ((op = ibx_op_first_queued(&session->replies)) && !op->step(link, op))
 		ibx_op_leave(op, &op->queued, 0);

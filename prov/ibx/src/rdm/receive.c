@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "core/arguments.h"
-#include "core/calls.h"
 #include "log.h"
 #include "rdm/arrival.h"
 #include "rdm/calls.h"
@@ -220,6 +219,7 @@ static ssize_t receive_general(struct fid_ep *fid, const struct fi_msg_tagged *m
 
 static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
+	IBX_HOLD(ibx_lock_of(fid));
 	return receive_general(fid,
 			       &(struct fi_msg_tagged){ msg->msg_iov, msg->desc, msg->iov_count,
 							msg->addr, 0, 0, msg->context, 0 },
@@ -228,7 +228,20 @@ static ssize_t msg_recvmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 
 static ssize_t tagged_recvmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
+	IBX_HOLD(ibx_lock_of(fid));
 	return receive_general(fid, msg, flags, FI_TAGGED);
+}
+
+static IBX_NOINLINE ssize_t post_generally(struct ibx_receiver *receiver, uint32_t kind, void *buf,
+					   size_t len, void *desc, fi_addr_t from, uint64_t tag,
+					   uint64_t ignore, void *context)
+{
+	uint64_t flags = receiver->base.rx.op_flags;
+
+	return receive_general(&receiver->base.fid,
+			       &(struct fi_msg_tagged){ &(struct iovec){ buf, len }, &desc, 1, from,
+							tag, ignore, context, 0 },
+			       kind == FI_TAGGED ? flags & ~FI_MULTI_RECV : flags, kind);
 }
 
 /*
@@ -259,17 +272,15 @@ static bool take_unexpected(struct ibx_receiver *receiver, struct ibx_receive *c
 }
 
 /* The call's arguments wait in an unused receive, so that the fast path need not keep them. */
-static IBX_NOINLINE ssize_t post_generally(struct ibx_receiver *receiver, fi_addr_t from)
+static IBX_NOINLINE ssize_t post_otherwise(struct ibx_receiver *receiver, fi_addr_t from)
 {
 	struct ibx_receive *call = receiver->unused_receives;
 
 	if (take_unexpected(receiver, call, from))
 		return 0;
-	if (call->flags & FI_MSG)
-		return ibx_general_msg.recv(&receiver->base.fid, call->buf, call->len, call->desc,
-					    from, call->context);
-	return ibx_general_tagged.recv(&receiver->base.fid, call->buf, call->len, call->desc, from,
-				       call->pattern.tag, call->pattern.ignore, call->context);
+	return post_generally(receiver, call->flags & (FI_MSG | FI_TAGGED), call->buf, call->len,
+			      call->desc, from, call->pattern.tag, call->pattern.ignore,
+			      call->context);
 }
 
 IBX_INLINE bool place(struct ibx_receiver *receiver, struct ibx_matcher *matcher,
@@ -287,14 +298,17 @@ IBX_INLINE bool place(struct ibx_receiver *receiver, struct ibx_matcher *matcher
 	return true;
 }
 
-IBX_INLINE ssize_t post_fast(struct ibx_receiver *receiver, bool tagged, void *buf, size_t len,
-			     void *desc, fi_addr_t from, uint64_t tag, uint64_t ignore,
-			     void *context)
+IBX_INLINE ssize_t post_locked(struct ibx_receiver *receiver, bool tagged, void *buf, size_t len,
+			       void *desc, fi_addr_t from, uint64_t tag, uint64_t ignore,
+			       void *context)
 {
 	struct ibx_matcher *matcher = ibx_matcher_of(receiver, tagged);
 	struct ibx_receive *receive = receiver->unused_receives;
 	struct ibx_sender *sender;
 
+	if (unlikely(!receive))
+		return post_generally(receiver, tagged ? FI_TAGGED : FI_MSG, buf, len, desc, from,
+				      tag, ignore, context);
 	receive->pattern.tag = tag;
 	receive->pattern.ignore = ignore;
 	receive->context = context;
@@ -304,36 +318,50 @@ IBX_INLINE ssize_t post_fast(struct ibx_receiver *receiver, bool tagged, void *b
 	receive->flags = receiver->receive_defaults[tagged];
 	if ((unlikely(!buf) && len) || (tagged && unlikely(ignore != matcher->ignore)) ||
 	    (!tagged && unlikely(receive->flags & FI_MULTI_RECV)))
-		return post_generally(receiver, from);
+		return post_otherwise(receiver, from);
 	from |= receiver->any_source;
 	if (from == FI_ADDR_UNSPEC)
 		return likely(place(receiver, matcher, receive, NULL)) ?
 			       0 :
-			       post_generally(receiver, from);
+			       post_otherwise(receiver, from);
 	sender = (struct ibx_sender *)ibx_peer_at(&receiver->peers, from);
 	return likely(sender) && likely(place(receiver, matcher, receive, sender)) ?
 		       0 :
-		       post_generally(receiver, from);
+		       post_otherwise(receiver, from);
+}
+
+static IBX_NOINLINE ssize_t post_by_mutex(struct ibx_receiver *receiver, void *buf, size_t len,
+					  void *desc, fi_addr_t from, uint64_t tag, uint64_t ignore,
+					  void *context, bool tagged)
+{
+	IBX_HOLD(&receiver->base.lock);
+	return post_locked(receiver, tagged, buf, len, desc, from, tag, ignore, context);
+}
+
+IBX_INLINE ssize_t post_fast(struct ibx_receiver *receiver, bool tagged, void *buf, size_t len,
+			     void *desc, fi_addr_t from, uint64_t tag, uint64_t ignore,
+			     void *context)
+{
+	ssize_t ret;
+
+	if (!ibx_lock_enter(&receiver->base.lock))
+		return post_by_mutex(receiver, buf, len, desc, from, tag, ignore, context, tagged);
+	ret = post_locked(receiver, tagged, buf, len, desc, from, tag, ignore, context);
+	ibx_lock_leave(&receiver->base.lock);
+	return ret;
 }
 
 static ssize_t msg_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			void *context)
 {
-	struct ibx_receiver *receiver = (struct ibx_receiver *)fid;
-
-	if (unlikely(!receiver->unused_receives))
-		return ibx_general_msg.recv(fid, buf, len, desc, from, context);
-	return post_fast(receiver, false, buf, len, desc, from, 0, 0, context);
+	return post_fast((struct ibx_receiver *)fid, false, buf, len, desc, from, 0, 0, context);
 }
 
 static ssize_t tagged_recv(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			   uint64_t tag, uint64_t ignore, void *context)
 {
-	struct ibx_receiver *receiver = (struct ibx_receiver *)fid;
-
-	if (unlikely(!receiver->unused_receives))
-		return ibx_general_tagged.recv(fid, buf, len, desc, from, tag, ignore, context);
-	return post_fast(receiver, true, buf, len, desc, from, tag, ignore, context);
+	return post_fast((struct ibx_receiver *)fid, true, buf, len, desc, from, tag, ignore,
+			 context);
 }
 
 void ibx_rdm_set_receive_ops(struct ibx_endpoint *ep)

@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The calls that read and write. */
 #include "core/arguments.h"
-#include "core/calls.h"
 #include "link/rc/fast.h"
 #include "rdm/access.h"
 #include "rdm/calls.h"
@@ -62,8 +61,10 @@ static ssize_t transfer(struct fid_ep *fid, const struct fi_msg_rma *msg, uint64
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_op *op;
-	int ret = ibx_submit_begin(ep, &op, step_start, msg->context, flags, FI_RMA | direction);
+	int ret;
 
+	IBX_HOLD(ibx_lock_of(fid));
+	ret = ibx_submit_begin(ep, &op, step_start, msg->context, flags, FI_RMA | direction);
 	return ret ? ret : ibx_submit(op, msg->addr, prepare(op, msg));
 }
 
@@ -77,40 +78,33 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 	return transfer(fid, msg, flags, FI_WRITE);
 }
 
-IBX_INLINE bool post_single(struct fid_ep *fid, fi_addr_t peer, bool reads,
-			    struct ibx_single single)
+IBX_INLINE bool post_single(struct fid_ep *fid, fi_addr_t peer, struct ibx_single single)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_link *link = ibx_fast_link(ep, peer);
 
-	return likely(link) && ibx_rc_transfer_single(&ep->base, &ep->rc, link, reads, single);
+	return likely(link) && ibx_rc_transfer_single(&ep->base, &ep->rc, link, single);
 }
+
+#define SINGLE(peer, ...) \
+	ibx_single_call(fid, peer, (struct ibx_single){ __VA_ARGS__ }, post_single)
 
 static ssize_t rma_read(struct fid_ep *fid, void *buf, size_t len, void *desc, fi_addr_t from,
 			uint64_t address, uint64_t key, void *context)
 {
-	if (post_single(fid, from, true,
-			(struct ibx_single){ .buf = buf, len, desc, address, key, context, false }))
-		return 0;
-	return ibx_general_rma.read(fid, buf, len, desc, from, address, key, context);
+	return SINGLE(from, FI_READ, buf, len, desc, address, key, context, false);
 }
 
 static ssize_t rma_write(struct fid_ep *fid, const void *buf, size_t len, void *desc, fi_addr_t to,
 			 uint64_t address, uint64_t key, void *context)
 {
-	if (post_single(fid, to, false,
-			(struct ibx_single){ .buf = buf, len, desc, address, key, context, false }))
-		return 0;
-	return ibx_general_rma.write(fid, buf, len, desc, to, address, key, context);
+	return SINGLE(to, FI_WRITE, buf, len, desc, address, key, context, false);
 }
 
 static ssize_t rma_inject(struct fid_ep *fid, const void *buf, size_t len, fi_addr_t to,
 			  uint64_t address, uint64_t key)
 {
-	if (post_single(fid, to, false,
-			(struct ibx_single){ .buf = buf, len, NULL, address, key, .inject = true }))
-		return 0;
-	return ibx_general_rma.inject(fid, buf, len, to, address, key);
+	return SINGLE(to, FI_WRITE, buf, len, NULL, address, key, .inject = true);
 }
 
 void ibx_rdm_set_rma_ops(struct ibx_endpoint *ep)

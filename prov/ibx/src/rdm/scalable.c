@@ -4,8 +4,8 @@
  * vector. The one for receive context i listens i ports after the name.
  *
  * Transmit context i is that same endpoint, so that a pair takes one connection for each peer. It
- * is one of its own, which only dials, if there is no such receive context or if two threads may
- * use the pair with no lock between them.
+ * is one of its own, which only dials, if there is no such receive context or under
+ * FI_THREAD_COMPLETION, where two threads may use the pair and expect to share no lock.
  */
 #include <stdlib.h>
 
@@ -35,7 +35,7 @@ struct ibx_scalable {
 	struct ibx_domain *domain;
 	struct fi_info *info;
 	size_t tx_count, rx_count;
-	/* Threads may open and close their contexts at once. Taken before the domain's. */
+	/* Threads may open and close their contexts at once. Taken before theirs. */
 	pthread_mutex_t lock;
 	/* They differ only if the first is the wildcard. */
 	union ibx_address listening, name;
@@ -79,9 +79,9 @@ static int context_close(struct fid *fid)
 	pthread_mutex_lock(&sep->lock);
 	member->open &= ~direction;
 	if (member->open) {
-		ibx_lock(ep->base.lock);
+		ibx_lock(&ep->base.lock);
 		ret = ibx_rdm_close_direction(ep, direction);
-		ibx_unlock(ep->base.lock);
+		ibx_unlock(&ep->base.lock);
 	} else {
 		ret = destroy_member(member);
 		/* A new one holds the port, or the next dialler on this host might take it. */
@@ -97,14 +97,15 @@ static int context_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	struct ibx_rdm *ep = behind(fid);
 	int ret;
 
-	ibx_lock(ep->base.lock);
+	ibx_endpoint_join(&ep->base, other);
+	ibx_lock(&ep->base.lock);
 	if (other && other == (struct fid *)ep->scalable->av)
 		ret = 0;
 	else if (ep->dormant & direction_of(fid))
 		ret = ibx_endpoint_bind_direction(&ep->base, direction_of(fid), other, flags);
 	else
 		ret = ibx_fail(FI_EOPBADSTATE, EP_CTRL, "cannot bind to an enabled context");
-	ibx_unlock(ep->base.lock);
+	ibx_unlock(&ep->base.lock);
 	return ret;
 }
 
@@ -160,12 +161,12 @@ static int open_direction(struct ibx_scalable *sep, size_t index, uint64_t direc
 		return ibx_fail(FI_EBUSY, EP_CTRL, "that context is already open");
 	/* Opening the endpoint let these be wider than its own. */
 	default_tx.caps = default_rx.caps = 0;
-	ibx_lock(member->ep->base.lock);
+	ibx_lock(&member->ep->base.lock);
 	if (direction == FI_TRANSMIT)
 		ret = ibx_endpoint_adjust(&member->ep->base, tx ? tx : &default_tx, NULL);
 	else
 		ret = ibx_endpoint_adjust(&member->ep->base, NULL, rx ? rx : &default_rx);
-	ibx_unlock(member->ep->base.lock);
+	ibx_unlock(&member->ep->base.lock);
 	if (!ret)
 		member->open |= direction;
 	return ret;

@@ -97,6 +97,7 @@ static ssize_t send_general(struct fid_ep *fid, const struct fi_msg_tagged *msg,
 
 static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_t flags)
 {
+	IBX_HOLD(ibx_lock_of(fid));
 	return send_general(fid,
 			    &(struct fi_msg_tagged){ msg->msg_iov, msg->desc, msg->iov_count,
 						     msg->addr, 0, 0, msg->context, msg->data },
@@ -105,6 +106,7 @@ static ssize_t msg_sendmsg(struct fid_ep *fid, const struct fi_msg *msg, uint64_
 
 static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *msg, uint64_t flags)
 {
+	IBX_HOLD(ibx_lock_of(fid));
 	return send_general(fid, msg, flags, FI_TAGGED);
 }
 
@@ -127,7 +129,7 @@ static IBX_NOINLINE ssize_t send_longer(struct fid_ep *fid, const struct ibx_sho
 		flags | (send->has_data ? FI_REMOTE_CQ_DATA : 0), send->kind);
 }
 
-IBX_INLINE ssize_t send_short(struct fid_ep *fid, struct ibx_short_send send)
+IBX_INLINE ssize_t send_locked(struct fid_ep *fid, struct ibx_short_send send)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
 	struct ibx_link *link = ibx_fast_link(ep, send.to);
@@ -139,6 +141,26 @@ IBX_INLINE ssize_t send_short(struct fid_ep *fid, struct ibx_short_send send)
 	/* A copy, so that on the other path the arguments can stay in registers. */
 	copy = send;
 	return send_longer(fid, &copy);
+}
+
+static IBX_NOINLINE ssize_t send_by_mutex(struct fid_ep *fid, const struct ibx_short_send *send)
+{
+	IBX_HOLD(ibx_lock_of(fid));
+	return send_locked(fid, *send);
+}
+
+IBX_INLINE ssize_t send_short(struct fid_ep *fid, struct ibx_short_send send)
+{
+	ssize_t ret;
+
+	if (!ibx_lock_enter(ibx_lock_of(fid))) {
+		struct ibx_short_send copy = send;
+
+		return send_by_mutex(fid, &copy);
+	}
+	ret = send_locked(fid, send);
+	ibx_lock_leave(ibx_lock_of(fid));
+	return ret;
 }
 
 #define SEND_SHORT(kind, ...) \

@@ -54,9 +54,9 @@ static int shared_control(struct fid *fid, int command, void *arg)
 	struct ibx_receiver *srx = (struct ibx_receiver *)fid;
 	int ret = ibx_srx_control(fid, command, arg);
 
-	ibx_lock(srx->base.lock);
+	ibx_lock(&srx->base.lock);
 	ibx_receiver_derive_flags(srx);
-	ibx_unlock(srx->base.lock);
+	ibx_unlock(&srx->base.lock);
 	return ret;
 }
 

@@ -21,7 +21,7 @@ int ibx_submit_begin(struct ibx_rdm *ep, struct ibx_op **op, ibx_step *step, voi
 	uint64_t valid = IBX_RDM_TX_FLAGS;
 	int ret;
 
-	ibx_assert_locked(ep->base.lock);
+	ibx_assert_locked(&ep->base.lock);
 	if (kind == (FI_RMA | FI_READ))
 		valid &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
 	if ((ret = ibx_rdm_check_call(ep, kind & (FI_SEND | FI_READ | FI_WRITE))) ||

@@ -80,7 +80,6 @@ int ibx_poller_arm(struct ibx_poller *poller)
 
 	while (!ibv_get_cq_event(poller->channel, &cq, &context))
 		ibv_ack_cq_events(cq, 1);
-	poller->is_armed = true;
 	return ibx_result("ibv_req_notify_cq", ibv_req_notify_cq(poller->cq, 0));
 }
 

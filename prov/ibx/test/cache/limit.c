@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "../rdm/device.h"
+#include "../spy.h"
 #include "transfer.h"
 
 TEST(cache_limit, a_buffer_and_its_parts_are_registered_once_for_every_call)
@@ -30,6 +31,20 @@ TEST(cache_limit, a_buffer_and_its_parts_are_registered_once_for_every_call)
 	{
 		expect_cached(*call, bytes, BUFFER_SIZE);
 		check_eq(registrations_for(*call, bytes + 7, BUFFER_SIZE - 99), 0);
+	}
+}
+
+/* A sweep takes locks, and so does the renewal of an entry. */
+TEST(cache_limit, a_hit_takes_no_mutex)
+{
+	uint8_t *bytes = map_apart(BUFFER_SIZE);
+	bool took_one = true;
+
+	start_spying();
+	connect_for_cache();
+	UNTIL(!took_one) {
+		spied.locks = 0;
+		took_one = registrations_for(WRITEMSG, bytes, BUFFER_SIZE) || spied.locks;
 	}
 }
 

@@ -87,6 +87,7 @@ DGRAM_TEST(dgram_failure, a_fatal_event_ends_every_operation)
 {
 	static struct ibv_async_event fatal = { .event_type = IBV_EVENT_DEVICE_FATAL };
 
+	turn_background_off();
 	must(setenv("FI_IBX_PEER_TIMEOUT", "1s", true));
 	open_datagrams(0);
 	near.other = NULL;

@@ -61,6 +61,7 @@ DGRAM_TEST(dgram_fault, with_refused_posts_each_send_ends_once_and_arrives_unles
 
 DGRAM_TEST(dgram_fault, a_send_outlasts_the_requests_that_the_kernel_gives_up)
 {
+	turn_background_off();
 	must(setenv("SOFTVERBS_CONNECT_TIMEOUT", "100", true));
 	open_datagrams(0);
 	post(&near, SEND, 8, .id = 1);

@@ -31,6 +31,7 @@ DGRAM_TEST(dgram_route, sends_wait_for_a_peer_that_computes_and_hold_up_no_other
 	enum { WAITING = 40, CANCELLED = 7 };
 	fi_addr_t self;
 
+	turn_background_off();
 	open_datagrams(.tx_size = WAITING);
 	for (size_t id = 1; id <= WAITING; id++)
 		must(try_post(&near, SEND, id, .id = id));
@@ -60,6 +61,7 @@ DGRAM_TEST(dgram_route, sends_wait_for_a_peer_that_computes_and_hold_up_no_other
 
 DGRAM_TEST(dgram_route, sends_fail_if_the_peer_never_answers)
 {
+	turn_background_off();
 	must(setenv("FI_IBX_PEER_TIMEOUT", "1s", true));
 	must(setenv("FI_IBX_CONNECT_TIMEOUT", "1s", true));
 	open_datagrams(0);

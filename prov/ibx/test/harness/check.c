@@ -99,6 +99,16 @@ void run_test(void (*body)(void), bool each_type)
 	check_for_leaks();
 }
 
+void turn_background_off(void)
+{
+	must(setenv("FI_IBX_BACKGROUND", "off", true));
+}
+
+void turn_background_on(void)
+{
+	must(unsetenv("FI_IBX_BACKGROUND"));
+}
+
 void situation(const char *format, ...)
 {
 	va_list arguments;

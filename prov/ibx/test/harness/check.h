@@ -96,6 +96,14 @@ pid_t start_child(void (*body)(int arg), int arg);
 /* Returns the child's wait status. */
 int reap(pid_t child);
 
+/*
+ * Before the first use of libfabric. The first is for a test in which a side must do nothing until
+ * it is driven, as if it were stopped. The second restores the default, where a tier has changed
+ * it.
+ */
+void turn_background_off(void);
+void turn_background_on(void);
+
 /* Sets the limit, and gives up the privilege that would lift it. */
 void limit_locked_memory(size_t bytes);
 

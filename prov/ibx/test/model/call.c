@@ -140,7 +140,8 @@ bool submit(struct record *record, bool careful)
 	ssize_t ret;
 
 	record->wants_entry = wants_entry(record);
-	record->informed = careful && node->side.options.progress != FI_PROGRESS_AUTO;
+	record->informed =
+		careful && history->is_manual && node->side.options.progress != FI_PROGRESS_AUTO;
 	if (record->kind == MESSAGE || record->kind == RMA_WRITE)
 		put_bytes(node, &record->local, bytes_of(record));
 	if (record->kind == RMA_READ && !record->source)

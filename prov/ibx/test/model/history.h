@@ -100,6 +100,8 @@ struct history {
 	 * Whether receivers have so little room that a message of any size may wait at its sender.
 	 */
 	bool cramped;
+	/* There is no background thread, but for nodes that ask for it. */
+	bool is_manual;
 	uint32_t now;
 	size_t node_count, life_count, record_count;
 	/* The moves that were started: to a link with RDMA, and to one without. */

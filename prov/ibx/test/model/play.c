@@ -326,6 +326,20 @@ static void poll_all(void)
 		pass_time();
 }
 
+/*
+ * No node makes a call, so the background thread takes over. Once it has been of use, it does so
+ * after a shorter time.
+ */
+static void compute(void)
+{
+	static int64_t last;
+
+	if (history->is_manual)
+		return;
+	sleep_ms(now_ms() - last > 150 ? 130 : 3);
+	last = now_ms();
+}
+
 static const struct step {
 	void (*take)(void);
 	uint32_t weight;
@@ -352,6 +366,7 @@ static const struct step {
 	{ reach_too_far, 2, true },
 	{ send_burst, 1, true },
 	{ add_often, 1, true },
+	{ compute, 10, true },
 };
 
 static void take_step(uint32_t left_out)

@@ -84,6 +84,8 @@ static void run_job(int number)
 	FOR_EACH(setting, climate->settings)
 		must(*setting ? putenv(*setting) : 0);
 	history = &job->history;
+	/* Without the background thread, the model knows better what a node has been told. */
+	history->is_manual = getenv("FI_IBX_BACKGROUND");
 	history->lossy = climate->lossy;
 	history->cramped = getenv("FI_IBX_UNEXPECTED_LIMIT");
 	for (uint64_t i = 0, seed = job->first; i < SEEDS_OF_A_JOB && seed <= last_seed;

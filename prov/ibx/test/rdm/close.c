@@ -105,6 +105,7 @@ RDM_TEST(rdm_close, touches_no_buffer_afterwards)
 	struct request *sends[COUNT(protocol_sizes)];
 	uint64_t *result;
 
+	turn_background_off();
 	connect_group(2);
 	result = (uint64_t *)(bob->memory->bytes + 2 * LARGE + 2);
 	fill(alice->memory->bytes, MEMORY_SIZE, 1);

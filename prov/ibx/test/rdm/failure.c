@@ -124,6 +124,7 @@ RDM_TEST(rdm_leaving, fails_what_waited_for_the_peer_and_leaves_directed_receive
 	struct request *directed, *offered, *delivered, *queued;
 	union name name;
 
+	turn_background_off();
 	connect_group(2);
 	directed = start_receive(alice, SMALL, 1, .peer = bob);
 	offered = start_send(alice, LARGE);
@@ -313,6 +314,7 @@ RDM_TEST(rdm_killed, every_operation_that_needed_the_peer_fails_once_and_no_othe
 {
 	struct request *lost[5], *claimed, *undirected;
 
+	turn_background_off();
 	fork_victims(send_and_fall_silent, 1);
 	open_strangers(1);
 	meet_silent_victim(1);

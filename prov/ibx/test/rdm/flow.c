@@ -18,6 +18,7 @@ RDM_TEST(rdm_credit, senders_stop_at_a_paused_receiver_and_nothing_is_lost)
 {
 	uint64_t counts[GROUP_LIMIT];
 
+	turn_background_off();
 	connect_group(4);
 	for (int round = 0; round < 2; round++) {
 		linger();
@@ -50,6 +51,7 @@ RDM_TEST(rdm_credit, a_sender_that_many_peers_have_stopped_still_reaches_another
 {
 	struct request *queued[GROUP_LIMIT];
 
+	turn_background_off();
 	/* It leaves the sender fewer buffers than the peers' windows have packets. */
 	limit_locked_memory(8 << 20);
 	open_group(GROUP_LIMIT, .memory_size = 1);

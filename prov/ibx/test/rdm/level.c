@@ -38,6 +38,7 @@ static void expect_delivery_to_wait(uint64_t flags)
 
 RDM_TEST(rdm_level, delivery_waits_until_the_receiver_has_processed_the_message)
 {
+	turn_background_off();
 	connect_group(2);
 	expect_delivery_to_wait(FI_DELIVERY_COMPLETE);
 	connect_group(2, .tx_op_flags = FI_DELIVERY_COMPLETE);
@@ -73,6 +74,7 @@ RDM_TEST(rdm_level, a_match_waits_for_a_receive_and_a_peek_is_none)
 
 RDM_TEST(rdm_level, an_atomic_is_reported_only_once_it_has_been_done)
 {
+	turn_background_off();
 	connect_group(2, .counters = true);
 	pause_node(bob);
 	post_atomic(alice, FI_SUM, 1, .flags = FI_DELIVERY_COMPLETE);

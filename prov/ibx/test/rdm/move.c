@@ -43,6 +43,7 @@ RDM_TEST(rdm_move, keeps_the_order_of_every_protocol_both_ways_and_frees_the_old
 
 RDM_TEST(rdm_move, sends_nothing_on_the_new_link_until_the_peer_has_taken_all_from_the_old)
 {
+	turn_background_off();
 	connect_group(2);
 	must(try_move(alice, alice->peer, false));
 	/* `bob` accepts, and then does nothing more. */
@@ -127,6 +128,7 @@ static int join_closer(pthread_t thread)
 
 RDM_TEST(rdm_move, a_close_at_any_step_delivers_the_injects_that_are_on_offer)
 {
+	turn_background_off();
 	for (int steps = 0; steps < (int)scaled(8, 3); steps++) {
 		atomic_bool closed = false;
 		pthread_t thread;
@@ -143,6 +145,7 @@ RDM_TEST(rdm_move, a_close_at_any_step_delivers_the_injects_that_are_on_offer)
 
 RDM_TEST(rdm_move, two_ends_that_close_at_any_step_do_not_wait_for_each_other)
 {
+	turn_background_off();
 	for (int steps = 0; steps < (int)scaled(8, 3); steps++) {
 		atomic_bool closed = false;
 		pthread_t thread;
@@ -185,6 +188,7 @@ RDM_TEST(rdm_access, every_call_moves_its_bytes_and_needs_the_target)
 {
 	static const size_t sizes[] = { 0, 1, INLINE_SIZE, EAGER_SIZE, 3 * EAGER_SIZE + 5 };
 
+	turn_background_off();
 	connect_without_rdma(0);
 	FOR_CALLS(call, WRITE, READMSG)
 		FOR_EACH(size, sizes) {

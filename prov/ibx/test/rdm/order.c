@@ -329,6 +329,7 @@ RDM_TEST(rdm_fence, a_send_carries_what_an_earlier_read_fetched)
 
 RDM_TEST(rdm_fence, a_read_and_all_after_it_wait_until_a_message_is_in_its_buffer)
 {
+	turn_background_off();
 	connect_group(2);
 	FOR_EACH(size, protocol_sizes) {
 		uint8_t *ours = alice->memory->bytes, *theirs = bob->memory->bytes;

@@ -139,6 +139,7 @@ RDM_TEST(rdm_half_arrived, a_message_can_be_received_claimed_cut_short_or_discar
 {
 	uint64_t credit;
 
+	turn_background_off();
 	open_group(2);
 	credit = measure_credit();
 	for (int way = 0; way < 4; way++) {
@@ -165,6 +166,7 @@ RDM_TEST(rdm_half_arrived, a_message_can_be_received_claimed_cut_short_or_discar
 
 RDM_TEST(rdm_half_arrived, a_message_whose_sender_closes_fails_its_receive_or_is_forgotten)
 {
+	turn_background_off();
 	for (int matched = 0; matched < 2; matched++) {
 		struct request *receive = NULL;
 

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* What drives an endpoint: any one queue or counter, a sleep on one, or its own thread. */
+/* What drives an endpoint: any one queue or counter, a sleep on one, or the thread of
+ * FI_PROGRESS_AUTO. */
 #include <poll.h>
 #include <pthread.h>
 #include <time.h>
@@ -8,6 +9,7 @@
 
 RDM_TEST(rdm_progress, any_one_queue_or_counter_drives_connects_rendezvous_and_atomics)
 {
+	turn_background_off();
 	for (int driver = 0; driver < 2 + COUNTED; driver++) {
 		struct request *theirs[2], *outgoing, *incoming;
 
@@ -37,6 +39,7 @@ RDM_TEST(rdm_progress, an_accepted_inject_needs_no_further_call)
 {
 	static const size_t sizes[] = { 0, INLINE_SIZE, EAGER_SIZE };
 
+	turn_background_off();
 	FOR_EACH(size, sizes) {
 		struct request *send;
 
@@ -53,6 +56,7 @@ RDM_TEST(rdm_progress, when_automatic_it_needs_no_call_on_either_side)
 {
 	struct request *send, *receive;
 
+	turn_background_off();
 	for (int sleeper = 0; sleeper < 2; sleeper++) {
 		open_group(2, .progress = FI_PROGRESS_AUTO);
 		pause_node(&nodes[sleeper]);

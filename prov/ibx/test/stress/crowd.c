@@ -371,5 +371,6 @@ static void break_and_replace(int unused)
 
 TEST_EACH_TYPE(crowd, dies_with_every_send_queue_full_and_the_hub_is_as_large_as_before)
 {
+	turn_background_off();
 	must(reap(start_child(break_and_replace, 0)));
 }

@@ -43,6 +43,7 @@ static void send_through_famine(size_t first, bool expected)
 
 RDM_TEST(famine, delays_messages_writes_with_data_and_atomics_and_loses_none)
 {
+	turn_background_off();
 	send_through_famine(0, false);
 	send_through_famine(2, true);
 }

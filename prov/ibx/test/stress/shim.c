@@ -105,6 +105,7 @@ static void receive_slowly(size_t pieces)
 
 RDM_TEST(shim, a_rendezvous_ends_on_neither_side_before_its_last_read)
 {
+	turn_background_off();
 	check(DIVERT(rdma_create_qp));
 	open_group(2);
 	exchange(alice, bob, SMALL);

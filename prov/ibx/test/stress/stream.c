@@ -87,6 +87,7 @@ TEST_EACH_TYPE(stream, regains_its_pace_after_the_receiver_has_paused_for_a_seco
 	struct stream stream = { &near, &far };
 	int64_t before, after;
 
+	turn_background_off();
 	if (!connect_managed(64, 256))
 		return;
 	before = quickest_run_us(&stream);

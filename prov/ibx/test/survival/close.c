@@ -153,11 +153,13 @@ static void lose_child(enum fi_ep_type type)
 
 RDM_TEST(close_dead, says_that_injects_were_lost_on_rdm)
 {
+	turn_background_off();
 	lose_child(FI_EP_RDM);
 }
 
 RDM_TEST(close_dead, says_that_injects_were_lost_on_msg)
 {
+	turn_background_off();
 	lose_child(FI_EP_MSG);
 }
 

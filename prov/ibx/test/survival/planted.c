@@ -14,6 +14,7 @@ RDM_TEST(unanswered, a_send_outlasts_the_requests_that_the_kernel_gives_up)
 {
 	struct request *send;
 
+	turn_background_off();
 	must(setenv("SOFTVERBS_CONNECT_TIMEOUT", "700", true));
 	open_group(2);
 	pause_node(bob);

@@ -19,6 +19,7 @@ RDM_TEST(connect_timeout, fails_the_sends_to_a_peer_that_never_answers_and_the_n
 {
 	int64_t began;
 
+	turn_background_off();
 	limit_connecting();
 	open_group(3);
 	pause_node(bob);
@@ -34,6 +35,7 @@ RDM_TEST(connect_timeout, by_default_spares_a_peer_that_is_busy_for_several_peer
 {
 	struct request *send;
 
+	turn_background_off();
 	must(setenv("FI_IBX_PEER_TIMEOUT", "2s", true));
 	open_group(2);
 	pause_node(bob);
@@ -60,6 +62,7 @@ RDM_TEST(connect_timeout, frees_an_accepted_connection_whose_dialler_never_speak
 {
 	struct request *send;
 
+	turn_background_off();
 	limit_connecting();
 	open_group(2);
 	pause_node(bob);

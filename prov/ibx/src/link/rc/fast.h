@@ -36,10 +36,8 @@ IBX_INLINE bool ibx_rc_send_inline(struct ibx_rc *rc, struct ibx_link *link,
 	return true;
 }
 
-/* The opcode of `single` is left to this. */
 IBX_INLINE bool ibx_rc_transfer_single(struct ibx_endpoint *ep, struct ibx_rc *rc,
-				       struct ibx_link *link, bool reads, struct ibx_single single)
+				       struct ibx_link *link, struct ibx_single single)
 {
-	single.opcode = reads ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE;
 	return ibx_single_post(ep, &((struct ibx_rc_link *)link)->sq, &rc->group, single);
 }

@@ -172,7 +172,7 @@ int ibx_rc_start(struct ibx_rc *rc, const struct ibx_ticker_ops *ops)
 	int size = completion_queue_size(device, share), ret;
 
 	rc->ticker = (struct ibx_ticker){ .ops = ops, .channel = &rc->channel };
-	ret = ibx_ticker_open(&rc->ticker, ep->domain, size);
+	ret = ibx_ticker_open(&rc->ticker, ep->domain, &ep->lock, size);
 	if (ret)
 		return ret;
 	/* One entry is left over, so that a link can always be ended. */

@@ -10,7 +10,7 @@ void ibx_inflow_report(struct ibx_inflow *inflow, const struct fi_cq_tagged_entr
 	ibx_endpoint_report_from(inflow->ep, entry,
 				 inflow->ep->caps & FI_SOURCE ? ibx_peer_index(peer) :
 								FI_ADDR_NOTAVAIL,
-				 &peer->address);
+				 &peer->address, peer->table->av);
 }
 
 static bool take_segments(const struct ibx_receive *receive, size_t size,

@@ -72,8 +72,8 @@ int ibx_receiver_setopt(struct fid *fid, int level, int name, const void *value,
 		return -FI_ENOPROTOOPT;
 	if (!value || size != sizeof(size_t))
 		return ibx_fail(FI_EINVAL, EP_CTRL, "FI_OPT_MIN_MULTI_RECV is a size_t");
-	ibx_lock(ep->lock);
+	ibx_lock(&ep->lock);
 	ibx_receiver_of(ep)->min_multi_recv = *(const size_t *)value;
-	ibx_unlock(ep->lock);
+	ibx_unlock(&ep->lock);
 	return 0;
 }

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: BSD-2-Clause
+/* What goes on while an endpoint's application makes no call. Here `bob` or `far` is the busy one.
+ */
+#include <stdlib.h>
+
+#include "../dgram/harness.h"
+#include "../rdm/device.h"
+#include "../rdm/request.h"
+
+#define open_with_bob_busy(...) (turn_background_on(), open_group(2, __VA_ARGS__), pause_node(bob))
+
+RDM_TEST(busy, a_stranger_is_written_to_read_from_and_updated)
+{
+	static const enum fi_threading models[] = { FI_THREAD_DOMAIN, FI_THREAD_SAFE };
+	uint64_t before = 0;
+
+	FOR_EACH(model, models) {
+		open_with_bob_busy(.threading = *model);
+		fill(alice->memory->bytes, MEDIUM, 1);
+		must(try_post(alice, WRITEMSG, MEDIUM, 0, 8, .flags = FI_DELIVERY_COMPLETE,
+			      .id = 1));
+		expect_entry(alice->tx, 1, 0);
+		must(try_post(alice, READ, MEDIUM, MEDIUM, 8, .id = 2));
+		expect_entry(alice->tx, 2, 0);
+		expect_filled(alice->memory->bytes + MEDIUM, MEDIUM, 1);
+		for (uint64_t count = 0; count < 50; count++) {
+			post_atomic(alice, FI_SUM, 1, &before);
+			expect_entry(alice->tx, 0, 0);
+			check_eq(before, count);
+		}
+	}
+}
+
+RDM_TEST(busy, messages_of_every_protocol_are_matched_and_acknowledged)
+{
+	open_with_bob_busy(.tx_op_flags = FI_DELIVERY_COMPLETE);
+	FOR_EACH(size, protocol_sizes) {
+		struct request *receive = start_receive(bob, *size),
+			       *send = start_send(alice, *size);
+
+		expect_sent(send);
+		resume_node(bob);
+		expect_received(receive, send);
+		pause_node(bob);
+	}
+}
+
+RDM_TEST(busy, a_sender_connects_serves_its_offer_and_passes_its_fence)
+{
+	struct request *first, *fenced;
+
+	open_with_bob_busy(0);
+	first = start_send(bob, LARGE, 1);
+	fenced = start_send(bob, SMALL, 2, .flags = FI_FENCE);
+	expect_received(start_receive(alice, LARGE, 1), first);
+	expect_received(start_receive(alice, SMALL, 2), fenced);
+	resume_node(bob);
+	expect_sent(first);
+	expect_sent(fenced);
+}
+
+RDM_TEST(busy, the_end_of_a_peer_is_noticed)
+{
+	open_with_bob_busy(0);
+	expect_sent(start_send(alice, SMALL));
+	close_endpoint(alice);
+	UNTIL(!device_use.queue_pairs)
+		;
+}
+
+RDM_TEST(busy, one_that_prepared_to_sleep_and_then_computes_is_served_too)
+{
+	struct fid *fid;
+
+	open_with_bob_busy(.wait = FI_WAIT_FD);
+	fid = &bob->rx->fid;
+	must(fi_trywait(bob->fabric, &fid, 1));
+	post_atomic(alice, FI_SUM, 1);
+	expect_entry(alice->tx, 0, 0);
+}
+
+/* Beyond the limit a peer gets to send more only if the application is waiting for something. */
+RDM_TEST(busy, the_limit_on_unexpected_messages_holds)
+{
+	uint64_t count = 0;
+
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "10k", true));
+	open_with_bob_busy(0);
+	start_receive(bob, SMALL, 7);
+	expect_sent(start_send(alice, SMALL, .flags = FI_DELIVERY_COMPLETE));
+	for (int64_t end = now_ms() + 500; now_ms() < end; collect())
+		while (!fi_tinject(alice->ep, &count, sizeof(count), address_of(alice, bob), 0))
+			count++;
+	check_that(count < 1000, "%lu messages were let in", count);
+	try_close_endpoint(bob);
+	try_close_endpoint(alice);
+}
+
+static void insert_the_sender_late(struct side *sender, struct side *receiver)
+{
+	struct fi_cq_tagged_entry entry;
+	fi_addr_t source, address;
+
+	receiver->peer = FI_ADDR_UNSPEC;
+	post(receiver, RECV, 8, .id = 1);
+	sender->other = NULL;
+	fill(sender->memory->bytes, 8, 1);
+	post(sender, SEND, 8, .id = 2);
+	expect_done(sender->tx, 2);
+	UNTIL(peek(receiver->memory->bytes))
+		;
+	address = insert_address(receiver, name_of(&sender->ep->fid));
+	check_eq(fi_cq_readfrom(receiver->rx, &entry, 1, &source), 1);
+	check_eq(source, address);
+}
+
+RDM_TEST(busy, a_sender_that_is_inserted_before_its_entry_is_read_is_its_source)
+{
+	turn_background_on();
+	for (uint64_t extra = 0; extra <= FI_SOURCE_ERR; extra += FI_SOURCE_ERR) {
+		open_strangers(2, .caps = GROUP_CAPS | FI_SOURCE | extra);
+		insert_node(alice, bob);
+		insert_the_sender_late(alice, bob);
+	}
+}
+
+DGRAM_TEST(busy, a_datagram_finds_its_route_its_receive_and_its_source)
+{
+	turn_background_on();
+	open_datagrams(.caps = FI_MSG | FI_SOURCE);
+	must(fi_av_remove(far.av, &far.peer, 1, 0));
+	insert_the_sender_late(&near, &far);
+}
+
+TEST(busy, a_connection_is_made_and_its_fences_pass)
+{
+	enum { SIZE = 16 };
+
+	turn_background_on();
+	open_pair((struct options){ .threading = FI_THREAD_DOMAIN });
+	dial(&far, start_listening(&near), NULL, 0);
+	near.other = NULL;
+	take_request(&near);
+	must(fi_accept(near.ep, NULL, 0));
+	expect_event(&near, FI_CONNECTED, &near.ep->fid);
+	expect_event(&far, FI_CONNECTED, &far.ep->fid);
+
+	fill(far.memory->bytes, SIZE, 1);
+	for (size_t i = 0; i < SIZE; i++)
+		must(try_post(&far, WRITEMSG, 1, i, i, .remote_region = near.memory,
+			      .flags = FI_FENCE | (i % 2 ? FI_DELIVERY_COMPLETE : 0)));
+	UNTIL(peek(near.memory->bytes + SIZE - 1))
+		;
+}
