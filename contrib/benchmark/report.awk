@@ -144,7 +144,7 @@ function print_targets(    i) {
 	judge_posts("ibx", "tagged")
 	judge_posts("ibx", "write")
 	judge_posts("ibx-msg", "write")
-	at_least("Two threads' rate, over one's", 1.8,
+	at_least("Two threads' rate in one `FI_THREAD_SAFE` domain, over one's", 1.8,
 		ratio("ibx", "threads,alone,2", "ibx", "threads,alone,1"))
 	judge_cliff("ibx")
 	judge_cliff("ibx-unregistered")
@@ -203,6 +203,18 @@ function print_paths(    subjects, operations, sizes, i, j, k, point, middle, te
 	}
 }
 
+function print_overlap(    i, left) {
+	row("Subject | The receiver computes for | Share of the message's time that is hidden")
+	row("--- | --: | --:")
+	for (i = 1; i <= cells; i++) {
+		if (cell_point[i] !~ /overlap/)
+			continue
+		left = typical(cell_subject[i], cell_point[i])
+		row("`" cell_subject[i] "` | " size_of(cell_point[i]) " ms | " \
+			sprintf("%.0f%%", left < 1 ? 100 * (1 - left) : 0))
+	}
+}
+
 function print_alone(    i, field, middle) {
 	row("Subject | What | Count | Time for each")
 	row("--- | --- | --: | --:")
@@ -230,7 +242,8 @@ function print_setting(    line, name, processor) {
 }
 
 END {
-	what["threads"] = "8-byte tagged messages, by threads"
+	what["threads"] = "8-byte tagged messages, by threads with endpoints of their own"
+	what["sharers"] = "The same, by threads that share two endpoints"
 	what["addresses"] = "Addresses inserted one by one"
 	what["connections"] = "Connections from one endpoint, 100 at once"
 	choose_settings()
@@ -250,6 +263,8 @@ END {
 	print "\n### Buffers without descriptors"
 	print_paths()
 	print "\n### MPI\n\n![Through MPI](plots/mpi.svg)"
+	print "\n### Overlap\n"
+	print_overlap()
 	print "\n### Threads, addresses and connections\n"
 	print_alone()
 }

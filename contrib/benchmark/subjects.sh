@@ -34,9 +34,9 @@ subject plain verbs 'verbs_speed *' "$untagged message:steps"
 subject ibx-msg 'fabric ibx msg' "${ibx}ibx on *" "$untagged write:chained write:posts" FI_PROVIDER=ibx
 subject verbs-msg 'fabric verbs msg' "${libfabric}verbs on *" "$untagged write:chained write:posts" \
 	FI_PROVIDER=verbs
-subject ibx 'fabric ibx rdm' "${ibx}ibx on *" "$all tagged:steps" FI_PROVIDER=ibx
-upstream rxm 'fabric verbs;ofi_rxm rdm' "${libfabric}verbs;ofi_rxm on *" "$all"
-subject ucx 'ucx registered' "$ucx" "$tagged"
+subject ibx 'fabric ibx rdm' "${ibx}ibx on *" "$all tagged:steps tagged:overlap" FI_PROVIDER=ibx
+upstream rxm 'fabric verbs;ofi_rxm rdm' "${libfabric}verbs;ofi_rxm on *" "$all tagged:overlap"
+subject ucx 'ucx registered' "$ucx" "$tagged tagged:overlap"
 
 subject ibx-unregistered 'fabric ibx unregistered' "${ibx}ibx on *" "$streams tagged:steps" \
 	FI_PROVIDER=ibx
@@ -70,6 +70,10 @@ sizes=(8 64 256 1024 4096 16384 65536 262144 1048576 4194304 16777216)
 step_sizes=(232 233)
 for ((size = 1024; size <= 1048576; size *= 2)); do step_sizes+=("$size" $((size + 1))); done
 
+# The ms for which a receiver computes, while a message of this size is sent.
+computations=(10 200) overlap_size=16777216
+
 # On one host: SUBJECT PROVIDER OPERATION COUNT...
 alone=('ibx ibx threads 1 2' 'rxm verbs;ofi_rxm threads 1 2'
+	'ibx ibx sharers 2' 'rxm verbs;ofi_rxm sharers 2'
 	'ibx ibx addresses 1000 1000000' 'ibx ibx connections 10 100 1000')

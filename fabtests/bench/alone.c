@@ -4,10 +4,13 @@
  *
  *	addresses COUNT		inserted one by one
  *	connections COUNT	made by one endpoint, a hundred at once
- *	threads COUNT		8-byte tagged messages, of all threads together; each thread has a
- *				processor and a domain, and drives both ends
+ *	threads COUNT		8-byte tagged messages, of all threads together, in one domain under
+ *				FI_THREAD_SAFE; each thread has a processor, and drives two
+ *endpoints sharers COUNT		the same, but all threads drive the same two
  */
 #include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -19,36 +22,44 @@ enum { WINDOW = 32, WARM_NS = 10000000, TIMED_NS = 100000000, PATIENCE_SECONDS =
 
 static const char *provider, *address;
 static pthread_barrier_t ready;
+static struct ft_couple common;
+static bool are_sharing;
 
-/* Gives the messages in a nanosecond. */
-static double exchange_for(struct ft_couple *couple, double nanoseconds)
+/* Gives the messages in a nanosecond. Whichever thread reads an entry, the bytes come here. */
+static double exchange_for(struct ft_member *near, struct ft_member *far, double nanoseconds)
 {
+	static atomic_ulong runs;
+	uint64_t first = ++runs << 40, next = first;
 	double start = ft_nanoseconds(), elapsed;
-	uint64_t in[WINDOW], sent = 0;
+	struct fi_cq_tagged_entry entries[WINDOW];
+	_Atomic uint64_t in[WINDOW] = { 0 };
 
 	do {
 		for (int i = 0; i < WINDOW; i++)
-			FT_TRY(fi_trecv(couple->far.ep, &in[i], sizeof(*in), NULL, FI_ADDR_UNSPEC,
-					sent + i, 0, NULL));
+			FT_TRY(fi_trecv(far->ep, &in[i], sizeof(*in), NULL, FI_ADDR_UNSPEC,
+					next + i, 0, NULL));
 		for (int i = 0; i < WINDOW; i++)
-			ft_couple_send(couple, sent++);
-		ft_member_reap(&couple->far, WINDOW);
-		fi_cq_read(couple->near.cq, NULL, 0);
+			ft_member_send(near, far->address, next++, far->cq);
+		do {
+			ft_poll(far->cq, entries, WINDOW);
+			fi_cq_read(near->cq, NULL, 0);
+		} while (in[WINDOW - 1] != next - 1);
 	} while ((elapsed = ft_nanoseconds() - start) < nanoseconds);
 	for (int i = 0; i < WINDOW; i++)
-		if (in[i] != sent - WINDOW + i)
+		if (in[i] != next - WINDOW + i)
 			ft_fail("the data is wrong");
-	return sent / elapsed;
+	return (next - first) / elapsed;
 }
 
 static void *drive(void *rate)
 {
-	struct ft_couple couple;
+	struct ft_member near = common.near, far = common.far;
 
-	ft_couple_open(&couple, ft_member_hints(provider), address);
-	exchange_for(&couple, WARM_NS);
+	if (!are_sharing)
+		ft_members_open(&near, &far, &common.host);
+	exchange_for(&near, &far, WARM_NS);
 	pthread_barrier_wait(&ready);
-	*(double *)rate = exchange_for(&couple, TIMED_NS);
+	*(double *)rate = exchange_for(&near, &far, TIMED_NS);
 	return NULL;
 }
 
@@ -72,8 +83,13 @@ static double time_threads(int count)
 {
 	double rates[CPU_SETSIZE], total = 0;
 	pthread_t threads[CPU_SETSIZE];
+	struct fi_info *hints = ft_member_hints(provider);
 	cpu_set_t allowed;
 
+	hints->domain_attr->threading = FI_THREAD_SAFE;
+	ft_host_open(&common.host, hints, address);
+	if (are_sharing)
+		ft_members_open(&common.near, &common.far, &common.host);
 	if (sched_getaffinity(0, sizeof(allowed), &allowed) ||
 	    pthread_barrier_init(&ready, NULL, count))
 		ft_fail("cannot prepare the threads");
@@ -88,6 +104,12 @@ static double time_threads(int count)
 		total += rates[i];
 	}
 	return 1 / total;
+}
+
+static double time_sharers(int count)
+{
+	are_sharing = true;
+	return time_threads(count);
 }
 
 static double time_connections(int count)
@@ -114,14 +136,16 @@ static double time_addresses(int count)
 
 int main(int argc, char **argv)
 {
-	static const char *const uses[] = { "addresses", "connections", "threads", NULL };
-	static double (*const timers[])(int) = { time_addresses, time_connections, time_threads };
-	static const long most[] = { 10000000, FT_LARGEST_CROWD, CPU_SETSIZE };
+	static const char *const uses[] = { "addresses", "connections", "threads", "sharers",
+					    NULL };
+	static double (*const timers[])(int) = { time_addresses, time_connections, time_threads,
+						 time_sharers };
+	static const long most[] = { 10000000, FT_LARGEST_CROWD, CPU_SETSIZE, CPU_SETSIZE };
 	int use;
 
 	if (argc != 5)
 		ft_exit(FT_BAD_USAGE,
-			"expected PROVIDER ADDRESS addresses|connections|threads COUNT");
+			"expected PROVIDER ADDRESS addresses|connections|threads|sharers COUNT");
 	provider = argv[1];
 	address = argv[2];
 	use = ft_choice(argv[3], uses);

@@ -24,18 +24,23 @@ void ft_member_open(struct ft_member *member, struct ft_host *host)
 	member->address = ft_host_insert(host, &name);
 }
 
-void ft_couple_open(struct ft_couple *couple, const struct fi_info *hints, const char *address)
+void ft_members_open(struct ft_member *near, struct ft_member *far, struct ft_host *host)
 {
 	struct fi_cq_tagged_entry entry;
 	uint64_t first;
 
+	ft_member_open(near, host);
+	ft_member_open(far, host);
+	FT_TRY(fi_trecv(far->ep, &first, sizeof(first), NULL, FI_ADDR_UNSPEC, 0, 0, NULL));
+	ft_member_send(near, far->address, 0, far->cq);
+	while (!ft_poll(far->cq, &entry, 1))
+		fi_cq_read(near->cq, NULL, 0);
+}
+
+void ft_couple_open(struct ft_couple *couple, const struct fi_info *hints, const char *address)
+{
 	ft_host_open(&couple->host, hints, address);
-	ft_member_open(&couple->near, &couple->host);
-	ft_member_open(&couple->far, &couple->host);
-	FT_TRY(fi_trecv(couple->far.ep, &first, sizeof(first), NULL, FI_ADDR_UNSPEC, 0, 0, NULL));
-	ft_couple_send(couple, 0);
-	while (!ft_poll(couple->far.cq, &entry, 1))
-		fi_cq_read(couple->near.cq, NULL, 0);
+	ft_members_open(&couple->near, &couple->far, &couple->host);
 }
 
 void ft_member_reap(struct ft_member *member, long count)

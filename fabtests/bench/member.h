@@ -22,6 +22,9 @@ struct fi_info *ft_member_hints(const char *provider);
 void ft_member_open(struct ft_member *member, struct ft_host *host);
 void ft_couple_open(struct ft_couple *couple, const struct fi_info *hints, const char *address);
 
+/* Connects two new members of a host. */
+void ft_members_open(struct ft_member *near, struct ft_member *far, struct ft_host *host);
+
 /* Injects a message whose 8 bytes repeat its tag. While it is refused, both queues are read. */
 static inline void ft_member_send(struct ft_member *from, fi_addr_t to, uint64_t tag,
 				  struct fid_cq *other)

@@ -3,10 +3,13 @@
  * Times one subject between two processes. contrib/bench keeps all subjects alive at once, and has
  * them take turns at each point, so the client does only what a line on its input asks:
  *
- *	tagged|message|write|read warm|latency|stream|chained|posts BYTES MILLISECONDS
+ *	tagged|message|write|read warm|latency|stream|chained|posts|overlap BYTES MILLISECONDS
  *
  * It answers with the nanoseconds of one operation or, for posts, the calls of ibv_post_send in one
- * chained window. Before any line it prints which file posts its work, and the subject's name.
+ * chained window. For overlap the client posts a receive, computes for that time while the message
+ *is sent, and answers with the share of the message's time that it then still has to wait.
+ *
+ * Before any line it prints which file posts its work, and the subject's name.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,17 +27,21 @@
 enum { HUGE_PAGE = 2 << 20, WINDOW_BYTES = 8 << 20, PATIENCE_SECONDS = 60 };
 enum { STEPS_POSTED = 3, GREETING_STEPS = 16, COUNTED_STEPS = 256, POLLS_AT_ONCE = 64 };
 /* Enough round trips to touch every page of a large completion queue, at both ends. */
-enum { WARM_STEPS = 40000 };
-enum measure { WARM, LATENCY, STREAM, CHAINED, POSTS };
+enum { WARM_STEPS = 40000, SETTLING_NS = 250000000 };
+enum measure { WARM, LATENCY, STREAM, CHAINED, POSTS, OVERLAP };
 
 static const char *const verbs[] = { "tagged", "message", "write", "read", NULL };
-static const char *const measures[] = { "warm", "latency", "stream", "chained", "posts", NULL };
+static const char *const measures[] = { "warm",	 "latency", "stream", "chained",
+					"posts", "overlap", NULL };
 
 /* A step is a round trip, or a window. A run of none ends the server. */
 struct run {
 	struct ft_work work;
 	bool streaming;
 	long steps;
+	/* If it is not 0, the run is one message to a client that computes for these nanoseconds.
+	 */
+	double computing;
 };
 
 static struct ft_side side;
@@ -96,13 +103,34 @@ static bool gets_data(const struct run *run)
 {
 	if (is_one_sided(run))
 		return side.server == (run->work.verb == FT_WRITE);
-	return side.server || !run->streaming;
+	return run->computing ? !side.server : side.server || !run->streaming;
 }
 
 static void keep_going(void)
 {
 	for (int i = 0; i < POLLS_AT_ONCE; i++)
 		ft_subject_progress();
+}
+
+static void make_no_call(void)
+{
+}
+
+/* Gives the time at which the wait began. */
+static double deliver_once(const struct run *run)
+{
+	double start;
+
+	if (!side.server)
+		ft_subject_receive(&run->work);
+	ft_control_meet(make_no_call);
+	start = ft_nanoseconds() + run->computing;
+	if (side.server)
+		ft_subject_transmit(&run->work);
+	while (!side.server && ft_nanoseconds() < start)
+		;
+	ft_subject_await_receives(0);
+	return start;
 }
 
 /* Both sides have the same source. Gives the nanoseconds that the run took. */
@@ -113,12 +141,14 @@ static double take_part(const struct run *run)
 	alarm(PATIENCE_SECONDS);
 	if (gets_data(run))
 		memset(side.memory->target, 0, run->work.size);
-	if (!is_one_sided(run))
+	if (!is_one_sided(run) && !run->computing)
 		post_first_receives(run);
 	ft_control_meet(ft_subject_progress);
 
 	start = ft_nanoseconds();
-	if (!is_one_sided(run))
+	if (run->computing)
+		start = deliver_once(run);
+	else if (!is_one_sided(run))
 		exchange(run);
 	else if (!side.server)
 		access_server(run);
@@ -165,6 +195,18 @@ static double time_operation(struct run run, double nanoseconds)
 	return lead(run, steps) / steps / operations;
 }
 
+/* The polling in between undoes whatever the wait for this turn has changed. */
+static double time_overlap(struct run run, double nanoseconds)
+{
+	struct run at_once = { run.work, .computing = 1 },
+		   late = { run.work, .computing = nanoseconds };
+	double whole = 0;
+
+	for (int64_t end = ft_nanoseconds() + SETTLING_NS; ft_nanoseconds() < end;)
+		whole = lead(at_once, 1);
+	return lead(late, 1) / whole;
+}
+
 static struct ft_sighting watch(struct run run, long steps)
 {
 	ft_spy_start();
@@ -179,8 +221,11 @@ static double obey(char *line)
 	size_t size = ft_number(strsep(&line, " "), FT_LARGEST);
 	double nanoseconds = 1e6 * ft_number(strsep(&line, "\n"), 1000L * PATIENCE_SECONDS / 4);
 	int window = measure <= LATENCY ? 1 : least(FT_WINDOW, 1 + WINDOW_BYTES / (size + 1));
-	struct run run = { { verb, size, window, measure >= CHAINED }, measure > LATENCY, 0 };
+	struct run run = { { verb, size, window, measure >= CHAINED },
+			   .streaming = measure > LATENCY };
 
+	if (measure == OVERLAP)
+		return time_overlap((struct run){ .work = { verb, size, 1, false } }, nanoseconds);
 	if (measure == WARM)
 		return lead(run, WARM_STEPS) / WARM_STEPS;
 	if (measure == POSTS)
@@ -191,7 +236,7 @@ static double obey(char *line)
 /* The first run makes the connection, and shows who carries it. */
 static void serve_input(void)
 {
-	struct run greeting = { { FT_MESSAGE, 8, FT_WINDOW, false }, true, 0 };
+	struct run greeting = { { FT_MESSAGE, 8, FT_WINDOW, false }, .streaming = true };
 	const char *poster = watch(greeting, GREETING_STEPS).poster;
 	char line[80];
 
