@@ -56,9 +56,9 @@ inline drain(thread) {
 	d_step { drain_seat(thread); buffered_data[thread] = false }
 }
 
-/* A release store, which goes after all earlier ones and may itself wait. */
+/* Two marks of a thread are for one seat, or the first is for seat 0, which then nobody reads. */
 inline mark(seat, value) {
-	d_step { drain(me); buffered_seat[me] = seat; buffered_value[me] = value }
+	d_step { drain_seat(me); buffered_seat[me] = seat; buffered_value[me] = value }
 }
 
 inline work() {

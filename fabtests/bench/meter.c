@@ -6,6 +6,7 @@
 #include "bench/meter.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 #include <time.h>
 
 enum { CLOCKS = CLOCK_BOOTTIME + 1, WARM_ROUNDS = 4 };
@@ -34,6 +35,23 @@ void skip_second(void)
 {
 	for (int clock = 0; clock < CLOCKS; clock++)
 		stopped_at[clock].tv_sec++;
+}
+
+static void *do_nothing(void *unused)
+{
+	return NULL;
+}
+
+/*
+ * Once a process has had a thread, glibc spends some 45 instructions more on Soft-RoCE's system
+ * call for each post. That is no provider's cost, so every subject is made to pay it.
+ */
+__attribute__((constructor)) static void have_a_thread(void)
+{
+	pthread_t thread;
+
+	if (pthread_create(&thread, NULL, do_nothing, NULL) || pthread_join(thread, NULL))
+		ft_fail("cannot start a thread");
 }
 
 /* Set-up runs faster without instrumentation. A provider may look harder just after it. */

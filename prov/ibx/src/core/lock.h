@@ -106,7 +106,7 @@ IBX_INLINE uintptr_t ibx_thread_id(void)
 
 IBX_INLINE void ibx_lock_mark(struct ibx_lock *lock, uintptr_t seat, bool is_inside)
 {
-	atomic_store_explicit(&lock->inside.seats[seat], is_inside, memory_order_release);
+	atomic_store_explicit(&lock->inside.seats[seat], is_inside, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
 }
 

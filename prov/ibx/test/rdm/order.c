@@ -160,6 +160,7 @@ static void send_after_send(enum way first, enum way second)
 
 static void try_order(void (*pair)(enum way first, enum way second), enum way from, enum way to)
 {
+	turn_background_off();
 	for (setting = 0; setting < SETTINGS; setting++) {
 		connect_group(2);
 		/* A bit that is advertised and has no test fails them all. */
