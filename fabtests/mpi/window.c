@@ -110,7 +110,6 @@ static void exclusive_lock(void)
 	expect_total(&window, ROUNDS * ranks);
 }
 
-/* After a flush the data is at the target, whichever way the news of it travels. */
 /*
  * The upper half of the ranks make no call until the lower half has locked their windows and
  * written to them. With two hosts, those are on the other one.
@@ -135,6 +134,7 @@ static void busy_target(void)
 	free(close_window(&window));
 }
 
+/* After a flush the data is at the target, whichever way the news of it travels. */
 static void flush_then_notify(void)
 {
 	struct window window = open_window(zeroed(2 << 20), 2 << 20, 1);

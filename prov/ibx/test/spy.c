@@ -14,6 +14,7 @@
 #include "harness/pair.h"
 
 struct spied spied;
+__thread atomic_int own_locks;
 
 static _Atomic(struct link_map *) plugin;
 
@@ -56,12 +57,13 @@ static void count(atomic_int *counter, const void *caller)
 
 int pthread_mutex_lock(pthread_mutex_t *mutex)
 {
-	count(&spied.locks, __builtin_return_address(0));
+	count(&own_locks, __builtin_return_address(0));
 	FORWARD(pthread_mutex_lock, mutex);
 }
 
 int pthread_mutex_trylock(pthread_mutex_t *mutex)
 {
+	count(&own_locks, __builtin_return_address(0));
 	count(&spied.attempts, __builtin_return_address(0));
 	FORWARD(pthread_mutex_trylock, mutex);
 }

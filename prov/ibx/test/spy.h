@@ -5,11 +5,14 @@
 #include <stdatomic.h>
 
 struct spied {
-	/* The first two count pthread_mutex_lock() and pthread_mutex_trylock(). */
-	atomic_int locks, attempts, queue_pairs;
+	/* The first counts pthread_mutex_trylock(), with which a group's mutex is taken. */
+	atomic_int attempts, queue_pairs;
 };
 
 extern struct spied spied;
+
+/* Every way in which this thread has taken a mutex. */
+extern __thread atomic_int own_locks;
 
 /* The plug-in's file, in the first directory of FI_PROVIDER_PATH. */
 const char *plugin_path(void);

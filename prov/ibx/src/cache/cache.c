@@ -12,6 +12,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "apart.h"
 #include "cache/keeper.h"
 #include "cache/memlock.h"
 #include "clock.h"
@@ -113,7 +114,7 @@ static void renew(struct entry *entry)
 	make_youngest(entry);
 }
 
-/* Puts the entry that is the longest unused first. The list must not be empty. */
+/* An entry that has had a hit gets a second chance. The list must not be empty. */
 static struct entry *find_oldest(void)
 {
 	while (entry_at(cache.by_age.next)->was_hit)
@@ -386,7 +387,8 @@ static struct entry *admit(const struct ibx_cache_request *request)
 	struct entry *entry;
 
 	if ((request->optional && moved < WORTH_REGISTERING) || !(watcher = start()) ||
-	    pinned_size(request->bytes) > cache.size_limit || !(entry = malloc(sizeof(*entry))))
+	    pinned_size(request->bytes) > cache.size_limit ||
+	    !(entry = ibx_allocate_apart(sizeof(*entry))))
 		return NULL;
 	*entry = (struct entry){ .pin.release = let_go,
 				 .pd = request->pd,

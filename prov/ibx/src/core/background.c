@@ -14,8 +14,8 @@ enum {
 	/* From one review to the next, so an engine is adopted after one to two of these. */
 	REVIEW_MS = 60,
 	/*
-	 * Once the thread has unblocked something it is *alert* for a time, and reviews more often.
-	 * An application that computes between its calls is likely to need it again soon.
+	 * Once the thread has unblocked something, it is *alert* to that engine for a time, and
+	 * reviews it more often. Its application is likely to compute again soon.
 	 */
 	ALERT_MS = 200,
 	ALERT_REVIEW_MS = 1,
@@ -43,7 +43,8 @@ static struct background {
 	bool is_stopping;
 	/* Each engine is in one of the first two. */
 	struct ibx_list watched, adopted, due;
-	int64_t review_at, alert_until;
+	/* The first of any watched engine, or IBX_NEVER. */
+	int64_t review_at;
 } background;
 
 /* The thread. It has lists_lock, except while it drives an engine or sleeps. */
@@ -88,31 +89,43 @@ static bool is_neglected(struct ibx_engine *engine, int64_t now)
 		return false;
 	}
 	if (engine->has_sleeper && engine->overdue_at == IBX_NEVER && has_events(engine))
-		engine->overdue_at = now + REVIEW_MS;
+		engine->overdue_at = now + REVIEW_MS / 2;
 	return !engine->has_sleeper || now >= engine->overdue_at;
+}
+
+/* All engines at the same times, so that the thread wakes once for them. */
+static void plan_review(struct ibx_engine *engine, int64_t now)
+{
+	int period = now < engine->alert_until ? ALERT_REVIEW_MS : REVIEW_MS;
+
+	engine->review_at = now - now % period + period;
+}
+
+/* Without memory for its descriptors it fails, and the engine is driven at its reviews. */
+static bool adopt(struct ibx_engine *engine)
+{
+	make_due(engine);
+	/* Edges, since the descriptors of a device that has gone stay ready for ever. */
+	if (ibx_engine_watch(engine, background.set, EPOLLIN | EPOLLET))
+		return false;
+	engine->is_adopted = true;
+	ibx_list_move(&background.adopted, &engine->among_engines);
+	return true;
 }
 
 static void review(int64_t now)
 {
+	background.review_at = IBX_NEVER;
 	IBX_LIST_FOREACH(at, &background.watched) {
 		struct ibx_engine *engine = engine_at(at);
 
-		if (!is_neglected(engine, now))
-			continue;
-		/* Without memory for its descriptors, it is still driven at every other review. */
-		make_due(engine);
-		/* Edges, since the descriptors of a device that has gone stay ready for ever. */
-		if (ibx_engine_watch(engine, background.set, EPOLLIN | EPOLLET))
-			continue;
-		engine->is_adopted = true;
-		ibx_list_move(&background.adopted, at);
+		if (now >= engine->review_at) {
+			if (is_neglected(engine, now) && adopt(engine))
+				continue;
+			plan_review(engine, now);
+		}
+		background.review_at = ibx_min(background.review_at, engine->review_at);
 	}
-}
-
-static void be_alert(int64_t now)
-{
-	background.alert_until = now + ALERT_MS;
-	background.review_at = ibx_min(background.review_at, now + ALERT_REVIEW_MS);
 }
 
 /* Returns the time until the engine is due again, or IBX_NEVER. */
@@ -131,7 +144,7 @@ static int64_t drive(struct ibx_engine *engine)
 	if (has_more)
 		make_due(engine);
 	if (engine->has_unblocked)
-		be_alert(ibx_now());
+		engine->alert_until = ibx_now() + ALERT_MS;
 	ibx_unlock(engine->lock);
 	return has_more ? 0 : IBX_NEVER;
 }
@@ -143,11 +156,8 @@ static int64_t work(void)
 	struct ibx_list turn;
 
 	hear_events();
-	if (now >= background.review_at) {
+	if (now >= background.review_at)
 		review(now);
-		background.review_at =
-			now + (now < background.alert_until ? ALERT_REVIEW_MS : REVIEW_MS);
-	}
 	ibx_list_init(&turn);
 	ibx_list_splice(&turn, &background.due);
 	while (!ibx_list_is_empty(&turn)) {
@@ -156,7 +166,7 @@ static int64_t work(void)
 		ibx_list_init(first);
 		pause = ibx_min(pause, drive(ibx_container(first, struct ibx_engine, among_due)));
 	}
-	return ibx_list_is_empty(&background.watched) ?
+	return background.review_at == IBX_NEVER ?
 		       pause :
 		       (int64_t)ibx_min(pause, background.review_at - now);
 }
@@ -190,9 +200,11 @@ bool ibx_background_is_caller(void)
 
 static void watch(struct ibx_engine *engine)
 {
-	/* With nothing to review, the thread sleeps until an event comes. */
-	if (ibx_list_is_empty(&background.watched))
+	plan_review(engine, ibx_now());
+	if (engine->review_at < background.review_at) {
+		background.review_at = engine->review_at;
 		eventfd_write(background.bell, 1);
+	}
 	ibx_engine_note_driven(engine);
 	ibx_list_append(&background.watched, &engine->among_engines);
 }
@@ -303,7 +315,8 @@ static int start(void)
 {
 	int ret;
 
-	background = (struct background){ .set = epoll_create1(EPOLL_CLOEXEC) };
+	background =
+		(struct background){ .set = epoll_create1(EPOLL_CLOEXEC), .review_at = IBX_NEVER };
 	if (background.set < 0)
 		return ibx_errno("epoll_create1");
 	ibx_list_init(&background.watched);

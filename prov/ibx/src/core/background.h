@@ -4,7 +4,7 @@
  *
  * At each *review* it *adopts* the engines that nobody has driven since the last. It sleeps on
  * their descriptors and drives them, until the application drives one again, which hands that one
- * back. It takes their locks only with ibx_lock_try(), so it never waits for a call to end.
+ * back. It takes their locks only with ibx_lock_try(), so a long call on one holds up no other.
  */
 #pragma once
 

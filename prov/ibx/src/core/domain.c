@@ -93,15 +93,15 @@ static int open_device(struct ibx_domain *domain)
 
 static int choose_threading(struct ibx_domain *domain, const struct fi_domain_attr *attr)
 {
-	bool automatic = attr->data_progress == FI_PROGRESS_AUTO ||
-			 attr->control_progress == FI_PROGRESS_AUTO;
 	int ret;
 
+	domain->is_automatic = attr->data_progress == FI_PROGRESS_AUTO ||
+			       attr->control_progress == FI_PROGRESS_AUTO;
 	domain->by_completion = attr->threading == FI_THREAD_COMPLETION;
 	ret = ibx_lock_init(&domain->lock, attr->threading == FI_THREAD_DOMAIN ?
 						   IBX_LOCK_SERIALIZED :
 						   IBX_LOCK_THREADED);
-	if (ret || !(ibx_settings.background || automatic))
+	if (ret || !(ibx_settings.background || domain->is_automatic))
 		return ret;
 	return ibx_background_claim(&domain->background);
 }

@@ -35,6 +35,8 @@ struct ibx_domain {
 	struct ibx_lock lock;
 	/* FI_THREAD_COMPLETION: each queue is likely to have a thread of its own. */
 	bool by_completion;
+	/* FI_PROGRESS_AUTO: the application may wait for something without a call. */
+	bool is_automatic;
 	struct ibx_background_claim background;
 	/* For endpoints that are bound to no event queue of their own. */
 	struct ibx_eq *eq;

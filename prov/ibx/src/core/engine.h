@@ -32,7 +32,7 @@ struct ibx_engine {
 
 	/* The rest is the background thread's. */
 	atomic_bool is_adopted;
-	int64_t overdue_at;
+	int64_t review_at, alert_until, overdue_at;
 	size_t users;
 	struct ibx_list among_engines, among_due;
 };

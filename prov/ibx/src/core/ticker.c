@@ -7,7 +7,7 @@ enum {
 	/* Longer than a step of a handshake takes when both sides are polling. */
 	ATTENTION_MS = 20,
 	/* If ticks are further apart than this, every poll becomes one. */
-	SLOW_TICKS_MS = 50,
+	SLOW_TICKS_MS = 25,
 };
 
 void ibx_ticker_attend(struct ibx_ticker *ticker)
@@ -50,7 +50,8 @@ void ibx_ticker_tick(struct ibx_ticker *ticker)
 	int64_t now = ibx_coarse_now();
 
 	ibx_engine_note_driven(&ticker->engine);
-	if (unlikely(ticker->stride < ticker->ops->longest_stride))
+	/* Rare polls stay ticks, or the background thread would take them for none. */
+	if (unlikely(ticker->stride < ticker->ops->longest_stride) && now == ticker->looked_at)
 		ticker->stride = ibx_min(4 * ticker->stride, ticker->ops->longest_stride);
 	if (unlikely(now != ticker->looked_at || now < ticker->attentive_until)) {
 		if (now - ticker->looked_at > SLOW_TICKS_MS)

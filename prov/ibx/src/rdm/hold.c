@@ -140,7 +140,8 @@ int64_t ibx_hold_review(struct ibx_rdm *ep, int64_t now)
 		return next;
 	}
 	/* An application that waits for anything makes calls, and reads its queue first. */
-	if (unread_bytes(&ep->base) || ibx_background_is_caller())
+	if (unread_bytes(&ep->base) ||
+	    (ibx_background_is_caller() && !ep->base.domain->is_automatic))
 		return next;
 	IBX_LIST_FOREACH(at, &ep->held) {
 		struct ibx_session *session = ibx_container(at, struct ibx_session, hold.list);

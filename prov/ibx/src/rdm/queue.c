@@ -108,17 +108,19 @@ void ibx_rdm_unchain(struct ibx_rdm *ep)
 
 void ibx_session_pump(struct ibx_session *session)
 {
+	bool *has_unblocked = &ibx_rdm_of(session)->rc.ticker.engine.has_unblocked;
 	struct ibx_link *link = session->link;
 	struct ibx_op *op;
 
 	if (unlikely(link->is_vacating))
 		return;
-	if (session->request_count || !ibx_list_is_empty(&session->replies) || link->ack_awaited)
-		ibx_rdm_of(session)->rc.ticker.engine.has_unblocked = true;
 	ibx_regions_update();
-	while ((op = ibx_op_first_queued(&session->replies)) && !op->step(link, op))
+	*has_unblocked |= link->ack_awaited && ibx_credits_unannounced(&link->credits);
+	for (; (op = ibx_op_first_queued(&session->replies)) && !op->step(link, op);
+	     *has_unblocked = true)
 		ibx_op_leave(op, &op->queued, 0);
-	while ((op = ibx_op_first_queued(&session->requests)) && !ibx_request_advance(link, op))
+	for (; (op = ibx_op_first_queued(&session->requests)) && !ibx_request_advance(link, op);
+	     *has_unblocked = true)
 		dequeue(op, 0);
 	if (unlikely(ibx_rdm_of(session)->chained == link))
 		ibx_rdm_unchain(ibx_rdm_of(session));

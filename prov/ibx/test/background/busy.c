@@ -6,6 +6,7 @@
 #include "../dgram/harness.h"
 #include "../rdm/device.h"
 #include "../rdm/request.h"
+#include "../stress/process.h"
 
 #define open_with_bob_busy(...) (turn_background_on(), open_group(2, __VA_ARGS__), pause_node(bob))
 
@@ -28,6 +29,30 @@ RDM_TEST(busy, a_stranger_is_written_to_read_from_and_updated)
 			expect_entry(alice->tx, 0, 0);
 			check_eq(before, count);
 		}
+	}
+}
+
+static int64_t time_an_atomic(void)
+{
+	int64_t began = now_ms();
+	uint64_t before;
+
+	post_atomic(alice, FI_SUM, 1, &before);
+	expect_entry(alice->tx, 0, 0);
+	return now_ms() - began;
+}
+
+/* Far below the 60 ms before an endpoint is taken over. A busy machine may need several tries. */
+RDM_TEST(busy, the_first_operation_waits_briefly_and_those_after_it_do_not_even_after_a_poll)
+{
+	int64_t first = scaled(200, 2000), later = scaled(30, 300);
+	bool was_prompt = false;
+
+	UNTIL(was_prompt) {
+		open_with_bob_busy(0);
+		was_prompt = time_an_atomic() <= first && time_an_atomic() <= later;
+		collect_from(bob);
+		was_prompt = was_prompt && time_an_atomic() <= later;
 	}
 }
 
@@ -59,13 +84,38 @@ RDM_TEST(busy, a_sender_connects_serves_its_offer_and_passes_its_fence)
 	expect_sent(fenced);
 }
 
-RDM_TEST(busy, the_end_of_a_peer_is_noticed)
+static struct {
+	union name name;
+	atomic_bool is_named;
+} * victim;
+
+static void wait_to_be_killed(int unused)
 {
-	open_with_bob_busy(0);
-	expect_sent(start_send(alice, SMALL));
-	close_endpoint(alice);
+	open_strangers(1);
+	victim->name = name_of(&alice->ep->fid);
+	victim->is_named = true;
+	sleep_ms(2 * PATIENCE_MS);
+}
+
+RDM_TEST(busy, the_death_of_a_peer_is_noticed)
+{
+	struct request *send;
+	pid_t child;
+
+	turn_background_on();
+	victim = share_memory(sizeof(*victim));
+	child = start_child(wait_to_be_killed, 0);
+	UNTIL(victim->is_named)
+		;
+	open_strangers(2);
+	insert_name(bob, alice, victim->name);
+	expect_sent(start_send(bob, SMALL, .flags = FI_DELIVERY_COMPLETE));
+	send = start_send(bob, LARGE);
+	check(device_use.queue_pairs);
+	kill_child(child);
 	UNTIL(!device_use.queue_pairs)
 		;
+	expect_lost(send);
 }
 
 RDM_TEST(busy, one_that_prepared_to_sleep_and_then_computes_is_served_too)
@@ -92,8 +142,23 @@ RDM_TEST(busy, the_limit_on_unexpected_messages_holds)
 		while (!fi_tinject(alice->ep, &count, sizeof(count), address_of(alice, bob), 0))
 			count++;
 	check_that(count < 1000, "%lu messages were let in", count);
-	try_close_endpoint(bob);
-	try_close_endpoint(alice);
+	close_endpoint(alice);
+}
+
+RDM_TEST(busy, under_automatic_progress_a_receive_is_matched_beyond_that_limit)
+{
+	enum { FLOOD = 500 };
+
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "10k", true));
+	open_with_bob_busy(.progress = FI_PROGRESS_AUTO);
+	must(fi_trecv(bob->ep, bob->memory->bytes, 1, NULL, FI_ADDR_UNSPEC, FLOOD, 0, NULL));
+	for (uint64_t tag = 0; tag <= FLOOD; tag++)
+		UNTIL(!fi_tinject(alice->ep, "!", 1, address_of(alice, bob), tag))
+			collect();
+	resume_node(bob);
+	UNTIL(peek(bob->memory->bytes))
+		;
+	expect_entry(bob->rx, 0, 0);
 }
 
 static void insert_the_sender_late(struct side *sender, struct side *receiver)

@@ -8,6 +8,7 @@
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
+#include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -16,7 +17,9 @@
 #include "../spy.h"
 
 /* More takes than it needs for a lock to be opened to a thread. */
-enum { STREAK = 5000, LONGEST_MS = 2000 };
+enum { STREAK = 5000 };
+/* A busy or slow machine does only as many rounds as fit this time, but no fewer than these. */
+enum { LONGEST_MS = 2000, FEWEST_ROUNDS = 50 };
 
 static struct fid_cntr *counter;
 static atomic_ulong added;
@@ -24,9 +27,7 @@ static atomic_bool is_over;
 
 static void *keep_adding(void *unused)
 {
-	int64_t deadline = now_ms() + PATIENCE_MS;
-
-	for (uint64_t count = 1; !is_over && (count % STREAK || now_ms() < deadline); count++) {
+	for (uint64_t count = 1; !is_over && count < UINT32_MAX; count++) {
 		must(fi_cntr_add(counter, 1));
 		atomic_store_explicit(&added, count, memory_order_relaxed);
 	}
@@ -36,21 +37,23 @@ static void *keep_adding(void *unused)
 /* Repeats a step that adds 1, each time that another thread has added so many by itself. */
 static void intrude(struct fid_cntr *shared, void (*step)(void), uint64_t streak, uint64_t rounds)
 {
-	uint64_t total = fi_cntr_read(shared);
-	int64_t deadline = now_ms() + LONGEST_MS;
+	uint64_t before = fi_cntr_read(shared), round = 0;
+	int64_t began = now_ms();
 	pthread_t thread;
 
 	counter = shared;
 	added = is_over = 0;
 	must(pthread_create(&thread, NULL, keep_adding, NULL));
-	for (; rounds-- && now_ms() < deadline; total++) {
-		for (uint64_t seen = added; added < seen + streak && now_ms() < deadline;)
+	for (; round < rounds && (round < FEWEST_ROUNDS || now_ms() < began + LONGEST_MS);
+	     round++) {
+		for (uint64_t seen = added; added < seen + streak && added < UINT32_MAX - 1;)
 			sched_yield();
 		step();
 	}
 	is_over = true;
 	must(pthread_join(thread, NULL));
-	check_eq(fi_cntr_read(shared), total + added);
+	check_eq(fi_cntr_read(shared), before + round + added);
+	fprintf(stderr, "%lu hand-overs in %ld ms\n", round, now_ms() - began);
 }
 
 static void add_one(void)
@@ -144,7 +147,7 @@ static void expect_to_work_without_membarrier(void)
 		add_one();
 	start_spying();
 	add_one();
-	check(spied.attempts);
+	check(own_locks);
 }
 
 RDM_TEST(hand_over, works_where_membarrier_is_refused)
@@ -169,9 +172,9 @@ static void expect_no_mutex(void (*work)(void))
 	bool took_one = true;
 
 	UNTIL(!took_one) {
-		spied.locks = spied.attempts = 0;
+		own_locks = 0;
 		work();
-		took_one = spied.locks || spied.attempts;
+		took_one = own_locks;
 	}
 }
 

@@ -8,6 +8,7 @@
 
 #include "../rdm/request.h"
 #include "../spy.h"
+#include "../stress/process.h"
 
 /* Counts such threads, and gives a number from the status of the last. */
 static int find_thread(const char *field, int base, uint64_t *value)
@@ -119,6 +120,58 @@ RDM_TEST(background, wakes_at_most_20_times_a_second_however_many_endpoints_are_
 		;
 	UNTIL(wakes_in_a_second(true) <= 20)
 		;
+}
+
+RDM_TEST(background, stays_calm_beside_a_send_that_cannot_move)
+{
+	turn_background_on();
+	must(setenv("FI_IBX_UNEXPECTED_LIMIT", "0", true));
+	open_group(3);
+	send_until_held(0);
+	pause_node(alice);
+	pause_node(bob);
+	UNTIL(wakes_in_a_second(true) <= 20 && wakes_in_a_second(true) <= 20)
+		;
+	close_endpoint(alice);
+}
+
+RDM_TEST(background, leaves_an_endpoint_alone_that_is_polled_seldom_but_steadily)
+{
+	bool was_left_alone = false;
+
+	turn_background_on();
+	start_spying();
+	open_group(1, .shared_cq = true);
+	UNTIL(was_left_alone) {
+		for (int poll = 0; poll < 30; poll++, sleep_ms(30)) {
+			fi_cq_read(alice->rx, NULL, 0);
+			if (poll == 10)
+				spied.attempts = own_locks = 0;
+		}
+		was_left_alone = spied.attempts <= own_locks;
+	}
+}
+
+static void expect_no_thread(void)
+{
+	UNTIL(!count_threads())
+		;
+}
+
+static void exit_with_a_domain(int unused)
+{
+	load_providers();
+	must(atexit(expect_no_thread));
+	connect_pair((struct options){ 0 });
+	check_eq(count_threads(), 1);
+	exit(0);
+}
+
+/* Later it might write to a buffer that exit() has destroyed. */
+TEST(background, ends_before_the_exit_handlers_that_are_older_than_it)
+{
+	turn_background_on();
+	must(reap(start_child(exit_with_a_domain, 0)));
 }
 
 /* It would take the event that is to wake the sleeper. */

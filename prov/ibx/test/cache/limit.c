@@ -40,11 +40,12 @@ TEST(cache_limit, a_hit_takes_no_mutex)
 	uint8_t *bytes = map_apart(BUFFER_SIZE);
 	bool took_one = true;
 
+	turn_background_off();
 	start_spying();
 	connect_for_cache();
 	UNTIL(!took_one) {
-		spied.locks = 0;
-		took_one = registrations_for(WRITEMSG, bytes, BUFFER_SIZE) || spied.locks;
+		own_locks = 0;
+		took_one = registrations_for(WRITEMSG, bytes, BUFFER_SIZE) || own_locks;
 	}
 }
 

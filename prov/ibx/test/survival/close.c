@@ -75,6 +75,7 @@ static pid_t meet_child(enum fi_ep_type type, int busy_ms)
 		     0);
 	check(board != MAP_FAILED);
 	shorten_timeout();
+	turn_background_off();
 	child = start_child(compute_then_receive, busy_ms);
 	UNTIL(board->named)
 		;
@@ -153,13 +154,11 @@ static void lose_child(enum fi_ep_type type)
 
 RDM_TEST(close_dead, says_that_injects_were_lost_on_rdm)
 {
-	turn_background_off();
 	lose_child(FI_EP_RDM);
 }
 
 RDM_TEST(close_dead, says_that_injects_were_lost_on_msg)
 {
-	turn_background_off();
 	lose_child(FI_EP_MSG);
 }
 

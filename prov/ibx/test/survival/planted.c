@@ -66,7 +66,7 @@ TEST(unanswered, a_dialler_outlasts_them_with_its_name_and_its_receives)
 	expect_done(near.rx, 1);
 }
 
-/* The provider's thread holds the domain's lock whenever it looks at the connection. */
+/* The provider's thread holds the endpoint's lock whenever it looks at the connection. */
 TEST(unanswered, a_dialler_with_automatic_progress_asks_again_without_a_call)
 {
 	int before;
