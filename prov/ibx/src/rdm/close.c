@@ -136,14 +136,18 @@ static void keep_answers(struct ibx_link *link)
 	ibx_link_stop_taking(link, !ibx_list_is_empty(&session->replies));
 }
 
-/* The peer ends both of a session's links at the LEAVE, so the spare has to be settled first. */
+/*
+ * The peer ends both of a session's links at the LEAVE, perhaps before our device has heard that
+ * earlier packets arrived. So what was promised goes first, and the spare has to be settled.
+ */
 static unsigned int leave(struct ibx_link *link)
 {
 	struct ibx_link *spare = link->session->spare;
 	bool leaves = link != spare && link->state != IBX_LINK_LEFT;
 	bool has_more = leaves && !ibx_list_is_empty(&link->session->replies);
 
-	if (leaves && !has_more && !(spare && ibx_link_works(spare) && ibx_link_owes_answer(spare)))
+	if (leaves && !has_more && !(what_is_left(link, true) & OWES) &&
+	    !(spare && ibx_link_works(spare) && ibx_link_owes_answer(spare)))
 		ibx_link_leave(link);
 	return (has_more || ibx_link_owes_answer(link) ? OWES : 0) |
 	       (leaves && link->state != IBX_LINK_LEFT ? UNFINISHED : 0) | what_is_left(link, true);
