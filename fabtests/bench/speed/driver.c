@@ -39,8 +39,7 @@ struct run {
 	struct ft_work work;
 	bool streaming;
 	long steps;
-	/* If it is not 0, the run is one message to a client that computes for these nanoseconds.
-	 */
+	/* Unless it is 0, the run is one message to a client that computes for so many ns. */
 	double computing;
 };
 

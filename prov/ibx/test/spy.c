@@ -17,6 +17,7 @@ struct spied spied;
 __thread atomic_int own_locks;
 
 static _Atomic(struct link_map *) plugin;
+static __thread bool is_spy;
 
 const char *plugin_path(void)
 {
@@ -36,6 +37,7 @@ void *start_spying(void)
 
 	check_that(handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map), "%s", dlerror());
 	plugin = map;
+	is_spy = true;
 	return handle;
 }
 
@@ -64,7 +66,8 @@ int pthread_mutex_lock(pthread_mutex_t *mutex)
 int pthread_mutex_trylock(pthread_mutex_t *mutex)
 {
 	count(&own_locks, __builtin_return_address(0));
-	count(&spied.attempts, __builtin_return_address(0));
+	if (!is_spy)
+		count(&spied.attempts, __builtin_return_address(0));
 	FORWARD(pthread_mutex_trylock, mutex);
 }
 

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 struct spied {
-	/* The first counts pthread_mutex_trylock(), with which a group's mutex is taken. */
+	/* The first counts how often another thread than the spy's tries a group's mutex. */
 	atomic_int attempts, queue_pairs;
 };
 

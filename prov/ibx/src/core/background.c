@@ -301,8 +301,7 @@ static void stop_for_exit(void)
 		pthread_mutex_unlock(&awake_lock);
 }
 
-/* Not as the plug-in loads: these have to run before those of the libraries that the thread uses.
- */
+/* Not as the plug-in loads: these must run before those of the libraries that the thread uses. */
 static void watch_the_process(void)
 {
 	pthread_atfork(pause_for_fork, go_on, start_afresh_in_child);

@@ -21,8 +21,7 @@ struct ibx_completion {
 	int error, status;
 	/* The sender, for FI_EADDRNOTAVAIL. */
 	union ibx_address address;
-	/* If it is set, that error stands only if the sender is still missing here when it is read.
-	 */
+	/* Unless it is NULL, that error stands only if the sender is still missing at the read. */
 	struct ibx_av *av;
 	bool needs_source;
 };

@@ -18,12 +18,10 @@ struct ibx_engine {
 	int (*arm)(struct ibx_engine *engine);
 	/* Both need it. */
 	struct ibx_lock *lock;
-	/* Not an epoll set of its own: the kernel limits how many paths lead through nested ones.
-	 */
+	/* Not an epoll set of its own: the kernel limits the paths through nested ones. */
 	int fd_count, fds[IBX_ENGINE_FDS];
 
-	/* The engine sets these for core/background.h. Somebody has driven it since the last
-	 * review. */
+	/* The engine sets these for core/background.h. It has been driven since its last review. */
 	atomic_bool is_driven;
 	/* The application has armed it, and has not driven it since. */
 	atomic_bool has_sleeper;

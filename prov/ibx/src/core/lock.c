@@ -20,6 +20,7 @@ enum {
 	 */
 	TAKES_AFTER_THREAD = 4096,
 	TAKES_AFTER_GUEST = 32,
+	/* Before a thread sleeps on the mutex. */
 	YIELDS = 16,
 	/* A processor keeps a store to itself for some microseconds at most. */
 	DRAIN_MS = 20,

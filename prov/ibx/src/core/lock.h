@@ -8,8 +8,7 @@
  * A group is a mutex, with a short cut for a *holder* that has taken it many times in a row: each
  * lock that the holder then takes is *opened* to it, and costs it two plain stores and a load.
  * Anybody else takes the mutex and shuts those locks. That is Dekker's algorithm, in which the one
- * who shuts pays for both memory barriers, with membarrier(2). contrib/checks/lock.pml is a model
- * of it.
+ * who shuts pays for both memory barriers, with membarrier(2). contrib/checks/lock.pml models it.
  *
  * Event queues, and the connection state of MSG endpoints, are under the fabric's lock, because an
  * event queue belongs to no domain. It is taken after a group's. So code that runs for an event
@@ -74,8 +73,7 @@ bool ibx_lock_try(struct ibx_lock *lock);
 void ibx_lock_mutex(struct ibx_lock *lock);
 void ibx_unlock_mutex(struct ibx_lock *lock);
 
-/* Only for assertions: the last lock of a group that the calling thread has taken, and still has.
- */
+/* Only for assertions: the innermost lock of a group that the calling thread holds. */
 extern __thread const struct ibx_lock *ibx_lock_held;
 bool ibx_locks_are_joined(const struct ibx_lock *lock, const struct ibx_lock *other);
 

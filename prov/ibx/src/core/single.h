@@ -38,8 +38,7 @@ IBX_INLINE ssize_t ibx_single_post_generally(struct fid_ep *fid, fi_addr_t peer,
 /* An endpoint type's way to ibx_single_post(). It runs under the lock. */
 typedef bool ibx_single_attempt(struct fid_ep *fid, fi_addr_t peer, struct ibx_single single);
 
-/* Only for ibx_single_call(). The arguments come in the order of the call's, and so stay in place.
- */
+/* Only for ibx_single_call(). In the call's own order, the arguments stay in their registers. */
 ssize_t ibx_single_call_by_mutex(struct fid_ep *fid, const void *buf, size_t len, const void *desc,
 				 fi_addr_t peer, uint64_t address, uint64_t key, void *context,
 				 uint32_t kind, bool inject, ibx_single_attempt *attempt);

@@ -44,8 +44,7 @@ struct ibx_ticker {
 	int64_t next_sweep;
 	/* The application has once armed it, so one of its threads may be asleep at any time. */
 	bool has_had_sleeper;
-	/* For core/residents.h: 0, or the last thread of the application's to look since a sweep.
-	 */
+	/* For core/residents.h: 0, or the application's last thread to look since a sweep. */
 	pthread_t driver;
 	/* For the queues that send through it. Its lock keeps all but one thread out of them. */
 	struct ibx_thread_domain queues;

@@ -37,8 +37,7 @@ struct ibx_poller {
 	struct ibx_list tasks;
 	/* Until the next tick of core/ticker.h. A task cuts it short. */
 	int polls_left;
-	/* Its owner sets this if whoever drives it may be asleep, with no next poll to run tasks.
-	 */
+	/* Set by its owner: whoever drives it may be asleep, with no next poll to run tasks. */
 	bool is_armed;
 	struct ibv_cq *cq;
 	struct ibv_comp_channel *channel;

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
-/* What goes on while an endpoint's application makes no call. Here `bob` or `far` is the busy one.
- */
+/* What goes on while an endpoint's application makes no call. `bob` or `far` is the busy one. */
 #include <stdlib.h>
 
 #include "../dgram/harness.h"

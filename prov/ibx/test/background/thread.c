@@ -146,9 +146,9 @@ RDM_TEST(background, leaves_an_endpoint_alone_that_is_polled_seldom_but_steadily
 		for (int poll = 0; poll < 30; poll++, sleep_ms(30)) {
 			fi_cq_read(alice->rx, NULL, 0);
 			if (poll == 10)
-				spied.attempts = own_locks = 0;
+				spied.attempts = 0;
 		}
-		was_left_alone = spied.attempts <= own_locks;
+		was_left_alone = !spied.attempts;
 	}
 }
 
