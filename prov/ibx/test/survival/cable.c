@@ -284,6 +284,7 @@ RDM_TEST(slow, a_peer_that_makes_no_call_for_two_minutes_is_reached)
 	struct fi_eq_cm_entry entry;
 	struct request *send;
 
+	turn_background_off();
 	open_group_across(2);
 	pause_node(bob);
 	send = start_send(alice, LARGE);

@@ -99,6 +99,7 @@ RDM_TEST(backlog, that_is_full_only_delays_the_senders)
 {
 	struct request *sends[GROUP_LIMIT];
 
+	turn_background_off();
 	plant("SOFTVERBS_BACKLOG", "2");
 	must(setenv("SOFTVERBS_CONNECT_TIMEOUT", "500", true));
 	open_group(GROUP_LIMIT);
