@@ -70,6 +70,7 @@ RDM_TEST(rdm_close, waits_for_a_receiver_that_has_no_room_yet)
 	pthread_t thread;
 	uint64_t count;
 
+	turn_background_off();
 	connect_group(4);
 	linger();
 	pause_node(bob);

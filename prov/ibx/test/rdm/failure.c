@@ -150,6 +150,7 @@ RDM_TEST(rdm_leaving, fails_what_waited_for_the_peer_and_leaves_directed_receive
 
 RDM_TEST(rdm_leaving, a_restart_that_went_unnoticed_replaces_the_connection)
 {
+	turn_background_off();
 	for (int side = 0; side < 2; side++) {
 		struct side *stays = &nodes[side], *restarts = &nodes[!side];
 		struct request *directed, *send;

@@ -398,6 +398,7 @@ static void end_chain(int way)
 
 RDM_TEST(rdm_more, a_chain_across_peers_goes_out_with_the_next_call_whatever_that_is)
 {
+	turn_background_off();
 	connect_group(3);
 	for (int way = 0; way < 5; way++) {
 		struct request *sends[4];

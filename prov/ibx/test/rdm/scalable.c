@@ -167,6 +167,7 @@ RDM_TEST(scalable, a_context_closes_without_waiting_for_the_work_of_its_partner)
 	struct request *send;
 	int64_t began;
 
+	turn_background_off();
 	open_two((struct options){ 0 });
 	connect_all();
 	pause_node(bob);

@@ -98,6 +98,7 @@ RDM_TEST(rdm_unregistered, rma_goes_by_copies_when_registration_fails)
 
 RDM_TEST(rdm_unregistered, rma_needs_no_call_by_its_target)
 {
+	turn_background_off();
 	connect_group(2);
 	/* The harness would drive it. */
 	alice->other = NULL;
