@@ -30,17 +30,17 @@ plan() {
 	if [[ -n $full ]]; then
 		tier package dependencies distcheck clang tarball clone rpm deb aarch64 newcomer
 	fi
-	tier soft softverbs verbs-programs ibx_info qualify-faults example options extensions unit faults stress \
+	tier soft softverbs verbs-programs ibx_info ${full:+qualify-faults} example options extensions unit faults stress \
 		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
-	tier manual unit faults openmpi4-mtl-4
-	tier no-srq unit faults "${everywhere[@]}" openmpi4-mtl-4
+	tier manual unit ${full:+faults openmpi4-mtl-4}
+	tier no-srq ${full:+unit faults} "${everywhere[@]}" openmpi4-mtl-4
 	tier odp unit-memory {messages,rma}-rdm
 	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
-	for nic in mlx5 irdma ${full:+irdma-old bnxt_re hns erdma omni-path}; do
+	for nic in mlx5 ${full:+irdma irdma-old bnxt_re hns erdma omni-path}; do
 		tier "$nic" unit ibx_info-qualify ${full:+openmpi4-mtl-4}
 	done
 	if [[ -e $root/.git ]]; then tier released "${released[@]}"; fi
-	tier asan softverbs unit faults stress-heap "${programs[@]}" atomics-msg
+	tier asan softverbs unit faults ${full:+stress-heap} "${programs[@]}" atomics-msg
 	tier tsan softverbs unit faults "${programs[@]}" atomics-msg
 	if [[ -n $conda ]]; then
 		tier soft-new libraries unit "${everywhere[@]}" "${new_mpis[@]/%/-4}" \

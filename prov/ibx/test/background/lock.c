@@ -42,7 +42,8 @@ static void intrude(struct fid_cntr *shared, void (*step)(void), uint64_t streak
 	pthread_t thread;
 
 	counter = shared;
-	added = is_over = 0;
+	added = 0;
+	is_over = false;
 	must(pthread_create(&thread, NULL, keep_adding, NULL));
 	for (; round < rounds && (round < FEWEST_ROUNDS || now_ms() < began + LONGEST_MS);
 	     round++) {
@@ -230,7 +231,8 @@ TEST_EACH_TYPE(lock, is_not_shared_by_endpoints_of_one_domain_that_are_not_bound
 	open_endpoint(&near, NULL);
 	open_endpoint(&other, NULL);
 	counter = other.counters[SENDS];
-	added = is_over = 0;
+	added = 0;
+	is_over = false;
 	must(pthread_create(&thread, NULL, keep_adding, NULL));
 	expect_no_mutex(read_beside_the_adder);
 	is_over = true;
