@@ -45,6 +45,22 @@ void ibx_link_consider_ack(struct ibx_link *link, bool now)
 	}
 }
 
+IBX_COLD bool ibx_link_hear_unopened(struct ibx_link *link)
+{
+	if (link->state == IBX_LINK_ACCEPTED)
+		ibx_link_open(link);
+	else if (!link->error)
+		ibx_link_protocol_error(link, "a packet before its handshake");
+	return ibx_link_takes_packets(link);
+}
+
+void ibx_link_give_up_packets(struct ibx_link *link)
+{
+	ibx_cq_store_error(ibx_endpoint_arrivals(link->transport->ep),
+			   &(struct ibx_completion){ .entry.flags = FI_RECV, .error = FI_ENOMEM });
+	ibx_link_abandon(link, FI_ENOMEM);
+}
+
 /* Returns false for a packet that is the owner's. */
 static bool take_own(struct ibx_link *link, const struct ibx_header *header)
 {

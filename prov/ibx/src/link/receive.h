@@ -11,6 +11,12 @@ void ibx_link_hear_ack(struct ibx_link *link, uint16_t ack);
 bool ibx_link_take(struct ibx_link *link, const struct ibx_header *header, const char *payload,
 		   size_t size);
 
+/* Opens a link that was waiting for its first packet. Returns whether the link takes packets. */
+bool ibx_link_hear_unopened(struct ibx_link *link);
+
+/* For a link that ends while its packets are waiting for memory: reports that they are lost. */
+void ibx_link_give_up_packets(struct ibx_link *link);
+
 /* For ibx_link_count(). */
 void ibx_link_consider_ack(struct ibx_link *link, bool now);
 

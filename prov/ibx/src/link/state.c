@@ -204,6 +204,13 @@ void ibx_link_fail(struct ibx_link *link, int error)
 	ibx_link_ops(link)->halt(link);
 }
 
+void ibx_link_fail_dial(struct ibx_link *link, enum ibx_dial_failure failure, int error)
+{
+	link->dial_failure = failure;
+	link->dial_error = error;
+	ibx_link_fail(link, error);
+}
+
 void ibx_link_fail_with(struct ibx_link *link, const struct ibx_link *other)
 {
 	ibx_link_fail(link, other->error);

@@ -11,6 +11,7 @@ void ibx_link_init(struct ibx_link *link, struct ibx_transport *transport,
 void ibx_link_agree(struct ibx_link *link, uint16_t window);
 void ibx_link_note_accepted(struct ibx_link *link);
 void ibx_link_open(struct ibx_link *link);
+void ibx_link_fail_dial(struct ibx_link *link, enum ibx_dial_failure failure, int error);
 
 /* Has its task send one of its own packets. */
 void ibx_link_owe(struct ibx_link *link, enum ibx_packet_type type);

@@ -48,7 +48,8 @@ IBX_INLINE void map_packet(struct ibx_rc *rc, struct burst *burst, struct ibv_se
 IBX_INLINE struct burst begin(struct ibx_rc_link *link, const struct ibx_short_send *send,
 			      bool copies)
 {
-	struct burst burst = { ibx_short_header(&link->base, *send), send->buf, send->len,
+	struct burst burst = { ibx_short_header(*send, ibx_credits_announce(&link->base.credits)),
+			       send->buf, send->len,
 			       copies || !ibx_mr_is_usable(send->desc) ? NULL : send->desc,
 			       link->unsignaled };
 

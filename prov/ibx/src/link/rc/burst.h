@@ -6,31 +6,7 @@
 #pragma once
 
 #include "link/rc/rc.h"
-
-/* A send call that has one buffer. */
-struct ibx_short_send {
-	/* FI_MSG or FI_TAGGED. */
-	uint32_t kind;
-	bool inject, has_data;
-	const void *buf;
-	size_t len;
-	const void *desc;
-	fi_addr_t to;
-	uint64_t tag, data;
-	void *context;
-};
-
-IBX_INLINE struct ibx_header ibx_short_header(struct ibx_link *link, struct ibx_short_send send)
-{
-	return (struct ibx_header){
-		.type = IBX_PACKET_MESSAGE,
-		.flags = (send.kind == FI_TAGGED ? IBX_PACKET_TAGGED : 0) |
-			 (send.has_data ? IBX_PACKET_HAS_DATA : 0),
-		.ack = ibx_credits_announce(&link->credits),
-		.tag = send.tag,
-		.data = send.data,
-	};
-}
+#include "link/short.h"
 
 /*
  * These return false, having sent nothing, if there is no room or the call is not theirs. The first

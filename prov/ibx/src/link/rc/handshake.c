@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "link/hello.h"
 #include "link/rc/pins.h"
 #include "link/rc/queue_pair.h"
 #include "link/state.h"
@@ -15,46 +16,18 @@ enum { REJECT_STALE = 10 };
 
 static_assert(sizeof(struct ibx_hello) <= IBX_HELLO_LIMIT, "");
 
-/* Adds what this end says of itself. */
 static struct ibx_hello complete_hello(struct ibx_rc *rc, struct ibx_hello hello)
 {
 	struct ibx_transport *transport = &rc->transport;
 	struct ibx_flush_word flush = ibx_domain_flush_word(transport->ep->domain);
 
-	hello.magic = IBX_RDM_MAGIC;
-	hello.version = IBX_RDM_VERSION;
-	hello.features |= IBX_FEATURE_OFFERS_ONLY | IBX_FEATURE_MOVES | IBX_FEATURE_RMA_PACKETS |
+	hello.features |= IBX_FEATURE_MOVES | IBX_FEATURE_RMA_PACKETS |
 			  (flush.address ? IBX_FEATURE_FLUSH_PAGE : 0) |
 			  (transport->ep->caps & FI_RMA_EVENT ? IBX_FEATURE_NOTICES : 0);
-	hello.incarnation = transport->incarnation;
-	hello.serial = ++transport->last_serial;
 	hello.flush_key = flush.key;
-	hello.payload_size = IBX_RDM_EAGER_SIZE;
 	hello.window = rc->window;
-	hello.port = ibx_address_port(&transport->name);
-	hello.own_context = transport->context;
 	ibx_flush_page_write(hello.flush_page, flush.address);
-	return hello;
-}
-
-/* Why we cannot work with the sender, or NULL. */
-static const char *objection(const struct ibx_rc *rc, const struct ibx_hello *hello)
-{
-	if (hello->magic != IBX_RDM_MAGIC)
-		return "it is not an ibx RDM endpoint";
-	if (!hello->version)
-		return "it speaks no version of the protocol";
-	if (hello->context != rc->transport.context)
-		return "it wants another context than the one at this port";
-	if (hello->payload_size < IBX_RDM_EAGER_SIZE)
-		return "its receive buffers are too small";
-	if (hello->window < 2 || hello->window > IBX_WINDOW_LIMIT || !hello->port)
-		return "its window or its port is out of range";
-	if (hello->features & IBX_FEATURE_NO_RDMA &&
-	    (~hello->features & (IBX_FEATURE_JOINS | IBX_FEATURE_RMA_PACKETS) ||
-	     hello->window < IBX_ACCESS_WINDOW))
-		return "it lacks what a link without RDMA needs";
-	return NULL;
+	return ibx_hello_complete(transport, hello);
 }
 
 static void take_terms(struct ibx_rc_link *link)
@@ -99,19 +72,13 @@ static void hear_answer(struct ibx_rc_link *link, const struct ibx_cm_event *eve
 	memcpy(&base->hello, event->hello, sizeof(base->hello));
 	base->waited = link->connection.waited;
 	if (event->type == IBX_CM_ENDED) {
-		base->dial_failure = judge(link, event);
-		base->dial_error = event->error;
-		ibx_link_fail(base, event->error);
+		ibx_link_fail_dial(base, judge(link, event), event->error);
 		return;
 	}
-	why = objection(ibx_rc_of(link), &base->hello);
-	if (!why && base->hello.version > IBX_RDM_VERSION)
-		why = "it chose a version that we did not offer";
+	why = ibx_accept_objection(base->transport, &base->hello);
 	if (why) {
 		ibx_warn(EP_CTRL, "leaving %s: %s", ibx_address_text(base->name), why);
-		base->dial_failure = IBX_DIAL_FINAL;
-		base->dial_error = FI_ECONNREFUSED;
-		ibx_link_fail(base, FI_ECONNREFUSED);
+		ibx_link_fail_dial(base, IBX_DIAL_FINAL, FI_ECONNREFUSED);
 		return;
 	}
 	take_terms(link);
@@ -199,11 +166,8 @@ int ibx_rc_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
 	ibx_link_block(&link->base, IBX_BLOCKED_BY_NO_RDMA,
 		       dial->hello.features & IBX_FEATURE_NO_RDMA);
 	/* From here on the device may have completions for it, so it ends as any other does. */
-	if ((ret = ibx_rc_post_inbox(link)) || (ret = send_request(link, dial))) {
-		link->base.dial_failure = IBX_DIAL_FINAL;
-		link->base.dial_error = -ret;
-		ibx_link_fail(&link->base, -ret);
-	}
+	if ((ret = ibx_rc_post_inbox(link)) || (ret = send_request(link, dial)))
+		ibx_link_fail_dial(&link->base, IBX_DIAL_FINAL, -ret);
 	*dialled = &link->base;
 	return 0;
 }
@@ -262,7 +226,7 @@ static void pass_up(struct ibx_rc *rc, struct ibx_rc_link *link, struct rdma_cm_
 {
 	union ibx_address from = ibx_connection_peer(&link->connection);
 	union ibx_address to = ibx_connection_name(&link->connection);
-	const char *why = objection(rc, &link->base.hello);
+	const char *why = ibx_request_objection(&rc->transport, &link->base.hello);
 
 	ibx_address_set_port(&from, link->base.hello.port);
 	if (why)

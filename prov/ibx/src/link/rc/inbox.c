@@ -27,23 +27,13 @@ static void park(struct ibx_rc_link *link, struct ibx_buffer *buffer)
 	link->unposted++;
 }
 
-/* Returns false if a link that is not open cannot take this packet. */
-static IBX_COLD bool hear_unopened(struct ibx_link *link)
-{
-	if (link->state == IBX_LINK_ACCEPTED)
-		ibx_link_open(link);
-	else if (!link->error)
-		ibx_link_protocol_error(link, "a packet before its handshake");
-	return ibx_link_takes_packets(link);
-}
-
 bool ibx_rc_hear(struct ibx_rc_link *link, struct ibx_buffer *buffer, struct ibv_cq_ex *completion)
 {
 	struct ibx_header *header = &buffer->header;
 	size_t size = ibv_wc_read_byte_len(completion);
 	struct ibx_link *base = &link->base;
 
-	if (unlikely(!ibx_link_takes_packets(base)) && !hear_unopened(base))
+	if (unlikely(!ibx_link_takes_packets(base)) && !ibx_link_hear_unopened(base))
 		return true;
 	/* No packet has immediate data, and irdma's opcode cannot be trusted. */
 	if (ibv_wc_read_wc_flags(completion) & IBV_WC_WITH_IMM) {
@@ -118,10 +108,7 @@ void ibx_rc_return_buffers(struct ibx_rc_link *link)
 
 	ibx_rc_unpark(link);
 	if (link->first_parked) {
-		ibx_cq_store_error(
-			ibx_endpoint_arrivals(rc->transport.ep),
-			&(struct ibx_completion){ .entry.flags = FI_RECV, .error = FI_ENOMEM });
-		ibx_link_abandon(&link->base, FI_ENOMEM);
+		ibx_link_give_up_packets(&link->base);
 		ibx_rc_unpark(link);
 	}
 	if (!rc->srq)

@@ -6,6 +6,7 @@
 #include "link/rc/room.h"
 #include "link/rc/work.h"
 #include "link/receive.h"
+#include "link/short.h"
 #include "log.h"
 
 /*
@@ -74,11 +75,8 @@ IBX_INLINE bool hear_fast(struct ibx_rc *rc, struct ibx_link *link, const struct
 			  size_t size)
 {
 	const struct ibx_header *header = &buffer->header;
-	uint16_t start = header->type | header->flags << 8;
 
-	if (unlikely((start & ~((IBX_PACKET_TAGGED | IBX_PACKET_HAS_DATA) << 8)) !=
-		     link->fast_packet) ||
-	    unlikely(size > IBX_RDM_EAGER_SIZE))
+	if (!ibx_is_fast_packet(link, header) || unlikely(size > IBX_RDM_EAGER_SIZE))
 		return false;
 	if (header->ack != link->credits.their_ack) {
 		ibx_link_hear_ack(link, header->ack);

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "link/hello.h"
+
+struct ibx_hello ibx_hello_complete(struct ibx_transport *transport, struct ibx_hello hello)
+{
+	hello.magic = IBX_RDM_MAGIC;
+	hello.version = IBX_RDM_VERSION;
+	hello.features |= IBX_FEATURE_OFFERS_ONLY;
+	hello.incarnation = transport->incarnation;
+	hello.serial = ++transport->last_serial;
+	hello.payload_size = IBX_RDM_EAGER_SIZE;
+	hello.port = ibx_address_port(&transport->name);
+	hello.own_context = transport->context;
+	return hello;
+}
+
+const char *ibx_request_objection(const struct ibx_transport *transport,
+				  const struct ibx_hello *hello)
+{
+	if (hello->magic != IBX_RDM_MAGIC)
+		return "it is not an ibx RDM endpoint";
+	if (!hello->version)
+		return "it speaks no version of the protocol";
+	if (hello->context != transport->context)
+		return "it wants another context than the one at this port";
+	if (hello->payload_size < IBX_RDM_EAGER_SIZE)
+		return "its receive buffers are too small";
+	if (hello->window < 2 || hello->window > IBX_WINDOW_LIMIT || !hello->port)
+		return "its window or its port is out of range";
+	if (hello->features & IBX_FEATURE_NO_RDMA &&
+	    (~hello->features & (IBX_FEATURE_JOINS | IBX_FEATURE_RMA_PACKETS) ||
+	     hello->window < IBX_ACCESS_WINDOW))
+		return "it lacks what a link without RDMA needs";
+	return NULL;
+}
+
+const char *ibx_accept_objection(const struct ibx_transport *transport,
+				 const struct ibx_hello *hello)
+{
+	const char *why = ibx_request_objection(transport, hello);
+
+	if (!why && hello->version > IBX_RDM_VERSION)
+		return "it chose a version that we did not offer";
+	return why;
+}
