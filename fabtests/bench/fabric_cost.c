@@ -194,6 +194,17 @@ static void join_rdm(void)
 	}
 }
 
+/* Beside shared memory, the first read makes a connection of its own. */
+static void join_devices(void)
+{
+	FT_TRY(fi_read(near.ep, payloads.in, SIZE, desc, far.address, remote_out, key,
+		       send_contexts));
+	for (int tries = 0; !poll_once(&near); tries++) {
+		poll_once(&far);
+		settle(tries);
+	}
+}
+
 static void register_payloads(void)
 {
 	struct fid_mr *mr = ft_host_register(&host, &payloads, sizeof(payloads));
@@ -262,6 +273,8 @@ static void count_subject(const char *address, char *subject)
 		join_msg(hints);
 	else
 		join_rdm();
+	if (use == RDM)
+		join_devices();
 	renew(&payloads);
 
 	snprintf(name, sizeof(name), "tagged_%s", uses[use]);

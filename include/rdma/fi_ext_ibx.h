@@ -35,6 +35,13 @@ struct fi_ibx_statistics {
 	uint64_t cache_hits, cache_misses;
 	/* Pinned now: for the endpoint's own buffers, and by the whole process's cache. */
 	uint64_t pinned_bytes, cache_pinned_bytes;
+	/* The share of the above that shared memory has carried. The device has carried the rest.
+	 */
+	struct {
+		struct fi_ibx_messages sent, received;
+		struct fi_ibx_traffic atomics;
+		uint64_t connections_made;
+	} shm;
 };
 
 /* On an endpoint, or a context of a scalable one. */

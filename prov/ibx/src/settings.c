@@ -146,6 +146,31 @@ bool ibx_name_matches(const char *pattern, const char *name)
 	return !fnmatch(pattern, name, FNM_CASEFOLD);
 }
 
+const char *const ibx_transport_names[] = {
+	[IBX_TRANSPORT_SHM] = "shm", [IBX_TRANSPORT_RC] = "rc"
+};
+
+/* Every host has the same transports, so a name that fits none is a mistake. */
+static bool take_transports(const struct setting *setting, const char *text)
+{
+	unsigned int *chosen = setting->value;
+	struct ibx_names names;
+
+	if (!take_names(&(struct setting){ .value = &names }, text))
+		return false;
+	*chosen = names.chosen ? 0 : (1U << IBX_TRANSPORT_KINDS) - 1;
+	for (int i = 0; i < names.count; i++) {
+		unsigned int named = 0;
+
+		for (int kind = 0; kind < IBX_TRANSPORT_KINDS; kind++)
+			named |= ibx_name_matches(names.at[i], ibx_transport_names[kind]) << kind;
+		if (!named)
+			return false;
+		*chosen = i < names.chosen ? *chosen | named : *chosen & ~named;
+	}
+	return *chosen;
+}
+
 static const struct setting settings[] = {
 	{ "DEVICES", "all", take_names, &ibx_settings.devices, 0, 0, NULL,
 	  "a list of up to 32 names, such as mlx5_0,mlx5_1:2 or mlx5_*,^mlx5_3",
@@ -153,6 +178,9 @@ static const struct setting settings[] = {
 	{ "INTERFACES", "all", take_names, &ibx_settings.interfaces, 0, 0, NULL,
 	  "a list of up to 32 names, such as ib0,ib1 or ^eth*",
 	  "The network interfaces whose addresses ibx may use. Those after a ^ are excluded" },
+	{ "TRANSPORTS", "all", take_transports, &ibx_settings.transports, 0, 0, NULL,
+	  "a list that leaves one or both of shm and rc, such as rc or ^shm",
+	  "How an RDM endpoint may reach its peers: shm is shared memory, within a host, and rc is the device. Reads and writes use the device either way" },
 	{ "PORT_RANGE", "any", take_ports, &ibx_settings.ports, 1, UINT16_MAX, NULL,
 	  "a range within 1-65535, such as 20000-20999",
 	  "The rdma_cm ports at which endpoints listen, unless their application names one" },

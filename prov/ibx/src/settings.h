@@ -18,6 +18,10 @@ struct ibx_port_range {
 	uint16_t first, last;
 };
 
+enum ibx_transport_kind { IBX_TRANSPORT_SHM, IBX_TRANSPORT_RC, IBX_TRANSPORT_KINDS };
+
+extern const char *const ibx_transport_names[IBX_TRANSPORT_KINDS];
+
 /* What "unlimited" is as a size, and "never" as a timeout. */
 #define IBX_UNLIMITED INT64_MAX
 
@@ -29,10 +33,17 @@ struct ibx_settings {
 	struct ibx_port_range ports;
 	bool background, statistics;
 	struct ibx_names devices, interfaces;
+	/* A bit for each ibx_transport_kind. */
+	unsigned int transports;
 };
 
 /* Constant once the provider is loaded. */
 extern struct ibx_settings ibx_settings;
+
+static inline bool ibx_settings_allow(enum ibx_transport_kind transport)
+{
+	return ibx_settings.transports & 1U << transport;
+}
 
 /* How often an endpoint sweeps its connections, in ms. See verbs/liveness.h. */
 static inline int64_t ibx_sweep_interval(void)

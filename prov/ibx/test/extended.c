@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What ibx asks of a device that has more than plain verbs, and of rdma_cm. */
+#define ABOUT_THE_DEVICE true
+
 #include <infiniband/verbs.h>
 
 #include "dgram/harness.h"

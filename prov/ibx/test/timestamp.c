@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The timestamps of rdma/fi_ext_ibx.h, against the device's clock. */
+#define ABOUT_THE_DEVICE true
+
 #include <infiniband/verbs.h>
 #include <rdma/fi_ext_ibx.h>
 

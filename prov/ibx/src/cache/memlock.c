@@ -5,25 +5,23 @@
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "compiler.h"
+#include "user_namespace.h"
 
 static atomic_size_t pinned;
 
 /* The root of a user namespace has the capability too, but the kernel does not honour it there. */
 static bool may_lock_any_amount(void)
 {
-	const ino_t first_namespace = 0xeffffffd;
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	struct stat users;
 
 	syscall(SYS_capget, &header, sets);
 	return sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK) &&
-	       (stat("/proc/self/ns/user", &users) || users.st_ino == first_namespace);
+	       !ibx_is_in_user_namespace();
 }
 
 size_t ibx_lockable_size(void)

@@ -76,6 +76,7 @@ struct ibx_endpoint {
 	struct ibx_eq *eq;
 	bool enabled;
 	uint8_t type_of_service;
+	/* Here the traffic in its `shm` is not yet part of the totals. */
 	struct fi_ibx_statistics statistics;
 
 	struct ibx_resident resident;

@@ -53,6 +53,29 @@ int ibx_open_timestamps(struct fid *fid, const char *name, uint64_t flags, void 
 	return 0;
 }
 
+static void add_traffic(struct fi_ibx_traffic *total, struct fi_ibx_traffic part)
+{
+	total->count += part.count;
+	total->bytes += part.bytes;
+}
+
+static void add_messages(struct fi_ibx_messages *total, struct fi_ibx_messages part)
+{
+	add_traffic(&total->eager, part.eager);
+	add_traffic(&total->pushed, part.pushed);
+	add_traffic(&total->rendezvous, part.rendezvous);
+}
+
+static struct fi_ibx_statistics totals_of(const struct ibx_endpoint *ep)
+{
+	struct fi_ibx_statistics all = ep->statistics;
+
+	add_messages(&all.sent, all.shm.sent);
+	add_messages(&all.received, all.shm.received);
+	add_traffic(&all.atomics, all.shm.atomics);
+	return all;
+}
+
 static int read_statistics(struct fid_ep *fid, struct fi_ibx_statistics *statistics, size_t size)
 {
 	struct ibx_endpoint *ep = (struct ibx_endpoint *)fid;
@@ -68,7 +91,7 @@ static int read_statistics(struct fid_ep *fid, struct fi_ibx_statistics *statist
 	/* A MSG endpoint's connection is counted under the fabric's lock. */
 	ibx_lock(&ep->lock);
 	ibx_lock(&ep->domain->fabric->lock);
-	now = ep->statistics;
+	now = totals_of(ep);
 	ibx_unlock(&ep->domain->fabric->lock);
 	ibx_unlock(&ep->lock);
 	now.cache_pinned_bytes = ibx_cache_size();
@@ -92,21 +115,26 @@ int ibx_open_statistics(struct fid *fid, const char *name, uint64_t flags, void 
 #define MESSAGES(way) TRAFFIC(way "_eager") TRAFFIC(way "_pushed") TRAFFIC(way "_rendezvous")
 #define OF_EACH(messages) OF((messages).eager), OF((messages).pushed), OF((messages).rendezvous)
 #define NUMBER(name) " " name "=%" PRIu64
+#define COUNTS \
+	NUMBER("connections_made") \
+	NUMBER("connections_lost") NUMBER("credit_stalls") NUMBER("unexpected_messages") \
+		NUMBER("cache_hits") NUMBER("cache_misses")
+#define SHM \
+	MESSAGES("shm_sent") \
+	MESSAGES("shm_received") TRAFFIC("shm_atomics") NUMBER("shm_connections_made")
 
 /* In one call, so that the lines of many ranks do not run into each other. */
 void ibx_print_statistics(const struct ibx_endpoint *ep)
 {
-	const struct fi_ibx_statistics *all = &ep->statistics;
+	const struct fi_ibx_statistics all = totals_of(ep);
 	char type[32];
 
 	fprintf(stderr,
 		"ibx: process %d closed an %s endpoint:" MESSAGES("sent") MESSAGES("received")
-			TRAFFIC("writes") TRAFFIC("reads") TRAFFIC("atomics")
-				NUMBER("connections_made") NUMBER("connections_lost")
-					NUMBER("credit_stalls") NUMBER("unexpected_messages")
-						NUMBER("cache_hits") NUMBER("cache_misses") "\n",
+			TRAFFIC("writes") TRAFFIC("reads") TRAFFIC("atomics") COUNTS SHM "\n",
 		getpid(), fi_tostr_r(type, sizeof(type), &ep->type, FI_TYPE_EP_TYPE),
-		OF_EACH(all->sent), OF_EACH(all->received), OF(all->writes), OF(all->reads),
-		OF(all->atomics), all->connections_made, all->connections_lost, all->credit_stalls,
-		all->unexpected_messages, all->cache_hits, all->cache_misses);
+		OF_EACH(all.sent), OF_EACH(all.received), OF(all.writes), OF(all.reads),
+		OF(all.atomics), all.connections_made, all.connections_lost, all.credit_stalls,
+		all.unexpected_messages, all.cache_hits, all.cache_misses, OF_EACH(all.shm.sent),
+		OF_EACH(all.shm.received), OF(all.shm.atomics), all.shm.connections_made);
 }

@@ -78,6 +78,8 @@ static int arm(struct ibx_engine *engine)
 
 	ticker->has_had_sleeper |= for_application;
 	look(ticker);
+	if (ticker->ops->arm)
+		ticker->ops->arm(ticker);
 	more = ticker->ops->poll(ticker);
 	ibx_poller_run_tasks(&ticker->poller);
 	/* Whatever ends the sleep is to be seen by the first poll after it. */

@@ -28,6 +28,8 @@ struct ibx_ticker_ops {
 	void (*sweep)(struct ibx_ticker *ticker, int64_t now);
 	/* The most polls from one tick to the next. */
 	int longest_stride;
+	/* May be NULL. Has the owner's own descriptor become readable at its next event. */
+	void (*arm)(struct ibx_ticker *ticker);
 };
 
 struct ibx_ticker {

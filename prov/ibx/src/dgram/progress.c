@@ -178,7 +178,7 @@ static void progress(struct ibx_engine *engine)
 
 int ibx_dgram_open_ticker(struct ibx_dgram *ep, int entries)
 {
-	static const struct ibx_ticker_ops ops = { progress, poll_batch, NULL, sweep, 1 };
+	static const struct ibx_ticker_ops ops = { progress, poll_batch, NULL, sweep, 1, NULL };
 
 	ep->follow_up.run = follow_up;
 	ep->ticker = (struct ibx_ticker){ .ops = &ops, .channel = &ep->channel };

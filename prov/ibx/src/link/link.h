@@ -61,6 +61,9 @@ enum ibx_blocker {
 	IBX_BLOCKED_BY_RESULTS = 1 << 6,
 	IBX_BLOCKED_BY_NOTICES = 1 << 7,
 	IBX_BLOCKED_BY_MOVE = 1 << 8,
+	IBX_BLOCKED_BY_TWIN = 1 << 9,
+	/* This one alone lets reads and writes through. */
+	IBX_BLOCKED_BY_ROUTE = 1 << 10,
 };
 
 /* Why a link that was dialled did not open. */
@@ -82,12 +85,12 @@ enum { IBX_NO_FAST_PACKET = 1 << 16 };
 struct ibx_link {
 	struct ibx_transport *transport;
 	struct ibx_list list;
-	/* The owner sets these four. */
+	/* The owner sets these five. */
 	struct ibx_session *session;
 	struct ibx_sender *sender;
 	const union ibx_address *name;
-	/* If it is set, *gate is this link while `blocked` is 0, and otherwise NULL. */
-	struct ibx_link **gate;
+	/* Each that is set holds this link while nothing blocks a message, or RMA; or else NULL. */
+	struct ibx_link **gate, **rma_gate;
 
 	enum ibx_link_state state;
 	/* Why it is ending, or 0. If the peer refused a request, it executed none after that. */
@@ -164,7 +167,10 @@ struct ibx_link_ops {
 
 	/* Returns 0 if a counted packet of the io's, with this much payload, can be sent now. */
 	int (*reserve)(struct ibx_link *link, struct ibx_io *io, size_t size);
-	/* Returns 0 if this many packets of any size can be sent before the io's call returns. */
+	/*
+	 * Returns 0 if this many packets of any size can be sent before the io's call returns. Only
+	 * RMA needs this, `revoke` and `confirm`, so a transport that is given none may lack them.
+	 */
 	int (*admit)(struct ibx_link *link, struct ibx_io *io, uint32_t packets);
 	/* Follows a successful `reserve`, and cannot fail. */
 	void (*send)(struct ibx_link *link, struct ibx_io *io, const struct ibx_packet *packet);
@@ -172,9 +178,9 @@ struct ibx_link_ops {
 	int (*send_bare)(struct ibx_link *link, uint8_t type, uint8_t flags);
 	/*
 	 * Reads or writes the io's segments. Returns -FI_EAGAIN until all is posted, or the io has
-	 * the error FI_ENOMEM. `next` is the notice that the owner will send afterwards, or has
-	 * type 0. If its CQ data goes with the write, this sets its type to 0. With FI_INJECT this
-	 * takes all or nothing, and reserves room for `next` too.
+	 * the error FI_ENOMEM, for memory that it cannot reach. `next` is the notice that the owner
+	 * will send afterwards, or has type 0. If its CQ data goes with the write, this sets its
+	 * type to 0. With FI_INJECT this takes all or nothing, and reserves room for `next` too.
 	 */
 	int (*transfer)(struct ibx_link *link, struct ibx_io *io, bool reads,
 			struct ibx_header *next);
@@ -190,6 +196,8 @@ struct ibx_link_ops {
 
 	/* Posts what FI_MORE has held back. */
 	void (*push)(struct ibx_link *link);
+	/* Adds work that ends once all earlier writes are in memory. Returns 0 or -FI_EAGAIN. */
+	int (*confirm)(struct ibx_link *link);
 	/* Returns a *mark*, which stands for all the work that the link has taken so far. */
 	uint64_t (*mark)(const struct ibx_link *link);
 	/* Whether all the work of a mark has completed here. */
@@ -283,6 +291,12 @@ static inline bool ibx_link_works(const struct ibx_link *link)
 	return link->state >= IBX_LINK_OPEN && !link->error;
 }
 
+/* The link may be NULL. Its end fails all that is queued, so a later call is for the next link. */
+static inline bool ibx_link_is_ending(const struct ibx_link *link)
+{
+	return link && link->error && link->state >= IBX_LINK_OPEN;
+}
+
 /* Whether the peer has acknowledged our MOVED, and so has processed all that we sent here. */
 static inline bool ibx_link_is_vacated(const struct ibx_link *link)
 {
@@ -308,7 +322,7 @@ static inline int ibx_link_unsent_error(const struct ibx_link *link)
 	return link->was_refused ? FI_ECONNABORTED : link->error;
 }
 
-/* Calls up. The owner defines them. A transport may have short cuts to them: link/rc/poll.h. */
+/* Calls up. The owner defines them, and may give a transport short cuts: rdm/progress.c. */
 
 /* A peer has dialled our host `to`. The owner accepts or refuses the link, now or later. */
 void ibx_link_on_request(struct ibx_link *link, const union ibx_address *from,

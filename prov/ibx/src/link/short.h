@@ -29,6 +29,17 @@ IBX_INLINE struct ibx_header ibx_short_header(struct ibx_short_send send, uint16
 	};
 }
 
+/* Field by field, since gcc would put a whole one together on the stack. */
+IBX_INLINE void ibx_header_store(struct ibx_header *to, struct ibx_header header)
+{
+	to->type = header.type;
+	to->flags = header.flags;
+	to->ack = header.ack;
+	to->id = header.id;
+	to->tag = header.tag;
+	to->data = header.data;
+}
+
 /* Whether a packet that has arrived is a MESSAGE that may take the fast path. */
 IBX_INLINE bool ibx_is_fast_packet(const struct ibx_link *link, const struct ibx_header *header)
 {

@@ -25,6 +25,8 @@ void ibx_link_block(struct ibx_link *link, enum ibx_blocker blocker, bool blocks
 	link->blocked = blocks ? link->blocked | blocker : link->blocked & ~blocker;
 	if (link->gate)
 		*link->gate = link->blocked ? NULL : link;
+	if (link->rma_gate)
+		*link->rma_gate = link->blocked & ~IBX_BLOCKED_BY_ROUTE ? NULL : link;
 }
 
 static void enter(struct ibx_link *link, enum ibx_link_state state)

@@ -65,8 +65,9 @@ static void sweep(struct ibx_ticker *ticker, int64_t now)
 }
 
 /* Connection events are the event queue's, so ticks can be rare. */
-static const struct ibx_ticker_ops ticker_ops = { ibx_msg_progress, ibx_msg_poll, NULL, sweep,
-						  256 };
+static const struct ibx_ticker_ops ticker_ops = {
+	ibx_msg_progress, ibx_msg_poll, NULL, sweep, 256, NULL
+};
 
 static int create(struct ibx_msg_poller **created, struct ibx_cq *cq, size_t size)
 {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* A peer's request for a link: whose it is, and whether it takes the place of one that we have. */
 #include "rdm/alias.h"
+#include "rdm/dial.h"
 #include "rdm/move.h"
 #include "rdm/session.h"
 
@@ -43,10 +44,14 @@ static struct ibx_session *find_session(struct ibx_rdm_peer *peer, const struct 
 	bool is_own = hello->incarnation == transport->incarnation && !side &&
 		      !(peer->alias && peer->alias->side) &&
 		      !ibx_address_compare(&peer->base.address, &transport->name);
+	struct ibx_session *device;
 
 	if (side < 0)
 		return NULL;
-	return ibx_peer_session(peer, hello->own_context, is_own ? IBX_OWN_SIDE : (uint64_t)side);
+	device = ibx_peer_session(peer, hello->own_context, is_own ? IBX_OWN_SIDE : (uint64_t)side);
+	return device && transport == &ibx_rdm_of(device)->shm.transport ?
+		       ibx_session_twin(device) :
+		       device;
 }
 
 void ibx_link_on_request(struct ibx_link *link, const union ibx_address *from,
@@ -59,7 +64,9 @@ void ibx_link_on_request(struct ibx_link *link, const union ibx_address *from,
 	struct ibx_session *session =
 		peer ? find_session((struct ibx_rdm_peer *)peer, &request) : NULL;
 
-	if (!session)
+	if (!ibx_rdm_may_reach(from))
+		ibx_link_ops(link)->refuse(link, IBX_VERDICT_INCOMPATIBLE);
+	else if (!session)
 		ibx_link_ops(link)->refuse(link, IBX_VERDICT_BUSY);
 	else if (has_lost(session, &request))
 		ibx_link_ops(link)->refuse(link, IBX_VERDICT_CROSSED);

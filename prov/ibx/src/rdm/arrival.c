@@ -112,6 +112,7 @@ bool ibx_arrival_hear_start(struct ibx_link *link, const struct ibx_header *head
 			    const char *payload, size_t size)
 {
 	struct ibx_session *session = link->session;
+	struct fi_ibx_statistics *statistics = &session->inflow.ep->statistics;
 	struct ibx_arrival arrival = { &session->inflow, *header, size, payload, size, 0 };
 
 	if (session->arriving || session->inflow.pushed || !describe(&arrival)) {
@@ -124,8 +125,10 @@ bool ibx_arrival_hear_start(struct ibx_link *link, const struct ibx_header *head
 		arrival.stored = IBX_OFFER_SIZE(0);
 	if (!match_or_keep(link, &arrival))
 		return false;
-	ibx_tally(ibx_traffic_of(&session->inflow.ep->statistics.received, header->type),
-		  arrival.size);
+	ibx_tally(
+		ibx_traffic_of(session->is_shm ? &statistics->shm.received : &statistics->received,
+			       header->type),
+		arrival.size);
 	return true;
 }
 

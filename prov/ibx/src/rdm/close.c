@@ -21,10 +21,19 @@ enum {
 /* What is left to do on a link. */
 enum { OWES = 1 << 0, UNFINISHED = 1 << 1 };
 
-static struct ibx_link *link_at(struct ibx_list *member)
+/* The one after `link` on either transport, or with NULL the first. NULL after the last. */
+static struct ibx_link *next_link(const struct ibx_rdm *ep, const struct ibx_link *link)
 {
-	return ibx_container(member, struct ibx_link, list);
+	struct ibx_list *next = link ? link->list.next : ep->rc.transport.links.next;
+
+	if (next == &ep->rc.transport.links)
+		next = ep->shm.transport.links.next;
+	return next == &ep->shm.transport.links ? NULL : ibx_container(next, struct ibx_link, list);
 }
+
+/* No link may end in the loop's body. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `link` is a name to declare. */
+#define FOR_LINKS(link, ep) for (struct ibx_link *link = NULL; (link = next_link(ep, link));)
 
 static uint32_t is_promise(struct ibx_link *link, const struct ibx_io *io, uint32_t flags)
 {
@@ -46,8 +55,7 @@ static unsigned int step_all(struct ibx_rdm *ep, unsigned int (*step)(struct ibx
 {
 	unsigned int all = 0;
 
-	IBX_LIST_FOREACH(at, &ep->rc.transport.links) {
-		struct ibx_link *link = link_at(at);
+	FOR_LINKS(link, ep) {
 		unsigned int left = ibx_link_works(link) ? step(link) : 0;
 
 		if (left & OWES && is_long && ibx_resident_needs_caller(link->hello.incarnation))
@@ -92,7 +100,7 @@ static void flush(struct ibx_rdm *ep, unsigned int (*step)(struct ibx_link *link
 /* They end side by side, and need no peer's help. */
 static void await_failed_links(struct ibx_rdm *ep)
 {
-	for (; ep->rc.transport.failed_count; sched_yield())
+	for (; ep->rc.transport.failed_count || ep->shm.transport.failed_count; sched_yield())
 		ibx_ticker_progress(&ep->rc.ticker);
 }
 
@@ -155,15 +163,13 @@ static unsigned int leave(struct ibx_link *link)
 
 int ibx_rdm_close_links(struct ibx_rdm *ep)
 {
-	struct ibx_transport *transport = &ep->rc.transport;
-
-	transport->is_closing = true;
+	ep->rc.transport.is_closing = ep->shm.transport.is_closing = true;
 	ibx_hash_visit(&ep->receiver.peers.by_address, drop_requests, NULL);
-	IBX_LIST_FOREACH(at, &transport->links)
-		keep_answers(link_at(at));
+	FOR_LINKS(link, ep)
+		keep_answers(link);
 	flush(ep, leave, GRACE_MS);
-	IBX_LIST_FOREACH(at, &transport->links)
-		ibx_link_fail(link_at(at), FI_ECANCELED);
+	FOR_LINKS(link, ep)
+		ibx_link_fail(link, FI_ECANCELED);
 	await_failed_links(ep);
 	return take_verdict(ep);
 }
@@ -229,9 +235,9 @@ int ibx_rdm_close_direction(struct ibx_rdm *ep, uint64_t direction)
 	}
 	flush(ep, drain, DIRECTION_GRACE_MS);
 	/* Nothing but the end of its link takes an operation back from the peer. */
-	IBX_LIST_FOREACH(at, &ep->rc.transport.links)
-		if (has_orphans(link_at(at)))
-			ibx_link_fail(link_at(at), FI_ECONNRESET);
+	FOR_LINKS(link, ep)
+		if (has_orphans(link))
+			ibx_link_fail(link, FI_ECONNRESET);
 	if (direction == FI_TRANSMIT)
 		ibx_hash_visit(&ep->receiver.peers.by_address, drop_requests, NULL);
 	await_failed_links(ep);

@@ -4,6 +4,8 @@
 #include "log.h"
 #include "rdm/alias.h"
 #include "rdm/queue.h"
+#include "rdm/route.h"
+#include "settings.h"
 
 enum {
 	/* For failures that are neither a refusal nor silence. */
@@ -31,12 +33,18 @@ static void give_up(struct ibx_session *session, int error)
 {
 	struct ibx_dialling *dialling = &session->dialling;
 
+	if (session->is_shm && ibx_route_fall_back(session, error)) {
+		ibx_session_dial_soon(session->twin);
+		return;
+	}
 	ibx_warn(EP_CTRL, "cannot connect to %s: %s",
 		 ibx_address_text(&session->inflow.peer->address), fi_strerror(error));
 	dialling->error = session->request_count ? 0 : error;
 	back_off(dialling, &dialling->failures);
 	dialling->waited = dialling->busy_count = 0;
 	ibx_requests_fail(session, error);
+	ibx_route_fail_followers(session, error);
+	ibx_route_forget(session);
 	if (is_missed(session))
 		ibx_receives_fail(session->inflow.ep, session->inflow.sender, error);
 }
@@ -68,10 +76,19 @@ void ibx_session_note_failed_dial(struct ibx_session *session, const struct ibx_
 		give_up(session, link->dial_error);
 }
 
+bool ibx_rdm_may_reach(const union ibx_address *address)
+{
+	if (ibx_settings_allow(IBX_TRANSPORT_RC) || ibx_address_is_local(address))
+		return true;
+	ibx_warn(EP_CTRL, "%s is on another host, and FI_IBX_TRANSPORTS leaves out rc",
+		 ibx_address_text(address));
+	return false;
+}
+
 int ibx_session_start_link(struct ibx_session *session, uint32_t features)
 {
 	struct ibx_rdm *ep = ibx_rdm_of(session);
-	struct ibx_transport *transport = &ep->rc.transport;
+	struct ibx_transport *transport = session->is_shm ? &ep->shm.transport : &ep->rc.transport;
 	struct ibx_dial dial = { transport->name,
 				 session->inflow.peer->address,
 				 { .context = session->context, .features = features },
@@ -80,6 +97,8 @@ int ibx_session_start_link(struct ibx_session *session, uint32_t features)
 	struct ibx_link *link;
 	int ret;
 
+	if (!ibx_rdm_may_reach(&dial.to))
+		return -FI_EHOSTUNREACH;
 	ibx_alias_route(session, &dial);
 	ibx_address_set_port(&dial.to, ibx_address_port(&dial.to) + session->context);
 	ret = transport->ops->dial(transport, &dial, &link);
@@ -95,6 +114,14 @@ void ibx_session_dial_later(struct ibx_session *session)
 	ibx_list_move(&ep->dialling_later, &session->dialling.later);
 	ep->next_dial = ibx_min(ep->next_dial, session->dialling.at);
 	ibx_alarm_set(&ep->rc.ticker.alarm, ep->next_dial);
+}
+
+void ibx_session_dial_soon(struct ibx_session *session)
+{
+	if (session->link || !session->request_count)
+		return;
+	ibx_session_dial_later(session);
+	ibx_ticker_attend(&ibx_rdm_of(session)->rc.ticker);
 }
 
 void ibx_session_dial(struct ibx_session *session)

@@ -4,6 +4,9 @@
 
 #include "rdm/peer.h"
 
+/* Whether the settings leave a transport for that host. Logs if not. */
+bool ibx_rdm_may_reach(const union ibx_address *address);
+
 /* Starts a link, now or after the session's pause, unless it has one. */
 void ibx_session_dial(struct ibx_session *session);
 
@@ -12,6 +15,9 @@ int ibx_session_start_link(struct ibx_session *session, uint32_t features);
 
 /* Has the next look dial, if anything then waits for the peer. */
 void ibx_session_dial_later(struct ibx_session *session);
+
+/* The same at the next poll, if it has requests and no link. */
+void ibx_session_dial_soon(struct ibx_session *session);
 
 /* Sets the time of the next attempt, or gives up and fails what waits. */
 void ibx_session_note_failed_dial(struct ibx_session *session, const struct ibx_link *link);

@@ -7,6 +7,7 @@
 
 #include "core/targets.h"
 #include "link/rc/rc.h"
+#include "link/shm/shm.h"
 #include "rdm/match/receiver.h"
 
 struct ibx_rdm {
@@ -15,6 +16,9 @@ struct ibx_rdm {
 		struct ibx_receiver receiver;
 	};
 	struct ibx_rc rc;
+	struct ibx_shm shm;
+	/* FI_OPT_SHARED_MEMORY_PERMITTED. */
+	bool permits_shm;
 	/* Of FI_SEND, FI_READ, FI_WRITE and FI_RECV, those that are not enabled. */
 	uint32_t dormant;
 	/* A transmit with one of these flags is reported. */

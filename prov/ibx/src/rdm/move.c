@@ -31,8 +31,8 @@ static void swap_links(struct ibx_session *session)
 {
 	struct ibx_link *old = session->link;
 
-	ibx_assert(!session->fast);
-	old->gate = NULL;
+	ibx_assert(!session->fast_rma);
+	old->gate = old->rma_gate = NULL;
 	ibx_session_use(session, session->spare);
 	session->spare = old;
 	session->moves++;

@@ -2,6 +2,7 @@
 #include "rdm/notice.h"
 
 #include "rdm/hold.h"
+#include "rdm/twin.h"
 
 void ibx_notice_prepare(struct ibx_op *op)
 {
@@ -41,6 +42,8 @@ void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, con
 	struct ibx_endpoint *ep = link->transport->ep;
 	uint32_t keys[IBX_RMA_IOV_LIMIT];
 
+	if (unlikely(link->session->twin))
+		ibx_twin_catch_up(link->session);
 	if (link->session->skips_notice) {
 		link->session->skips_notice = false;
 	} else if (header->type == IBX_PACKET_WRITTEN) {

@@ -77,6 +77,25 @@ static inline bool ibx_op_goes_whole(const struct ibx_op *op)
 	       (op->header.type == IBX_PACKET_MESSAGE && !(op->io.flags & op->ep->owed));
 }
 
+/* Where a request that has not started is tallied, and with how many bytes. */
+static inline struct fi_ibx_traffic *ibx_op_traffic(const struct ibx_op *op)
+{
+	struct fi_ibx_statistics *statistics = &op->ep->base.statistics;
+	bool is_shm = op->session->is_shm;
+
+	if (op->io.flags & FI_SEND)
+		return ibx_traffic_of(is_shm ? &statistics->shm.sent : &statistics->sent,
+				      op->header.type);
+	return is_shm && op->io.flags & FI_ATOMIC ?
+		       &statistics->shm.atomics :
+		       ibx_endpoint_traffic(&op->ep->base, op->io.flags);
+}
+
+static inline size_t ibx_op_traffic_size(const struct ibx_op *op)
+{
+	return op->io.flags & FI_ATOMIC ? op->io.remote.size : op->io.local.size;
+}
+
 static inline struct ibx_op *ibx_op_first_queued(const struct ibx_list *queue)
 {
 	return ibx_list_first(queue, struct ibx_op, queued);

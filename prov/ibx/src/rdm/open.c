@@ -8,16 +8,38 @@
 #include "apart.h"
 #include "core/extensions.h"
 #include "link/rc/transport.h"
+#include "link/shm/transport.h"
 #include "log.h"
 #include "rdm/calls.h"
 #include "rdm/close.h"
 #include "rdm/match/unexpected.h"
 #include "rdm/move.h"
+#include "rdm/option.h"
 #include "rdm/progress.h"
 #include "rdm/queue.h"
 #include "rdm/rdm.h"
 #include "rdm/shared.h"
+#include "settings.h"
 #include "unsupported.h"
+
+/* An endpoint that cannot share memory goes on without, if the settings leave it the device. */
+static int start_shm(struct ibx_rdm *ep)
+{
+	bool listens = ibx_rc_listens(&ep->rc);
+	union ibx_address listening =
+		listens ? ibx_rc_listening_address(&ep->rc) : ep->rc.transport.name;
+	int ret = -FI_EOPNOTSUPP;
+
+	/* Only the device stamps completions. */
+	if (ep->permits_shm && !ep->base.domain->has_timestamps)
+		ret = ibx_shm_start(&ep->shm, &ep->rc.transport, listens ? &listening : NULL,
+				    &ep->rc.ticker, ibx_rdm_progress_with_shm);
+	if (!ret || ibx_settings_allow(IBX_TRANSPORT_RC))
+		return 0;
+	return ibx_fail(
+		-ret, EP_CTRL,
+		"FI_IBX_TRANSPORTS leaves only shared memory, which this endpoint cannot use");
+}
 
 static int start(struct ibx_rdm *ep, uint64_t directions)
 {
@@ -27,7 +49,8 @@ static int start(struct ibx_rdm *ep, uint64_t directions)
 
 	if (ret)
 		return ret;
-	if ((ep->base.caps & domain->caps & FI_RMA_EVENT &&
+	if ((ret = start_shm(ep)) ||
+	    (ep->base.caps & domain->caps & FI_RMA_EVENT &&
 	     (ret = ibx_target_add(domain, &ep->target, engine))) ||
 	    (ret = ibx_endpoint_attach(&ep->base, engine, directions)))
 		goto stop;
@@ -42,6 +65,7 @@ detach:
 	ibx_endpoint_detach(&ep->base, engine, directions);
 stop:
 	ibx_target_remove(domain, &ep->target);
+	ibx_shm_stop(&ep->shm);
 	ibx_rc_stop(&ep->rc);
 	return ret;
 }
@@ -75,6 +99,7 @@ int ibx_rdm_control(struct ibx_rdm *ep, uint64_t directions, int command, void *
 	if (ret == -FI_ENOMEM && command == FI_ENABLE && ibx_cache_yield())
 		ret = enable(ep, directions);
 	ibx_rc_derive_presets(&ep->rc);
+	ibx_shm_derive_presets(&ep->shm);
 	ibx_receiver_derive_flags(&ep->receiver);
 	ibx_unlock(&ep->base.lock);
 	return ret;
@@ -98,18 +123,22 @@ static int stop(struct ibx_rdm *ep)
 	ep->dormant |= IBX_TX_COUNTED;
 	ep->receiver.is_closing = true;
 	ibx_target_remove(ep->base.domain, &ep->target);
+	ibx_shm_stop_listening(&ep->shm);
 	ibx_rc_stop_listening(&ep->rc);
 	ret = ibx_rdm_close_links(ep);
 	ibx_messages_free(&ep->base);
 	ibx_receives_free(&ep->receiver);
 	ibx_rdm_leave_shared(&ep->receiver);
-	ibx_rc_stop(&ep->rc);
-	ibx_cache_flush(ep->base.domain->pd);
 	ibx_info(EP_CTRL,
 		 "RDM endpoint closed: %" PRIu64 " packets sent, %" PRIu64 " received, %" PRIu64
-		 " RMA requests",
-		 ep->rc.transport.packets_sent, ep->rc.transport.packets_received,
-		 statistics->reads.count + statistics->writes.count);
+		 " RMA requests; %" PRIu64 " of those sent went through shared memory",
+		 ep->rc.transport.packets_sent + ep->shm.transport.packets_sent,
+		 ep->rc.transport.packets_received + ep->shm.transport.packets_received,
+		 statistics->reads.count + statistics->writes.count,
+		 ep->shm.transport.packets_sent);
+	ibx_shm_stop(&ep->shm);
+	ibx_rc_stop(&ep->rc);
+	ibx_cache_flush(ep->base.domain->pd);
 	return ret;
 }
 
@@ -155,6 +184,22 @@ static ssize_t endpoint_cancel(struct fid *fid, void *context)
 	return 0;
 }
 
+static int endpoint_getopt(struct fid *fid, int level, int name, void *value, size_t *size)
+{
+	if (!ibx_is_shm_option(level, name))
+		return ibx_receiver_getopt(fid, level, name, value, size);
+	return ibx_shm_option_get(((struct ibx_rdm *)fid)->permits_shm, value, size);
+}
+
+static int endpoint_setopt(struct fid *fid, int level, int name, const void *value, size_t size)
+{
+	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
+
+	if (!ibx_is_shm_option(level, name))
+		return ibx_receiver_setopt(fid, level, name, value, size);
+	return ibx_shm_option_set(&ep->permits_shm, ep->base.enabled, value, size);
+}
+
 static int cm_setname(struct fid *fid, void *name, size_t size)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
@@ -183,8 +228,7 @@ static int open_ops(struct fid *fid, const char *name, uint64_t flags, void **op
 
 static struct fi_ops fid_ops =
 	IBX_EXTENDED_FID_OPS(endpoint_close, endpoint_bind, endpoint_control, open_ops);
-static struct fi_ops_ep ep_ops =
-	IBX_EP_OPS(endpoint_cancel, ibx_receiver_getopt, ibx_receiver_setopt);
+static struct fi_ops_ep ep_ops = IBX_EP_OPS(endpoint_cancel, endpoint_getopt, endpoint_setopt);
 static struct fi_ops_cm cm_ops = IBX_NAME_OPS(cm_setname, cm_getname);
 
 static int open_parts(struct ibx_rdm *ep)
@@ -199,6 +243,8 @@ static int open_parts(struct ibx_rdm *ep)
 	ibx_rdm_set_atomic_ops(&ep->base);
 	ep->dormant = ibx_rdm_calls_in(FI_TRANSMIT | FI_RECV);
 	ep->next_dial = IBX_NEVER;
+	ep->permits_shm = ibx_settings_allow(IBX_TRANSPORT_SHM);
+	ibx_shm_init(&ep->shm, &ep->base);
 	ibx_list_init(&ep->held);
 	ibx_list_init(&ep->dialling_later);
 	ibx_list_init(&ep->lost);

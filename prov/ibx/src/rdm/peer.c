@@ -21,6 +21,7 @@ static void add_session(struct ibx_rdm_peer *peer, struct ibx_session *session,
 
 	session->inflow =
 		(struct ibx_inflow){ .ep = &ep->base, .peer = &peer->base, .sender = sender };
+	session->route = ep->permits_shm ? IBX_ROUTE_UNKNOWN : IBX_ROUTE_DEVICE;
 	ibx_list_init(&session->inflow.offers);
 	ibx_list_init(&session->requests);
 	ibx_list_init(&session->replies);
@@ -85,6 +86,8 @@ struct ibx_session *ibx_peer_session(struct ibx_rdm_peer *peer, uint8_t context,
 	int sides = 0;
 
 	IBX_LIST_FOREACH(at, &peer->sessions) {
+		if (session_at(at)->is_shm)
+			continue;
 		if (session_at(at)->context == context && session_at(at)->side == side)
 			return session_at(at);
 		sides += session_at(at)->context == context;
@@ -101,6 +104,19 @@ struct ibx_session *ibx_peer_session(struct ibx_rdm_peer *peer, uint8_t context,
 	session->side = side;
 	add_session(peer, session, peer->first.inflow.sender);
 	return session;
+}
+
+struct ibx_session *ibx_session_twin(struct ibx_session *device)
+{
+	struct ibx_session *shm = device->twin ? NULL : calloc(1, sizeof(*shm));
+
+	if (!shm)
+		return device->twin;
+	*shm = (struct ibx_session){
+		.context = device->context, .side = device->side, .twin = device, .is_shm = true
+	};
+	add_session(ibx_peer_of(device), shm, device->inflow.sender);
+	return device->twin = shm;
 }
 
 int ibx_session_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_session **found)
@@ -128,10 +144,21 @@ bool ibx_peer_has_link(const struct ibx_rdm_peer *peer)
 	return false;
 }
 
+void ibx_session_shut_for_route(struct ibx_session *session)
+{
+	bool shuts = session->is_shm || session->route != IBX_ROUTE_DEVICE;
+
+	ibx_link_block(session->link, IBX_BLOCKED_BY_TWIN, shuts);
+	ibx_link_block(session->link, IBX_BLOCKED_BY_ROUTE, shuts && !session->is_shm);
+}
+
 void ibx_session_use(struct ibx_session *session, struct ibx_link *link)
 {
 	session->link = link;
-	link->gate = &session->fast;
+	session->settling.mark = 0;
+	ibx_session_shut_for_route(session);
+	link->gate = session->is_shm ? &session->twin->fast_shm : &session->fast;
+	link->rma_gate = session->is_shm ? NULL : &session->fast_rma;
 	ibx_link_block(link, IBX_BLOCKED_BY_REQUESTS, session->request_count);
 	ibx_link_block(link, IBX_BLOCKED_BY_RESULTS, session->results_due);
 }

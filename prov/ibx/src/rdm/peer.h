@@ -11,9 +11,15 @@
 /* The `side` of the end of a link to ourselves that only answers. */
 #define IBX_OWN_SIDE UINT64_MAX
 
+/* See rdm/route.h. */
+enum ibx_route { IBX_ROUTE_DEVICE, IBX_ROUTE_SHM, IBX_ROUTE_UNKNOWN };
+
 struct ibx_session {
-	/* Its link, if a request may take the fast path on that, or else NULL. */
-	struct ibx_link *fast;
+	/*
+	 * In the device's session, the link on which the fast path is open, or NULL: its own for a
+	 * message and for RMA, and its twin's for a message.
+	 */
+	struct ibx_link *fast, *fast_rma, *fast_shm;
 	/* The link that carries what we send, in whatever state, or NULL. */
 	struct ibx_link *link;
 	/* NULL, or the other link of rdm/move.h; and how often it has moved. */
@@ -28,6 +34,20 @@ struct ibx_session {
 	struct ibx_list list;
 	uint8_t context;
 	uint64_t side;
+
+	/* See rdm/twin.h. NULL for a session on the device that has none. */
+	struct ibx_session *twin;
+	bool is_shm;
+	/* The rest of this group is the device's. Its link's loss is for the twin to report. */
+	bool ends_with_twin;
+	/* How often shared memory has been refused. */
+	uint8_t refusals;
+	enum ibx_route route;
+	struct ibx_settling {
+		bool is_due, has_cq_data;
+		/* 0 until its link has been asked to confirm its writes. */
+		uint64_t mark;
+	} settling;
 
 	/* Operations that wait to be sent: the application's, and those that the peer is owed. */
 	struct ibx_list requests, replies;
@@ -92,9 +112,12 @@ struct ibx_rdm_peer {
 
 extern const struct ibx_peer_ops ibx_rdm_peer_ops;
 
-/* Finds or makes one. NULL if memory is short, or the peer has too many sides. */
+/* Finds or makes the device's. NULL if memory is short, or the peer has too many sides. */
 struct ibx_session *ibx_peer_session(struct ibx_rdm_peer *peer, uint8_t context, uint64_t side);
 int ibx_session_look_up(struct ibx_rdm *ep, fi_addr_t index, struct ibx_session **session);
+
+/* Finds or makes the twin of the device's. NULL if memory is short. */
+struct ibx_session *ibx_session_twin(struct ibx_session *device);
 bool ibx_peer_has_link(const struct ibx_rdm_peer *peer);
 
 /* Makes it the session's link, or if there is one its spare. It keeps the peer alive. */
@@ -102,6 +125,9 @@ void ibx_session_attach(struct ibx_session *session, struct ibx_link *link);
 
 /* Has an attached link carry what we send. */
 void ibx_session_use(struct ibx_session *session, struct ibx_link *link);
+
+/* Shuts the fast paths of its link that its next request has to open, if it is theirs. */
+void ibx_session_shut_for_route(struct ibx_session *session);
 
 static inline struct ibx_rdm *ibx_rdm_of(const struct ibx_session *session)
 {
@@ -118,10 +144,8 @@ static inline struct ibx_session *ibx_session_of(struct ibx_inflow *inflow)
 	return ibx_container(inflow, struct ibx_session, inflow);
 }
 
-/* The link on which a request may take the fast path, or NULL. */
-IBX_INLINE struct ibx_link *ibx_fast_link(const struct ibx_rdm *ep, fi_addr_t index)
+/* The peer whose first session has the fast paths for an address, or NULL. */
+IBX_INLINE struct ibx_rdm_peer *ibx_fast_peer(const struct ibx_rdm *ep, fi_addr_t index)
 {
-	struct ibx_rdm_peer *peer = (struct ibx_rdm_peer *)ibx_peer_at(&ep->receiver.peers, index);
-
-	return likely(peer) ? peer->first.fast : NULL;
+	return (struct ibx_rdm_peer *)ibx_peer_at(&ep->receiver.peers, index);
 }

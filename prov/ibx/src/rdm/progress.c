@@ -3,6 +3,8 @@
 
 #include "link/rc/poll.h"
 #include "link/rc/transport.h"
+#include "link/shm/receive.h"
+#include "link/shm/transport.h"
 #include "rdm/dial.h"
 #include "rdm/hold.h"
 
@@ -40,10 +42,10 @@ IBX_INLINE struct ibx_receive *take_receive(struct ibx_matcher *matcher, uint64_
 }
 
 /* With a shared receive context the endpoint's own matchers are empty. */
-IBX_INLINE bool ibx_rc_on_message(struct ibx_rc *rc, struct ibx_link *link,
-				  const struct ibx_header *header, const char *payload, size_t size)
+IBX_INLINE bool take_message(struct ibx_receiver *own, struct ibx_link *link,
+			     const struct ibx_header *header, const char *payload, size_t size,
+			     struct fi_ibx_messages *received)
 {
-	struct ibx_receiver *own = &ibx_container(rc, struct ibx_rdm, rc)->receiver;
 	struct ibx_receive *receive;
 
 	if (header->flags & IBX_PACKET_TAGGED)
@@ -68,10 +70,26 @@ IBX_INLINE bool ibx_rc_on_message(struct ibx_rc *rc, struct ibx_link *link,
 						     .tag = header->tag },
 			FI_ADDR_NOTAVAIL);
 	ibx_receive_recycle(own, receive);
-	ibx_tally(&own->base.statistics.received.eager, size);
+	ibx_tally(&received->eager, size);
 	if (unlikely(own->base.counted & FI_RECV))
 		ibx_endpoint_count(&own->base, FI_RECV, false);
 	return true;
+}
+
+IBX_INLINE bool ibx_rc_on_message(struct ibx_rc *rc, struct ibx_link *link,
+				  const struct ibx_header *header, const char *payload, size_t size)
+{
+	struct ibx_receiver *own = &ibx_container(rc, struct ibx_rdm, rc)->receiver;
+
+	return take_message(own, link, header, payload, size, &own->base.statistics.received);
+}
+
+IBX_INLINE bool take_shm_message(struct ibx_shm *shm, struct ibx_link *link,
+				 const struct ibx_header *header, const char *payload, size_t size)
+{
+	struct ibx_receiver *own = &ibx_container(shm, struct ibx_rdm, shm)->receiver;
+
+	return take_message(own, link, header, payload, size, &own->base.statistics.shm.received);
 }
 
 IBX_INLINE void ibx_rc_on_transmitted(struct ibx_rc *rc, void *context, uint32_t flags)
@@ -89,21 +107,60 @@ static IBX_NOINLINE bool consume(struct ibx_rdm *ep)
 	return ibx_rc_consume(&ep->rc);
 }
 
-static bool poll_batch(struct ibx_ticker *ticker)
+static IBX_NOINLINE bool take_shm_batch(struct ibx_shm *shm, struct ibx_shm_link *link)
+{
+	return ibx_shm_take_batch(shm, link, take_shm_message);
+}
+
+static IBX_NOINLINE bool consume_shm(struct ibx_shm *shm)
+{
+	return ibx_shm_consume(shm, take_shm_batch);
+}
+
+IBX_INLINE bool poll_device(struct ibx_ticker *ticker)
 {
 	return ibx_poller_start(&ticker->poller) && consume(owner_of(ticker));
 }
 
+IBX_INLINE bool poll_shm(struct ibx_ticker *ticker)
+{
+	struct ibx_shm *shm = &owner_of(ticker)->shm;
+
+	return ibx_shm_has_news(shm) && consume_shm(shm);
+}
+
+static bool poll_batch(struct ibx_ticker *ticker)
+{
+	bool more = poll_device(ticker);
+
+	return poll_shm(ticker) || more;
+}
+
 static void progress(struct ibx_engine *engine)
 {
-	poll_batch((struct ibx_ticker *)engine);
+	poll_device((struct ibx_ticker *)engine);
 	ibx_ticker_count((struct ibx_ticker *)engine);
+}
+
+void ibx_rdm_progress_with_shm(struct ibx_engine *engine)
+{
+	struct ibx_ticker *ticker = (struct ibx_ticker *)engine;
+
+	if (!ibx_list_is_empty(&owner_of(ticker)->rc.transport.links))
+		poll_device(ticker);
+	poll_shm(ticker);
+	ibx_ticker_count(ticker);
+}
+
+static void arm(struct ibx_ticker *ticker)
+{
+	ibx_bell_arm(&owner_of(ticker)->shm);
 }
 
 static int64_t look(struct ibx_ticker *ticker, int64_t now)
 {
 	struct ibx_rdm *ep = owner_of(ticker);
-	int64_t next = ibx_rc_look(&ep->rc);
+	int64_t next = ibx_min(ibx_rc_look(&ep->rc), ibx_shm_look(&ep->shm, now));
 
 	ibx_assert_locked(&ep->base.lock);
 	ibx_resident_note_driver(&ep->base.resident, ticker->driver);
@@ -117,6 +174,7 @@ static void sweep(struct ibx_ticker *ticker, int64_t now)
 	struct ibx_rdm *ep = owner_of(ticker);
 
 	ibx_rc_sweep(&ep->rc);
+	ibx_shm_sweep(&ep->shm, now);
 	ibx_rdm_dial_lost(ep);
 	if (!ibx_ticker_is_broken(ticker))
 		return;
@@ -124,5 +182,5 @@ static void sweep(struct ibx_ticker *ticker, int64_t now)
 	ibx_endpoint_report_failure(&ep->base);
 }
 
-const struct ibx_ticker_ops ibx_rdm_ticker_ops = { progress, poll_batch, look, sweep,
-						   LONGEST_STRIDE };
+const struct ibx_ticker_ops ibx_rdm_ticker_ops = { progress, poll_batch,     look,
+						   sweep,    LONGEST_STRIDE, arm };

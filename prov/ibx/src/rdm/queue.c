@@ -2,6 +2,7 @@
 #include "rdm/queue.h"
 
 #include "rdm/offer.h"
+#include "rdm/twin.h"
 
 void ibx_request_queue(struct ibx_op *op)
 {
@@ -23,6 +24,19 @@ static void dequeue(struct ibx_op *op, int error)
 	ibx_hash_remove(&op->ep->requests, &op->by_context);
 	ibx_op_leave(op, &op->queued, error);
 	ibx_peer_put(session->inflow.peer);
+}
+
+void ibx_request_move(struct ibx_op *op, struct ibx_session *session)
+{
+	ibx_assert(!op->active && session->inflow.peer == op->session->inflow.peer);
+	session->inflow.peer->users++;
+	op->io.references++;
+	dequeue(op, 0);
+	op->session = session;
+	ibx_request_queue(op);
+	session->inflow.peer->users--;
+	if (session->link)
+		ibx_link_ops(session->link)->wake(session->link);
 }
 
 void ibx_requests_fail(struct ibx_session *session, int error)
@@ -55,6 +69,7 @@ void ibx_request_cancel(struct ibx_rdm *ep, void *context)
 			continue;
 		if (link)
 			ibx_link_ops(link)->wake(link);
+		ibx_twin_wake(op->session);
 		dequeue(op, FI_ECANCELED);
 		break;
 	}
@@ -63,11 +78,13 @@ void ibx_request_cancel(struct ibx_rdm *ep, void *context)
 
 static bool may_start(struct ibx_link *link, const struct ibx_op *op)
 {
-	const struct ibx_session *session = op->session;
+	struct ibx_session *session = op->session;
 	uint32_t flags = op->io.flags;
 
 	if (link->blocked & (IBX_BLOCKED_BY_STATE | IBX_BLOCKED_BY_MOVE) ||
 	    (link->blocked & IBX_BLOCKED_BY_HOLD && flags & (FI_SEND | FI_REMOTE_CQ_DATA)))
+		return false;
+	if (session->is_shm && (flags & FI_RMA || !ibx_twin_has_settled(session)))
 		return false;
 	/* The target's CPU executes atomics, and its device would let RMA overtake them. */
 	if (flags & FI_RMA && session->results_due && !(link->blocked & IBX_BLOCKED_BY_NO_RDMA))

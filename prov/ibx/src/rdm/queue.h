@@ -16,6 +16,9 @@ int ibx_request_advance(struct ibx_link *link, struct ibx_op *op);
 /* Passes on the caller's reference. */
 void ibx_request_queue(struct ibx_op *op);
 
+/* Puts a request that has not started at the end of another session's queue. */
+void ibx_request_move(struct ibx_op *op, struct ibx_session *session);
+
 /* Ends the request with this context, if it has not started. */
 void ibx_request_cancel(struct ibx_rdm *ep, void *context);
 

@@ -78,10 +78,11 @@ static ssize_t rma_writemsg(struct fid_ep *fid, const struct fi_msg_rma *msg, ui
 	return transfer(fid, msg, flags, FI_WRITE);
 }
 
-IBX_INLINE bool post_single(struct fid_ep *fid, fi_addr_t peer, struct ibx_single single)
+IBX_INLINE bool post_single(struct fid_ep *fid, fi_addr_t to, struct ibx_single single)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
-	struct ibx_link *link = ibx_fast_link(ep, peer);
+	struct ibx_rdm_peer *peer = ibx_fast_peer(ep, to);
+	struct ibx_link *link = likely(peer) ? peer->first.fast_rma : NULL;
 
 	return likely(link) && ibx_rc_transfer_single(&ep->base, &ep->rc, link, single);
 }

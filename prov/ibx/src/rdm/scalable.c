@@ -15,6 +15,7 @@
 #include "log.h"
 #include "rdm/close.h"
 #include "rdm/open.h"
+#include "rdm/option.h"
 #include "rdm/rdm.h"
 #include "settings.h"
 #include "unsupported.h"
@@ -41,6 +42,8 @@ struct ibx_scalable {
 	union ibx_address listening, name;
 	struct ibx_av *av;
 	struct ibx_av_view view;
+	/* FI_OPT_SHARED_MEMORY_PERMITTED, with which each context starts. */
+	bool permits_shm;
 	struct member members[2 * IBX_RDM_CONTEXT_LIMIT];
 };
 
@@ -167,6 +170,8 @@ static int open_direction(struct ibx_scalable *sep, size_t index, uint64_t direc
 	else
 		ret = ibx_endpoint_adjust(&member->ep->base, NULL, rx ? rx : &default_rx);
 	ibx_unlock(&member->ep->base.lock);
+	if (!ret && !member->open)
+		member->ep->permits_shm = sep->permits_shm;
 	if (!ret)
 		member->open |= direction;
 	return ret;
@@ -296,6 +301,22 @@ static int scalable_getname(struct fid *fid, void *name, size_t *size)
 	return ibx_address_get(&((struct ibx_scalable *)fid)->name, name, size);
 }
 
+static int scalable_getopt(struct fid *fid, int level, int name, void *value, size_t *size)
+{
+	if (!ibx_is_shm_option(level, name))
+		return -FI_ENOPROTOOPT;
+	return ibx_shm_option_get(((struct ibx_scalable *)fid)->permits_shm, value, size);
+}
+
+static int scalable_setopt(struct fid *fid, int level, int name, const void *value, size_t size)
+{
+	struct ibx_scalable *sep = (struct ibx_scalable *)fid;
+
+	if (!ibx_is_shm_option(level, name))
+		return -FI_ENOPROTOOPT;
+	return ibx_shm_option_set(&sep->permits_shm, count_open(sep), value, size);
+}
+
 static int scalable_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct ibx_scalable *sep = (struct ibx_scalable *)fid;
@@ -335,8 +356,8 @@ static struct fi_ops_cm cm_ops = IBX_NAME_OPS(scalable_setname, scalable_getname
 static struct fi_ops_ep ep_ops = {
 	.size = sizeof(ep_ops),
 	.cancel = IBX_ENOSYS,
-	.getopt = IBX_ENOPROTOOPT,
-	.setopt = IBX_ENOPROTOOPT,
+	.getopt = scalable_getopt,
+	.setopt = scalable_setopt,
 	.tx_ctx = open_tx,
 	.rx_ctx = open_rx,
 	.rx_size_left = IBX_ENOSYS,
@@ -365,6 +386,7 @@ int ibx_rdm_open_scalable(struct fid_domain *domain, struct fi_info *info, struc
 	ibx_refuse_transfers(&sep->fid);
 	sep->domain = (struct ibx_domain *)domain;
 	sep->domain->users++;
+	sep->permits_shm = ibx_settings_allow(IBX_TRANSPORT_SHM);
 	sep->tx_count = tx_count;
 	sep->rx_count = rx_count;
 	pthread_mutex_init(&sep->lock, NULL);

@@ -3,6 +3,7 @@
  * Sending messages. One packet's worth goes at once, a few more are pushed behind each other, and
  * anything larger is offered for the receiver to read when it has a buffer.
  */
+#include "link/shm/send.h"
 #include "core/arguments.h"
 #include "link/rc/fast.h"
 #include "rdm/calls.h"
@@ -42,7 +43,7 @@ static int prepare(struct ibx_op *op, const struct fi_msg_tagged *msg)
 	return choose_protocol(op, msg);
 }
 
-/* Whether a call may go as a burst of link/rc/burst.h. A bad one may not. */
+/* Whether a call may go whole, without an operation. A bad one may not. */
 static bool is_short(const struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	uint64_t unusual = FI_MORE | FI_FENCE | ~IBX_RDM_TX_FLAGS;
@@ -59,11 +60,11 @@ static bool is_short(const struct ibx_rdm *ep, const struct fi_msg_tagged *msg, 
 static bool send_burst(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint64_t flags,
 		       uint32_t kind)
 {
-	struct ibx_link *link = ibx_fast_link(ep, msg->addr);
+	struct ibx_rdm_peer *peer = ibx_fast_peer(ep, msg->addr);
 	struct fi_ibx_messages *sent = &ep->base.statistics.sent;
 	struct ibx_short_send send;
 
-	if (!link || flags & IBX_KIND_FLAGS)
+	if (!peer || (!peer->first.fast && !peer->first.fast_shm) || flags & IBX_KIND_FLAGS)
 		return false;
 	flags = ibx_endpoint_tx_flags(&ep->base, flags) | kind | FI_SEND;
 	if (!is_short(ep, msg, flags))
@@ -76,7 +77,10 @@ static bool send_burst(struct ibx_rdm *ep, const struct fi_msg_tagged *msg, uint
 					.tag = msg->tag,
 					.data = flags & FI_REMOTE_CQ_DATA ? msg->data : 0,
 					.context = msg->context };
-	if (!ibx_rc_send_burst(&ep->rc, link, &send, flags))
+	if (!peer->first.fast)
+		return send.len <= IBX_RDM_EAGER_SIZE &&
+		       ibx_shm_send_short(peer->first.fast_shm, &send, flags);
+	if (!ibx_rc_send_burst(&ep->rc, peer->first.fast, &send, flags))
 		return false;
 	ibx_tally(send.len > IBX_RDM_EAGER_SIZE ? &sent->pushed : &sent->eager, send.len);
 	return true;
@@ -110,16 +114,27 @@ static ssize_t tagged_sendmsg(struct fid_ep *fid, const struct fi_msg_tagged *ms
 	return send_general(fid, msg, flags, FI_TAGGED);
 }
 
+static bool send_one_by_shm(struct ibx_rdm *ep, struct ibx_link *link,
+			    const struct ibx_short_send *send)
+{
+	const struct ibx_shm_preset *preset = ibx_shm_preset(&ep->shm, *send);
+
+	return send->len < preset->too_long && send->buf &&
+	       ibx_shm_send_short(link, send, preset->flags);
+}
+
 static IBX_NOINLINE ssize_t send_longer(struct fid_ep *fid, const struct ibx_short_send *send)
 {
 	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
-	struct ibx_link *link = ibx_fast_link(ep, send->to);
+	struct ibx_rdm_peer *peer = ibx_fast_peer(ep, send->to);
 	uint64_t flags;
 
-	if (link && ibx_rc_send_one(&ep->rc, link, send)) {
+	if (peer && peer->first.fast && ibx_rc_send_one(&ep->rc, peer->first.fast, send)) {
 		ibx_tally(&ep->base.statistics.sent.eager, send->len);
 		return 0;
 	}
+	if (peer && peer->first.fast_shm && send_one_by_shm(ep, peer->first.fast_shm, send))
+		return 0;
 	flags = send->inject ? FI_INJECT | IBX_NO_ENTRY : ep->base.tx.op_flags;
 	return send_general(
 		fid,
@@ -129,14 +144,24 @@ static IBX_NOINLINE ssize_t send_longer(struct fid_ep *fid, const struct ibx_sho
 		flags | (send->has_data ? FI_REMOTE_CQ_DATA : 0), send->kind);
 }
 
+IBX_INLINE bool send_inline(struct ibx_rdm *ep, struct ibx_short_send send)
+{
+	struct ibx_rdm_peer *peer = ibx_fast_peer(ep, send.to);
+
+	if (unlikely(!peer))
+		return false;
+	if (likely(peer->first.fast))
+		return ibx_rc_send_inline(&ep->rc, peer->first.fast, send,
+					  &ep->base.statistics.sent.eager);
+	return peer->first.fast_shm &&
+	       ibx_shm_send_inline(&ep->base, &ep->shm, peer->first.fast_shm, send);
+}
+
 IBX_INLINE ssize_t send_locked(struct fid_ep *fid, struct ibx_short_send send)
 {
-	struct ibx_rdm *ep = (struct ibx_rdm *)fid;
-	struct ibx_link *link = ibx_fast_link(ep, send.to);
 	struct ibx_short_send copy;
 
-	if (likely(link) &&
-	    likely(ibx_rc_send_inline(&ep->rc, link, send, &ep->base.statistics.sent.eager)))
+	if (likely(send_inline((struct ibx_rdm *)fid, send)))
 		return 0;
 	/* A copy, so that on the other path the arguments can stay in registers. */
 	copy = send;

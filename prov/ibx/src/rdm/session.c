@@ -8,6 +8,8 @@
 #include "rdm/move.h"
 #include "rdm/offer.h"
 #include "rdm/queue.h"
+#include "rdm/route.h"
+#include "rdm/twin.h"
 
 void ibx_session_replace_link(struct ibx_session *session, struct ibx_link *link)
 {
@@ -33,6 +35,11 @@ void ibx_link_on_open(struct ibx_link *link)
 	ibx_peer_index(session->inflow.peer);
 	dialling->waited = dialling->failures = dialling->busy_count = dialling->error = 0;
 	ibx_list_leave(&ibx_peer_of(session)->lost);
+	if (!session->twin)
+		return;
+	session->twin->dialling.error = 0;
+	if (link == session->link && ibx_route_reconsider(session))
+		ibx_session_dial_soon(session->twin);
 }
 
 void ibx_link_on_room(struct ibx_link *link)
@@ -44,6 +51,11 @@ void ibx_link_on_room(struct ibx_link *link)
 	ibx_session_pump(session);
 	if (unlikely(session->spare))
 		ibx_move_advance(session);
+	ibx_twin_wake(session);
+	if (session->is_shm && session->request_count) {
+		ibx_route_pass_on(session);
+		ibx_session_dial_soon(session->twin);
+	}
 }
 
 unsigned int ibx_link_on_query(const struct ibx_link *link)
@@ -119,11 +131,34 @@ static enum ibx_loss loss_of(const struct ibx_link *link)
 	return link->state == IBX_LINK_PEER_LEFT ? IBX_PEER_LEFT : IBX_LOST;
 }
 
+/*
+ * Twins are lost together, as one link would be, and the one on shared memory reports that: its
+ * link ends at once. Returns whether the report is left to the other.
+ */
+static bool lose_twin(struct ibx_session *session, const struct ibx_link *link)
+{
+	struct ibx_link *other = session->twin->link;
+
+	if (session->ends_with_twin)
+		return true;
+	if (loss_of(link) == IBX_PEER_LEFT || !other || other->state < IBX_LINK_OPEN ||
+	    other->hello.incarnation != link->hello.incarnation) {
+		ibx_route_fail_followers(session, ibx_link_unsent_error(link));
+		return false;
+	}
+	other->was_refused |= link->was_refused;
+	ibx_link_fail(other, link->error);
+	session->twin->ends_with_twin = session->is_shm;
+	return !session->is_shm;
+}
+
 static void lose(struct ibx_session *session, const struct ibx_link *link)
 {
 	struct ibx_rdm *ep = ibx_rdm_of(session);
 
 	ibx_requests_fail(session, ibx_link_unsent_error(link));
+	if (session->twin && lose_twin(session, link))
+		return;
 	if (loss_of(link) == IBX_PEER_LEFT || ibx_rdm_is_closing(ep) ||
 	    session->side == IBX_OWN_SIDE)
 		return;
@@ -145,9 +180,10 @@ static void end_last_link(struct ibx_session *session, const struct ibx_link *li
 		lose(session, link);
 	else
 		ibx_request_restart(session);
-	ibx_assert(!session->active && !session->fast);
+	ibx_assert(!session->active && !session->fast_rma);
 	session->link = session->successor = NULL;
 	session->loss = IBX_NOT_LOST;
+	session->ends_with_twin = false;
 	if (successor && ibx_rdm_is_closing(ep))
 		ibx_link_ops(successor)->refuse(successor, IBX_VERDICT_INCOMPATIBLE);
 	else if (successor)
@@ -156,6 +192,9 @@ static void end_last_link(struct ibx_session *session, const struct ibx_link *li
 		ibx_session_note_failed_dial(session, link);
 	if (!session->link && session->request_count)
 		ibx_session_dial_later(session);
+	if (link->state >= IBX_LINK_OPEN)
+		ibx_route_forget(session);
+	ibx_twin_wake(session);
 }
 
 void ibx_link_on_ended(struct ibx_link *link)

@@ -4,6 +4,7 @@
 #include "core/arguments.h"
 #include "rdm/dial.h"
 #include "rdm/queue.h"
+#include "rdm/route.h"
 
 /* A refusal that is older than this says nothing about the peer as it is now. */
 enum { ERROR_LIFETIME_MS = 1000 };
@@ -76,12 +77,6 @@ static int turn_away(struct ibx_op *op)
 	return end_call(ep, -FI_EAGAIN);
 }
 
-/* Its end fails all that is queued, and a call that comes now is meant for the next link. */
-static bool is_ending(const struct ibx_link *link)
-{
-	return link && link->error && link->state >= IBX_LINK_OPEN;
-}
-
 static int start_or_queue(struct ibx_op *op)
 {
 	struct ibx_session *session = op->session;
@@ -98,7 +93,8 @@ static int start_or_queue(struct ibx_op *op)
 		ibx_op_release(op, FI_ECONNRESET, 0);
 		return end_call(ep, 0);
 	}
-	if (whole || session->request_count >= ep->base.tx.size || is_ending(session->link))
+	if (whole || session->request_count >= ep->base.tx.size ||
+	    (ibx_link_is_ending(session->link) && op->io.references == 1))
 		return turn_away(op);
 	op->io.flags &= ~FI_MORE;
 	ibx_request_queue(op);
@@ -111,17 +107,18 @@ static int start_or_queue(struct ibx_op *op)
 ssize_t ibx_submit(struct ibx_op *op, fi_addr_t to, int error)
 {
 	struct ibx_rdm *ep = op->ep;
-	uint32_t flags = op->io.flags;
-	struct fi_ibx_traffic *traffic =
-		flags & FI_SEND ? ibx_traffic_of(&ep->base.statistics.sent, op->header.type) :
-				  ibx_endpoint_traffic(&ep->base, flags);
-	size_t size = flags & FI_ATOMIC ? op->io.remote.size : op->io.local.size;
 	int ret = error ? error : ibx_session_look_up(ep, to, &op->session);
+	struct fi_ibx_traffic *traffic;
+	size_t size;
 
+	if (!ret && op->session->route != IBX_ROUTE_DEVICE)
+		ret = ibx_route_request(op);
 	if (ret) {
 		ibx_op_discard(op);
 		return end_call(ep, ret);
 	}
+	traffic = ibx_op_traffic(op);
+	size = ibx_op_traffic_size(op);
 	ret = start_or_queue(op);
 	if (!ret)
 		ibx_tally(traffic, size);

@@ -426,6 +426,16 @@ int ibx_sq_probe(struct ibx_send_queue *sq)
 	return ret;
 }
 
+int ibx_sq_flush(struct ibx_send_queue *sq)
+{
+	int ret = ibx_sq_reserve(sq, 1);
+
+	if (!ret)
+		set_flush_owed(sq, true);
+	ibx_sq_service(sq);
+	return ret;
+}
+
 /* As a queue pair of siw's fails, a request's completion may come after a later one's. */
 static bool has_ended(const struct ibx_send_slot *slot)
 {

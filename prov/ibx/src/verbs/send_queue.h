@@ -167,6 +167,9 @@ void ibx_sq_service(struct ibx_send_queue *sq);
 /* Posts a signaled empty write, which retires all earlier work and tests the path to the peer. */
 int ibx_sq_probe(struct ibx_send_queue *sq);
 
+/* The same with a read of the flush word, whose end shows that all earlier writes are in memory. */
+int ibx_sq_flush(struct ibx_send_queue *sq);
+
 /* Posts no more, and defers the owner's task. Safe in a completion handler. */
 void ibx_sq_halt(struct ibx_send_queue *sq);
 

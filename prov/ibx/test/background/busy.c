@@ -110,9 +110,9 @@ RDM_TEST(busy, the_death_of_a_peer_is_noticed)
 	insert_name(bob, alice, victim->name);
 	expect_sent(start_send(bob, SMALL, .flags = FI_DELIVERY_COMPLETE));
 	send = start_send(bob, LARGE);
-	check(device_use.queue_pairs);
+	check(device_use.queue_pairs + count_shm_ends());
 	kill_child(child);
-	UNTIL(!device_use.queue_pairs)
+	UNTIL(!device_use.queue_pairs && !count_shm_ends())
 		;
 	expect_lost(send);
 }

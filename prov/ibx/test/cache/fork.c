@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Children of a process that has cached registrations. */
+#define ABOUT_THE_DEVICE true
+
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What the key of a transfer allows, and for how long. A stranger learns it from an offer. */
+#define ABOUT_THE_DEVICE true
+
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 #include <string.h>

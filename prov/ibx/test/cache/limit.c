@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What is kept, how much of it, and for how long. */
+#define ABOUT_THE_DEVICE true
+
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/userfaultfd.h>

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What the rest of the process, and a debugger, can notice of the watching of memory. */
+#define ABOUT_THE_DEVICE true
+
 #include <dirent.h>
 #include <signal.h>
 #include <stdio.h>

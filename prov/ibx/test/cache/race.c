@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Threads that free and reuse memory while others transfer, open and close. */
+#define ABOUT_THE_DEVICE true
+
 #include <pthread.h>
 #include <sched.h>
 #include <stdlib.h>

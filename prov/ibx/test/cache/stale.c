@@ -3,6 +3,8 @@
  * Pages that are replaced between two transfers. A device that pins them shows a stale registration
  * by its bytes; on any device, it shows as a hit.
  */
+#define ABOUT_THE_DEVICE true
+
 #include <fcntl.h>
 #include <unistd.h>
 

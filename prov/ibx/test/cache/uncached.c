@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Where a cache could go stale, transfers are paged on demand or register for themselves. */
+#define ABOUT_THE_DEVICE true
+
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Runs the corpus without a fuzzer: as it is, and with a few seeded changes. */
+#define ABOUT_THE_DEVICE true
+
 #include <stdlib.h>
 #include <string.h>
 

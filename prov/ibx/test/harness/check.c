@@ -27,6 +27,7 @@ static const enum fi_ep_type endpoint_types[] = { FI_EP_MSG, FI_EP_RDM };
 
 enum fi_ep_type endpoint_type = FI_EP_MSG;
 int excuses;
+bool transports_are_mixed;
 
 static pid_t test_thread;
 static _Thread_local char current_situation[256];
@@ -88,6 +89,7 @@ void run_test(void (*body)(void), bool each_type)
 	test_thread = gettid();
 	must(setenv("FI_PROVIDER", "ibx", true));
 	must(setenv("FI_PROVIDER_PATH", PLUGIN_DIRECTORY, false));
+	transports_are_mixed = getenv("IBX_TEST_MIXED");
 	FOR_EACH(type, endpoint_types) {
 		if (*type != FI_EP_MSG && !each_type)
 			continue;
@@ -107,6 +109,25 @@ void turn_background_off(void)
 void turn_background_on(void)
 {
 	must(unsetenv("FI_IBX_BACKGROUND"));
+}
+
+void use_rc(void)
+{
+	must(setenv("FI_IBX_TRANSPORTS", "rc", true));
+}
+
+void use_shm(void)
+{
+	must(unsetenv("FI_IBX_TRANSPORTS"));
+	must(unsetenv("IBX_TEST_MIXED"));
+	transports_are_mixed = false;
+}
+
+bool uses_shm(void)
+{
+	const char *transports = getenv("FI_IBX_TRANSPORTS");
+
+	return !transports || strcmp(transports, "rc") != 0;
 }
 
 void situation(const char *format, ...)
@@ -248,6 +269,20 @@ int count_entries(const char *directory)
 	while (readdir(entries))
 		count++;
 	must(closedir(entries));
+	return count;
+}
+
+/* Each maps its peer's lifeline for reading. */
+int count_shm_ends(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "r");
+	char line[512];
+	int count = 0;
+
+	check(maps);
+	while (fgets(line, sizeof(line), maps))
+		count += strstr(line, "ibx-lifeline") && strstr(line, " r--s ");
+	must(fclose(maps));
 	return count;
 }
 

@@ -16,10 +16,17 @@ extern enum fi_ep_type endpoint_type;
 
 void run_test(void (*body)(void), bool each_type);
 
+/* A file defines this as true, before it includes anything, for each of its tests to use_rc(). */
+#ifndef ABOUT_THE_DEVICE
+#define ABOUT_THE_DEVICE false
+#endif
+
 #define DEFINE_TEST(suite, name, each_type) \
 	static void suite##_##name##_body(void); \
 	Test(suite, name, .timeout = 240) \
 	{ \
+		if (ABOUT_THE_DEVICE) \
+			use_rc(); \
 		run_test(suite##_##name##_body, each_type); \
 	} \
 	static void suite##_##name##_body(void)
@@ -104,11 +111,25 @@ int reap(pid_t child);
 void turn_background_off(void);
 void turn_background_on(void);
 
+/*
+ * Before the first use of libfabric, for a test that is about the device, or about shared memory.
+ * Any other takes what its tier has set. Each endpoint proves its transport when it closes.
+ */
+void use_rc(void);
+void use_shm(void);
+bool uses_shm(void);
+
+/* For a test in which some messages are to take the device, though shared memory is allowed. */
+extern bool transports_are_mixed;
+
 /* Sets the limit, and gives up the privilege that would lift it. */
 void limit_locked_memory(size_t bytes);
 
 /* The number of entries in a directory such as /proc/self/fd. */
 int count_entries(const char *directory);
+
+/* The ends of links on shared memory that this process has now. */
+int count_shm_ends(void);
 
 /* The next number below limit from a seeded sequence. */
 uint32_t draw(uint64_t *seed, uint32_t limit);

@@ -72,6 +72,23 @@ void own(struct side *side, struct fid *fid)
 	side->owned[side->owned_count++] = fid;
 }
 
+static uint64_t count_messages(struct fi_ibx_messages messages)
+{
+	return messages.eager.count + messages.pushed.count + messages.rendezvous.count;
+}
+
+static void prove_transport(const struct side *side, struct fid_ep *ep)
+{
+	struct fi_ibx_statistics statistics = statistics_of(ep);
+	uint64_t by_shm = count_messages(statistics.shm.received);
+
+	if (side->info->ep_attr->type != FI_EP_RDM || !uses_shm() || side->options.forbids_shm)
+		check_that(!by_shm && !statistics.shm.connections_made, "shared memory was used");
+	else if (!transports_are_mixed)
+		check_that(by_shm == count_messages(statistics.received),
+			   "the device carried messages");
+}
+
 int try_close(struct side *side, struct fid *fid)
 {
 	size_t index = side->owned_count;
@@ -81,6 +98,8 @@ int try_close(struct side *side, struct fid *fid)
 	while (side->owned[--index] != fid);
 	for (side->owned_count--; index < side->owned_count; index++)
 		side->owned[index] = side->owned[index + 1];
+	if (fid->fclass == FI_CLASS_EP || fid->fclass == FI_CLASS_TX_CTX)
+		prove_transport(side, (struct fid_ep *)fid);
 	return fi_close(fid);
 }
 
@@ -238,10 +257,18 @@ void open_side_within(struct side *side, const struct side *host)
 	open_queues(side);
 }
 
+static void choose_transports(const struct side *side, struct fid_ep *ep)
+{
+	if (side->options.forbids_shm)
+		must(fi_setopt(&ep->fid, FI_OPT_ENDPOINT, OPT_SHARED_MEMORY_PERMITTED,
+			       &(bool){ false }, sizeof(bool)));
+}
+
 void create_endpoint(struct side *side, struct fi_info *info)
 {
 	insist(fi_endpoint(side->domain, info ? info : side->info, &side->ep, side));
 	own(side, &side->ep->fid);
+	choose_transports(side, side->ep);
 }
 
 static void bind_queues(struct side *side, struct fid_ep *receiver)
@@ -280,6 +307,7 @@ static void open_scalable(struct side *side)
 {
 	insist(fi_scalable_ep(side->domain, side->info, &side->scalable, side));
 	own(side, &side->scalable->fid);
+	choose_transports(side, side->scalable);
 	must(fi_scalable_ep_bind(side->scalable, &side->av->fid, 0));
 	must(fi_enable(side->scalable));
 	open_contexts(side, side->scalable, side->options.contexts - 1);
@@ -435,6 +463,22 @@ void join(struct side *dialler, struct side *listener)
 	must(fi_accept(listener->ep, NULL, 0));
 	expect_event(dialler, FI_CONNECTED, &dialler->ep->fid);
 	expect_event(listener, FI_CONNECTED, &listener->ep->fid);
+}
+
+void reach_by_device(struct side *side, fi_addr_t peer, struct side *other)
+{
+	struct fi_ibx_statistics now = statistics_of(other->ep);
+	ssize_t ret;
+
+	UNTIL((ret = fi_inject_write(side->ep, NULL, 0, peer, other->memory->address,
+				     other->memory->key)) != -FI_EAGAIN)
+		drive(other);
+	must(ret);
+	UNTIL(now.connections_made > now.shm.connections_made) {
+		drive(side);
+		drive(other);
+		now = statistics_of(other->ep);
+	}
 }
 
 void open_pair(struct options options)

@@ -15,6 +15,9 @@
 #define API_VERSION FI_VERSION(1, 17)
 #define ALL_ACCESS (FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
 
+/* The headers before libfabric 1.19 lack it. */
+enum { OPT_SHARED_MEMORY_PERMITTED = 11 };
+
 enum { CONTEXT_BITS = 8, MEMORY_SIZE = 256 * 1024, OWNED_LIMIT = 256, REGION_LIMIT = 16 };
 
 /* Zero is the provider's default, except where a comment says otherwise. */
@@ -43,6 +46,8 @@ struct options {
 	/* If not 0, its endpoint is the last pair of contexts of a scalable one with this many. */
 	size_t contexts;
 	uint32_t tclass;
+	/* Its RDM endpoints turn FI_OPT_SHARED_MEMORY_PERMITTED off. */
+	bool forbids_shm;
 };
 
 struct region {
@@ -158,6 +163,9 @@ void expect_no_event(struct side *side);
 
 /* Gives two open sides a new endpoint each, which reach each other. */
 void join(struct side *dialler, struct side *listener);
+
+/* Connects two RDM sides' devices, which on shared memory waits for the first read or write. */
+void reach_by_device(struct side *side, fi_addr_t peer, struct side *other);
 
 /* Open and join `near` and `far`. */
 void open_pair(struct options options);

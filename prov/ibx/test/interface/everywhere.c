@@ -39,6 +39,8 @@ static union name open_server(const char *node, struct options options)
 	char port[8];
 
 	close_pair();
+	/* Shared memory leaves another device's addresses to that device. */
+	transports_are_mixed |= !device_is_softverbs();
 	open_side(&far, options);
 	if (endpoint_type != FI_EP_MSG)
 		open_endpoint(&far, NULL);

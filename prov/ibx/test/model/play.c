@@ -522,14 +522,18 @@ static struct options choose_options(void)
 
 void play(void)
 {
-	uint32_t left_out;
+	uint32_t left_out, sharing;
 
 	seed = history->seed * 0x9e3779b97f4a7c15U;
 	left_out = choose(UINT32_MAX);
 	history->now = history->life_count = history->record_count = 0;
 	history->node_count = ONE_OF(2, 2, 2, 2, 3, 3, NODE_LIMIT);
+	/* In 0 no node shares memory, in 1 all do, and in 2 some. */
+	sharing = choose(3);
+	transports_are_mixed = true;
 	FOR_ALL_NODES(node) {
 		open_node(node, choose_options());
+		node->side.options.forbids_shm = sharing == 2 ? !choose(3) : !sharing;
 		if (!(left_out & 1))
 			fix_port(node);
 		start_life(node);

@@ -79,7 +79,7 @@ RDM_TEST(rdm_av, tables_and_maps_keep_every_address_and_connect_to_none)
 		}
 		device_use.queue_pairs_made = 0;
 		exchange(alice, bob, SMALL);
-		check_eq(device_use.queue_pairs_made, 2);
+		check_eq(count_ends_made(), 2);
 	}
 }
 
@@ -136,7 +136,7 @@ RDM_TEST(rdm_av, two_indices_of_one_peer_share_its_connection_and_its_messages)
 	must(fi_av_remove(alice->av, &first, 1, 0));
 	linger();
 	expect_match(receive, start_send(bob, SMALL, 1));
-	check_eq(device_use.queue_pairs_made, 2);
+	check_eq(count_ends_made(), 2);
 }
 
 RDM_TEST(rdm_av, a_bad_address_fails_alone_and_is_named_on_request)

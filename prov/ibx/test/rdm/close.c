@@ -39,11 +39,12 @@ RDM_TEST(rdm_close, delivers_an_injected_write_and_atomic)
 	uint64_t one = 1;
 
 	connect_group(2);
-	linger();
+	connect_devices();
 	fill(alice->memory->bytes, EAGER_SIZE, 1);
 	post(alice, INJECT_WRITE, EAGER_SIZE, .remote = 8);
-	must(fi_inject_atomic(alice->ep, &one, 1, alice->peer, bob->memory->address,
-			      bob->memory->key, FI_UINT64, FI_SUM));
+	UNTIL(!fi_inject_atomic(alice->ep, &one, 1, alice->peer, bob->memory->address,
+				bob->memory->key, FI_UINT64, FI_SUM))
+		;
 	close_endpoint(alice);
 	expect_connections(0);
 	check_eq(bob->memory->bytes[0], 1);

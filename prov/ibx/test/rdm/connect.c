@@ -8,13 +8,13 @@ RDM_TEST(rdm_connect, only_a_transmit_connects_and_only_to_its_peer)
 	open_group(3);
 	start_receive(alice, SMALL, 1, .peer = carol);
 	linger();
-	check_eq(device_use.queue_pairs_made, 0);
+	check_eq(count_ends_made(), 0);
 	exchange(alice, bob, SMALL);
 	exchange(bob, alice, LARGE);
-	check_eq(device_use.queue_pairs_made, 2);
+	check_eq(count_ends_made(), 2);
 }
 
-RDM_TEST(rdm_connect, an_endpoint_dials_all_its_peers_from_one_port)
+RC_TEST(rdm_connect, an_endpoint_dials_all_its_peers_from_one_port)
 {
 	int first;
 
@@ -84,7 +84,7 @@ RDM_TEST(rdm_connect, crossed_attempts_deliver_each_message_once_and_leave_one_c
 	int crossed = 0, repeated = 0;
 
 	open_group(2);
-	for (uint64_t round = 0; round < scaled(1000, 25); round++) {
+	for (uint64_t round = 0; round < scaled(uses_shm() ? 300 : 1000, 25); round++) {
 		int before = device_use.queue_pairs_made;
 
 		situation("round %lu", round);
@@ -98,7 +98,7 @@ RDM_TEST(rdm_connect, crossed_attempts_deliver_each_message_once_and_leave_one_c
 		expect_connections(0);
 	}
 	/* One of the two attempts wins. Only a long delay makes the loser dial again. */
-	check_that(repeated * scaled(10, 1) <= (uint64_t)crossed && crossed,
+	check_that(repeated * scaled(10, 1) <= (uint64_t)crossed && (crossed || uses_shm()),
 		   "%d of %d crossings took more attempts", repeated, crossed);
 }
 
@@ -142,14 +142,14 @@ static void renounce_rdma_on_a_first_link(uint8_t *hello)
 	hello[4] |= 64;
 }
 
-RDM_TEST(rdm_version, a_peer_that_offers_a_later_one_is_met_at_ours)
+RC_TEST(rdm_version, a_peer_that_offers_a_later_one_is_met_at_ours)
 {
 	open_group(2);
 	device_use.alter_request = claim_later_version;
 	exchange(alice, bob, LARGE);
 }
 
-RDM_TEST(rdm_version, a_handshake_with_none_in_common_is_refused_by_either_side)
+RC_TEST(rdm_version, a_handshake_with_none_in_common_is_refused_by_either_side)
 {
 	static void (*const alterations[][2])(uint8_t * hello) = {
 		{ claim_no_version, NULL },

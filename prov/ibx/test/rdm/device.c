@@ -157,8 +157,24 @@ void move_and_settle(struct side *side, const struct side *other, bool without_r
 		collect();
 }
 
+int count_ends_made(void)
+{
+	int count = device_use.queue_pairs_made;
+
+	FOR_NODES(side)
+		count += statistics_of(side->ep).shm.connections_made;
+	return count;
+}
+
+static bool has_ends(int count)
+{
+	int on_device = device_use.queue_pairs, on_shm = uses_shm() ? count_shm_ends() : 0;
+
+	return on_device <= count && on_shm <= count && on_device + on_shm >= count;
+}
+
 void expect_connections(int count)
 {
-	UNTIL(device_use.queue_pairs == 2 * count)
+	UNTIL(has_ends(2 * count))
 		collect();
 }

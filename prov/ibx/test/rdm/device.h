@@ -43,7 +43,10 @@ struct device_use {
 
 extern struct device_use device_use;
 
-/* Drives the group until it has this many connections, at both of their ends. */
+/* Of the group's links on either transport. */
+int count_ends_made(void);
+
+/* Drives the group until this many pairs are connected, by at most one link of each kind. */
 void expect_connections(int count);
 
 struct side;

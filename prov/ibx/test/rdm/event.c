@@ -134,6 +134,7 @@ RDM_TEST(rma_event, is_given_and_paid_for_only_on_request)
 	fi_freeinfo(all);
 	connect_pair((struct options){ .counters = true });
 	expect_traffic(&near);
+	settle(&near);
 	check(!strcmp(record_posts(write_once), "W "));
 	check_eq(fi_mr_bind(far.memory->mr, &far.counters[0]->fid, FI_REMOTE_WRITE),
 		 -FI_EOPNOTSUPP);

@@ -72,7 +72,7 @@ RDM_TEST(rdm_absent, attempts_grow_rarer)
 	check_that(device_use.queue_pairs_made <= 12, "%d attempts", device_use.queue_pairs_made);
 }
 
-RDM_TEST(rdm_absent, a_peer_that_is_short_of_queue_pairs_is_tried_again)
+RC_TEST(rdm_absent, a_peer_that_is_short_of_queue_pairs_is_tried_again)
 {
 	open_group(2);
 	device_use.failing_queue_pair = 2;
@@ -81,7 +81,7 @@ RDM_TEST(rdm_absent, a_peer_that_is_short_of_queue_pairs_is_tried_again)
 	expect_connections(1);
 }
 
-RDM_TEST(rdm_absent, a_lack_of_our_own_queue_pairs_fails_one_send_and_not_the_next)
+RC_TEST(rdm_absent, a_lack_of_our_own_queue_pairs_fails_one_send_and_not_the_next)
 {
 	open_group(2);
 	device_use.failing_queue_pair = 1;
@@ -89,7 +89,7 @@ RDM_TEST(rdm_absent, a_lack_of_our_own_queue_pairs_fails_one_send_and_not_the_ne
 	exchange(alice, bob, SMALL);
 }
 
-RDM_TEST(rdm_absent, idle_registrations_make_room_for_a_queue_pair)
+RC_TEST(rdm_absent, idle_registrations_make_room_for_a_queue_pair)
 {
 	kernel.guards = NO_GUARDS;
 	open_group(3);
@@ -102,7 +102,7 @@ RDM_TEST(rdm_absent, idle_registrations_make_room_for_a_queue_pair)
 	check(!device_use.failing_queue_pair);
 }
 
-RDM_TEST(rdm_absent, a_step_of_connecting_that_fails_ends_the_send_once_and_the_next_works)
+RC_TEST(rdm_absent, a_step_of_connecting_that_fails_ends_the_send_once_and_the_next_works)
 {
 	open_group(2);
 	for (int step = 1; step <= 4; step++) {
@@ -358,6 +358,8 @@ static void transfer_until_killed(int number)
 	struct request *sends[ROUNDS], *receives[ROUNDS];
 	unsigned int ended = 0;
 
+	post(alice, READ, SMALL, .remote_region = &board->memory, .id = 1);
+	expect_entry(alice->tx, 1, 0);
 	for (int i = 0; i < ROUNDS; i++) {
 		receives[i] = start_receive(alice, i % 2 ? LARGE : PUSHED, STREAM_TAG + i % 2,
 					    .peer = bob);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "group.h"
 
+#include <stdlib.h>
+
 #include "request.h"
 
 const size_t protocol_sizes[] = { SMALL, MEDIUM, PUSHED, LARGE };
@@ -24,6 +26,8 @@ void open_nodes(int count, struct options options)
 		options.caps = GROUP_CAPS;
 	for (struct side *side = nodes; side < nodes + count; side++) {
 		open_side(side, options);
+		/* So `bob` is as if on another host, and the rest share one. */
+		side->options.forbids_shm |= side == bob && getenv("IBX_TEST_MIXED");
 		open_endpoint(side, NULL);
 	}
 	if (count > 1) {
@@ -55,6 +59,12 @@ void connect_all(void)
 	FOR_NODES(side)
 		for (struct side *other = nodes; other < side; other++)
 			exchange(other, side, 0);
+}
+
+void connect_devices(void)
+{
+	reach_by_device(alice, alice->peer, bob);
+	linger();
 }
 
 void set_address(struct side *side, const struct side *other, fi_addr_t address)

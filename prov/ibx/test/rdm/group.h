@@ -37,6 +37,16 @@ void run_in_group(void (*body)(void));
 	} \
 	static void suite##_##name##_steps(void)
 
+/* The same for a test that is about the device. */
+#define RC_TEST(suite, name) \
+	static void suite##_##name##_on_rc(void); \
+	RDM_TEST(suite, name) \
+	{ \
+		use_rc(); \
+		suite##_##name##_on_rc(); \
+	} \
+	static void suite##_##name##_on_rc(void)
+
 /* These take a count and the fields of the options. The default caps are GROUP_CAPS. */
 #define open_strangers(count, ...) open_nodes(count, (struct options){ __VA_ARGS__ })
 #define open_group(count, ...) (open_strangers(count, __VA_ARGS__), introduce_all())
@@ -49,6 +59,9 @@ void close_group(void);
 /* Puts every node, itself too, into each node's vector. */
 void introduce_all(void);
 void connect_all(void);
+
+/* For a test of RMA that has to go at once. See reach_by_device(). */
+void connect_devices(void);
 
 fi_addr_t insert_name(struct side *side, const struct side *other, union name name);
 void set_address(struct side *side, const struct side *other, fi_addr_t address);

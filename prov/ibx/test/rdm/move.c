@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Moving a peer to another link in mid-stream, and RMA on a link that has no RDMA. */
+#define ABOUT_THE_DEVICE true
+
 #include <stdlib.h>
 #include <string.h>
 

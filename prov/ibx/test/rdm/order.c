@@ -162,7 +162,8 @@ static void try_order(void (*pair)(enum way first, enum way second), enum way fr
 {
 	turn_background_off();
 	for (setting = 0; setting < SETTINGS; setting++) {
-		connect_group(2);
+		connect_group(2, .forbids_shm = setting == WITHOUT_RDMA);
+		connect_devices();
 		/* A bit that is advertised and has no test fails them all. */
 		check_eq(alice->info->tx_attr->msg_order, 0 ORDERS(BIT_OF));
 		check_eq(alice->info->rx_attr->msg_order, 0 ORDERS(BIT_OF));
@@ -400,6 +401,8 @@ RDM_TEST(rdm_more, a_chain_across_peers_goes_out_with_the_next_call_whatever_tha
 {
 	turn_background_off();
 	connect_group(3);
+	connect_devices();
+	exchange(alice, bob, 0);
 	for (int way = 0; way < 5; way++) {
 		struct request *sends[4];
 

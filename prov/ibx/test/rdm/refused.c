@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The device refuses one of the requests of an inject that takes several. */
+#define ABOUT_THE_DEVICE true
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

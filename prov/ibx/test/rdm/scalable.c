@@ -242,7 +242,7 @@ RDM_TEST(scalable, a_receive_context_takes_its_claims_with_it)
 	expect_lost(offer);
 }
 
-RDM_TEST(scalable, a_context_that_opens_again_has_nothing_of_the_last)
+RC_TEST(scalable, a_context_that_opens_again_has_nothing_of_the_last)
 {
 	uint64_t flags = FI_RECV;
 

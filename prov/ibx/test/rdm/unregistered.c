@@ -100,6 +100,7 @@ RDM_TEST(rdm_unregistered, rma_needs_no_call_by_its_target)
 {
 	turn_background_off();
 	connect_group(2);
+	connect_devices();
 	/* The harness would drive it. */
 	alice->other = NULL;
 	pause_node(bob);
@@ -116,7 +117,7 @@ RDM_TEST(rdm_unregistered, rma_needs_no_call_by_its_target)
 	}
 }
 
-RDM_TEST(rdm_unregistered, a_large_message_arrives_whichever_side_cannot_register)
+RC_TEST(rdm_unregistered, a_large_message_arrives_whichever_side_cannot_register)
 {
 	static const size_t rooms[] = { LARGE, LARGE - 1, EAGER_SIZE, 0 };
 
@@ -158,7 +159,7 @@ RDM_TEST(rdm_unregistered, a_large_message_can_come_from_read_only_pages)
 	expect_entry(alice->tx, 0, 0);
 }
 
-RDM_TEST(rdm_unregistered, descriptors_spare_a_large_message_any_registration)
+RC_TEST(rdm_unregistered, descriptors_spare_a_large_message_any_registration)
 {
 	struct request *send, *receive;
 

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Version 1 of the wire protocol, by its numbers: what every later release has to speak. */
+#define ABOUT_THE_DEVICE true
+
 #include <stdlib.h>
 #include <string.h>
 

@@ -129,7 +129,7 @@ STAND_IN(void *, mmap, (void *at, size_t size, int protection, int flags, int fd
 {
 	void *mapped = next_mmap(at, size, protection, flags, fd, offset);
 
-	add(MAPPED_BYTES, mapped == MAP_FAILED ? 0 : size);
+	add(MAPPED_BYTES, mapped == MAP_FAILED || flags & MAP_FIXED ? 0 : size);
 	return mapped;
 }
 

@@ -60,7 +60,7 @@ static void cross(int self, uint64_t round)
 		check_eq(values[i], round * BURST + i);
 	}
 	meet(self);
-	UNTIL(held(QUEUE_PAIRS) == 1)
+	UNTIL(held(QUEUE_PAIRS) + count_shm_ends() == 1)
 		collect();
 	meet(self);
 	/*

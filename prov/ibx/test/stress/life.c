@@ -217,7 +217,7 @@ static void live_unconnected(void)
 	persevere(attempt_protocols);
 	/* Parting by agreement has steps of its own. */
 	remove_node(alice, bob);
-	UNTIL(!held(QUEUE_PAIRS))
+	UNTIL(!held(QUEUE_PAIRS) && !count_shm_ends())
 		collect();
 	close_group();
 }
@@ -302,6 +302,8 @@ static void live(int occasion)
 	else if (occasion)
 		plant_shortage(occasion);
 	excuses = 1;
+	/* A fault in sharing memory leaves the device. */
+	transports_are_mixed |= occasion;
 	course();
 	board->troubled |= !excuses;
 	if (occasion)

@@ -3,6 +3,8 @@
  * Shims in front of ibv_post_send(), for two things that a driver may do: be slow with one side's
  * requests while packets for it go on arriving, and report a failure for a request that it took.
  */
+#define ABOUT_THE_DEVICE true
+
 #include <errno.h>
 #include <rdma/rdma_cma.h>
 #include <string.h>

@@ -2,6 +2,7 @@
 #include "shortage.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <pthread.h>
@@ -52,6 +53,10 @@ static bool strikes(const char *function)
 	X(int, timerfd_create, -1, (int a, int b), (a, b)) \
 	X(int, epoll_create1, -1, (int a), (a)) \
 	X(int, socket, -1, (int a, int b, int c), (a, b, c)) \
+	X(int, accept4, -1, (int a, struct sockaddr *b, socklen_t *c, int d), (a, b, c, d)) \
+	X(int, memfd_create, -1, (const char *a, unsigned int b), (a, b)) \
+	X(int, fallocate, -1, (int a, int b, off_t c, off_t d), (a, b, c, d)) \
+	X(int, mprotect, -1, (void *a, size_t b, int c), (a, b, c)) \
 	X(FILE *, fopen, NULL, (const char *a, const char *b), (a, b)) \
 	X(int, getifaddrs, -1, (struct ifaddrs * *a), (a)) \
 	X(int, getaddrinfo, EAI_MEMORY, \

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* A cable that is cut or loses packets, and peers that the kernel cannot reach. */
+#define ABOUT_THE_DEVICE true
+
 #include <arpa/inet.h>
 #include <rdma/fi_ext_ibx.h>
 #include <stdlib.h>

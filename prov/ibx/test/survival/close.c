@@ -152,7 +152,7 @@ static void lose_child(enum fi_ep_type type)
 		try_close_endpoint(side);
 }
 
-RDM_TEST(close_dead, says_that_injects_were_lost_on_rdm)
+RC_TEST(close_dead, says_that_injects_were_lost_on_rdm)
 {
 	lose_child(FI_EP_RDM);
 }
@@ -179,7 +179,7 @@ static void leave_busy_child(enum fi_ep_type type)
 		try_close_endpoint(side);
 }
 
-RDM_TEST(close_busy, does_not_wait_for_a_send_that_was_never_reported_on_rdm)
+RC_TEST(close_busy, does_not_wait_for_a_send_that_was_never_reported_on_rdm)
 {
 	leave_busy_child(FI_EP_RDM);
 }

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What a large job meets on its way to a connection, planted in softverbs. */
+#define ABOUT_THE_DEVICE true
+
 #include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>

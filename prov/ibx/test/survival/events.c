@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* A device or a queue that fails ends the operations that depend on it, and says so. */
+#define ABOUT_THE_DEVICE true
+
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <stdlib.h>

@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* What softverbs can show in a moment, and a kernel only in minutes or with a switch at hand. */
+#define ABOUT_THE_DEVICE true
+
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 #include <string.h>

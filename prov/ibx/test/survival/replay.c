@@ -1,5 +1,7 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Reads that the device has to send again, and the requests around them. */
+#define ABOUT_THE_DEVICE true
+
 #include <stdlib.h>
 
 #include "lab.h"

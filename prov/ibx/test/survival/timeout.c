@@ -58,7 +58,7 @@ RDM_TEST(connect_timeout, does_not_count_the_time_in_which_the_dialler_computes)
 	expect_match(start_receive(bob, SMALL), send);
 }
 
-RDM_TEST(connect_timeout, frees_an_accepted_connection_whose_dialler_never_speaks)
+RC_TEST(connect_timeout, frees_an_accepted_connection_whose_dialler_never_speaks)
 {
 	struct request *send;
 

@@ -20,7 +20,7 @@ IBX_INLINE bool ibx_rc_send_inline(struct ibx_rc *rc, struct ibx_link *link,
 		return false;
 	link->credits.left--;
 	ibx_tally(traffic, send.len);
-	*header = ibx_short_header(send, ibx_credits_announce(&link->credits));
+	ibx_header_store(header, ibx_short_header(send, ibx_credits_announce(&link->credits)));
 	rc->inline_request.send_flags = preset->send_flags;
 	/* The driver copies inline data anyway; only a word or two is cheaper to copy twice. */
 	if (ibx_copy_words(rc->scratch.payload, send.buf, send.len)) {

@@ -51,6 +51,15 @@ static bool is_drained(struct ibx_link *base, uint64_t until)
 	return false;
 }
 
+static int confirm(struct ibx_link *base)
+{
+	struct ibx_rc_link *link = (struct ibx_rc_link *)base;
+
+	if (ibx_rc_reserve_request(link, NULL))
+		return -FI_EAGAIN;
+	return ibx_sq_flush(&link->sq) ? ibx_link_stall(base) : 0;
+}
+
 static void wake(struct ibx_link *link)
 {
 	ibx_rc_wake((struct ibx_rc_link *)link);
@@ -74,6 +83,7 @@ static const struct ibx_link_ops link_ops = {
 	.revoke = ibx_rc_revoke,
 	.unpin = ibx_rc_unpin,
 	.push = push,
+	.confirm = confirm,
 	.mark = mark,
 	.is_drained = is_drained,
 	.survey = ibx_rc_survey,
@@ -113,6 +123,11 @@ int ibx_rc_bind(struct ibx_rc *rc, union ibx_address *listening)
 		*listening = ibx_connection_name(&rc->listener);
 	return ibx_endpoint_source(transport->ep->domain, listening, sizeof(*listening),
 				   &transport->name);
+}
+
+union ibx_address ibx_rc_listening_address(const struct ibx_rc *rc)
+{
+	return ibx_connection_name(&rc->listener);
 }
 
 /* iWARP drops a connection that finds no buffer, so there each link needs its own. */

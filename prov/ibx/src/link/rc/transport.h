@@ -9,6 +9,9 @@ int ibx_rc_open(struct ibx_rc *rc, struct ibx_endpoint *ep);
 /* Takes the port of its context, and a name. Gives the address at which context 0 listens. */
 int ibx_rc_bind(struct ibx_rc *rc, union ibx_address *listening);
 
+/* For a context that listens: its host or the wildcard, and its own port. */
+union ibx_address ibx_rc_listening_address(const struct ibx_rc *rc);
+
 /* Makes the queues. The ops are the owner's: its sweep and its look call those below. */
 int ibx_rc_start(struct ibx_rc *rc, const struct ibx_ticker_ops *ops);
 int ibx_rc_listen(struct ibx_rc *rc);

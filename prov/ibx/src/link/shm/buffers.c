@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "link/shm/buffers.h"
+
+#include <stdlib.h>
+
+enum {
+	/* Longer than a peer that has a processor takes to read its rings. */
+	DRY_MS = 100,
+	RETRY_MS = 10,
+	/* Beyond this many, a link looks for what it can give back before another is made. */
+	FEW = 16,
+};
+
+/* 840 KiB in all. */
+static const struct {
+	uint32_t size, count;
+} kinds[IBX_BUFFER_SIZES] = { { 256, 512 },
+			      { 2048, 96 },
+			      { IBX_RDM_EAGER_SIZE + IBX_LINE_PAIR, 64 } };
+
+static int kind_for(size_t size)
+{
+	return (size > kinds[0].size) + (size > kinds[1].size);
+}
+
+void ibx_buffers_init(struct ibx_shm *shm)
+{
+	ibx_list_init(&shm->holders);
+	for (int i = 0; i < IBX_BUFFER_SIZES; i++) {
+		shm->supplies[i] = (struct ibx_supply){ .blocks.size = kinds[i].size,
+							.limit = kinds[i].count };
+		ibx_list_init(&shm->supplies[i].starved);
+	}
+}
+
+void ibx_buffers_close(struct ibx_shm *shm)
+{
+	for (int i = 0; i < IBX_BUFFER_SIZES; i++)
+		free(shm->supplies[i].blocks.unused);
+}
+
+static void feed(struct ibx_supply *supply, uint32_t count)
+{
+	struct ibx_shm_link *link;
+
+	supply->dry_since = 0;
+	while (count-- && (link = ibx_list_first(&supply->starved, struct ibx_shm_link, starved))) {
+		ibx_list_leave(&link->starved);
+		ibx_shm_wake(link);
+	}
+}
+
+static void return_oldest(struct ibx_shm_link *link)
+{
+	struct ibx_holding oldest = link->holdings[link->first_holding++ % IBX_RING_SLOTS];
+	struct ibx_supply *supply = &ibx_shm_of(link)->supplies[oldest.size];
+
+	link->holding_count--;
+	link->held[oldest.size]--;
+	supply->used--;
+	ibx_blocks_give(&supply->blocks, oldest.offset);
+	feed(supply, 1);
+}
+
+static void stop_asking(struct ibx_shm_link *link)
+{
+	if (ibx_list_is_empty(&link->holder))
+		atomic_store_explicit(&link->ring->wants_buffers, false, memory_order_relaxed);
+	ibx_list_leave(&link->holder);
+	if (link->holding_count)
+		ibx_list_append(&ibx_shm_of(link)->holders, &link->holder);
+}
+
+/* This only reads the acknowledgement, so it makes no call up. */
+static void collect(struct ibx_shm_link *link)
+{
+	const struct ibx_credits *credits = &link->base.credits;
+	uint32_t taken;
+
+	if (!link->holding_count)
+		return;
+	taken = credits->acked + ibx_ack_distance(credits->their_ack, link->peer.ring->ack);
+	while (link->holding_count &&
+	       (int32_t)(taken - link->holdings[link->first_holding % IBX_RING_SLOTS].turn) >= 0)
+		return_oldest(link);
+	if (!link->holding_count)
+		stop_asking(link);
+}
+
+static void ask(struct ibx_shm_link *link)
+{
+	ibx_list_leave(&link->holder);
+	link->ring->wants_buffers = true;
+}
+
+static bool is_anybody_starved(const struct ibx_shm *shm)
+{
+	for (int i = 0; i < IBX_BUFFER_SIZES; i++)
+		if (!ibx_list_is_empty(&shm->supplies[i].starved))
+			return true;
+	return false;
+}
+
+void ibx_buffers_hear(struct ibx_shm_link *link)
+{
+	collect(link);
+	if (link->holding_count && !is_anybody_starved(ibx_shm_of(link)))
+		stop_asking(link);
+	ibx_link_unstall(&link->base);
+}
+
+static bool may_take(const struct ibx_shm_link *link, int kind)
+{
+	const struct ibx_supply *supply = &ibx_shm_of(link)->supplies[kind];
+
+	return link->held[kind] + supply->used < supply->limit &&
+	       link->holding_count < IBX_RING_SLOTS;
+}
+
+static IBX_NOINLINE bool make_room(struct ibx_shm_link *link, int kind)
+{
+	collect(link);
+	if (may_take(link, kind))
+		return true;
+	IBX_LIST_FOREACH(at, &ibx_shm_of(link)->holders) {
+		struct ibx_shm_link *holder = ibx_container(at, struct ibx_shm_link, holder);
+
+		ask(holder);
+		collect(holder);
+	}
+	return may_take(link, kind);
+}
+
+int ibx_buffer_reserve(struct ibx_shm_link *link, size_t size)
+{
+	struct ibx_shm *shm = ibx_shm_of(link);
+	int kind = kind_for(size);
+	struct ibx_supply *supply = &shm->supplies[kind];
+	bool may = likely(may_take(link, kind)) || make_room(link, kind);
+
+	if (unlikely(!supply->blocks.unused_count) && supply->blocks.count >= FEW)
+		collect(link);
+	if (likely(may) && ibx_blocks_stock(&supply->blocks, &shm->arena))
+		return 0;
+	/* Any other link hears from its own peer. */
+	if ((may || !link->held[kind]) && ibx_list_is_empty(&link->starved)) {
+		ibx_list_append(&supply->starved, &link->starved);
+		ibx_alarm_set(&shm->ticker->alarm, ibx_now() + RETRY_MS);
+	}
+	return ibx_link_stall(&link->base);
+}
+
+uint32_t ibx_buffer_take(struct ibx_shm_link *link, size_t size)
+{
+	struct ibx_shm *shm = ibx_shm_of(link);
+	int kind = kind_for(size);
+	struct ibx_supply *supply = &shm->supplies[kind];
+	uint32_t offset = ibx_blocks_take(&supply->blocks);
+
+	if (!link->holding_count)
+		ibx_list_append(&shm->holders, &link->holder);
+	link->holdings[(link->first_holding + link->holding_count++) % IBX_RING_SLOTS] =
+		(struct ibx_holding){ link->sent + 1, offset, kind };
+	link->held[kind]++;
+	supply->used++;
+	if (unlikely(!ibx_list_is_empty(&supply->starved)))
+		ask(link);
+	return offset;
+}
+
+void ibx_buffers_leave(struct ibx_shm_link *link)
+{
+	ibx_list_leave(&link->starved);
+	if (link->peer.arena)
+		collect(link);
+	ibx_list_leave(&link->holder);
+}
+
+void ibx_buffers_return_all(struct ibx_shm_link *link)
+{
+	while (link->holding_count)
+		return_oldest(link);
+}
+
+int64_t ibx_buffers_look(struct ibx_shm *shm, int64_t now)
+{
+	if (likely(!is_anybody_starved(shm)))
+		return IBX_NEVER;
+	for (struct ibx_supply *at = shm->supplies; at < shm->supplies + IBX_BUFFER_SIZES; at++) {
+		if (ibx_list_is_empty(&at->starved))
+			continue;
+		if (!at->dry_since)
+			at->dry_since = now;
+		if (now >= at->dry_since + DRY_MS)
+			at->limit += at->limit / 4;
+		if (at->used < at->limit)
+			feed(at, at->limit - at->used);
+	}
+	return now + RETRY_MS;
+}
+
+void ibx_buffers_sweep(struct ibx_shm *shm)
+{
+	for (int i = 0; i < IBX_BUFFER_SIZES; i++) {
+		struct ibx_supply *supply = &shm->supplies[i];
+
+		supply->limit = ibx_min(supply->limit,
+					ibx_max(kinds[i].count, supply->used + kinds[i].count / 4));
+	}
+}

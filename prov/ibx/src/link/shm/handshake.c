@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: BSD-2-Clause
+#include "link/shm/handshake.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "link/hello.h"
+#include "link/shm/life.h"
+#include "link/shm/socket.h"
+#include "link/state.h"
+#include "log.h"
+#include "settings.h"
+
+enum { GREETING_RETRY_MS = 2 };
+
+static void fail(struct ibx_shm_link *link, enum ibx_dial_failure failure, int error)
+{
+	link->base.waited = ibx_now() - link->began;
+	if (link->base.state == IBX_LINK_DIALLING && !link->base.error)
+		ibx_link_fail_dial(&link->base, failure, error);
+	else
+		ibx_link_fail(&link->base, error);
+}
+
+static void complete_hello(struct ibx_shm_link *link, struct ibx_hello hello)
+{
+	hello.window = IBX_RING_SLOTS;
+	link->greeting.hello = ibx_hello_complete(link->base.transport, hello);
+}
+
+/*
+ * A user may have only as many descriptors on their way as a process may have open, which the
+ * ranks of a host soon exceed. Returns false if the greeting has to wait for that.
+ */
+static bool greet(struct ibx_shm_link *link)
+{
+	struct ibx_shm *shm = ibx_shm_of(link);
+	int fds[IBX_GREETING_FDS] = { shm->arena.fd, shm->lifeline };
+	int ret = ibx_socket_send(link->socket.fd, &link->greeting, fds);
+
+	if (ret == -ETOOMANYREFS) {
+		if (ibx_list_is_empty(&link->mute))
+			ibx_list_append(&shm->mute, &link->mute);
+		ibx_alarm_set(&shm->ticker->alarm, ibx_now() + GREETING_RETRY_MS);
+		return false;
+	}
+	ibx_list_leave(&link->mute);
+	if (ret)
+		fail(link, IBX_DIAL_MAY_PASS, FI_ECONNRESET);
+	return true;
+}
+
+int64_t ibx_shm_greet_again(struct ibx_shm *shm, int64_t now)
+{
+	IBX_LIST_FOREACH(at, &shm->mute)
+		if (!greet(ibx_container(at, struct ibx_shm_link, mute)))
+			return now + GREETING_RETRY_MS;
+	return IBX_NEVER;
+}
+
+void ibx_shm_time_handshake(struct ibx_shm_link *link, int64_t now)
+{
+	uint64_t waited = now - link->began;
+
+	if (waited > ibx_settings.connect_timeout)
+		fail(link, IBX_DIAL_FINAL, FI_ETIMEDOUT);
+	else if (!ibx_list_is_empty(&link->mute) && waited > ibx_settings.peer_timeout)
+		fail(link, IBX_DIAL_FINAL, FI_EMFILE);
+}
+
+/* Dialling */
+
+int ibx_shm_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
+		 struct ibx_link **dialled)
+{
+	struct ibx_shm_link *link;
+	pid_t pid = 0;
+	int socket = ibx_socket_connect(&dial->to, &pid), ret;
+
+	if (socket < 0 && socket != -EAGAIN)
+		return socket;
+	link = ibx_shm_link_create((struct ibx_shm *)transport, IBX_LINK_DIALLING, socket);
+	if (!link)
+		return -FI_ENOMEM;
+	if (socket >= 0 && (ret = ibx_shm_link_equip(link))) {
+		ibx_shm_link_release(link);
+		return ret;
+	}
+	ibx_list_append(&transport->links, &link->base.list);
+	link->pid = pid;
+	link->began -= dial->waited;
+	link->greeting.from = dial->from;
+	link->greeting.to = dial->to;
+	complete_hello(link, dial->hello);
+	if (socket >= 0)
+		greet(link);
+	else if ((uint64_t)dial->waited > ibx_settings.connect_timeout)
+		fail(link, IBX_DIAL_FINAL, FI_ETIMEDOUT);
+	else
+		fail(link, IBX_DIAL_PEER_BUSY, FI_EBUSY);
+	*dialled = &link->base;
+	return 0;
+}
+
+static void hear_answer(struct ibx_shm_link *link, const struct ibx_greeting *answer,
+			const int *fds)
+{
+	struct ibx_link *base = &link->base;
+	const char *why;
+
+	if (answer->hello.verdict) {
+		fail(link,
+		     answer->hello.verdict == IBX_VERDICT_CROSSED ? IBX_DIAL_CROSSED :
+		     answer->hello.verdict == IBX_VERDICT_BUSY	  ? IBX_DIAL_MAY_PASS :
+								    IBX_DIAL_FINAL,
+		     FI_ECONNREFUSED);
+	} else if ((why = ibx_accept_objection(base->transport, &answer->hello)) ||
+		   (why = ibx_arena_view_open(&link->peer, answer, fds[0], fds[1]))) {
+		ibx_warn(EP_CTRL, "sharing no memory with %s: %s", ibx_address_text(base->name),
+			 why);
+		fail(link, IBX_DIAL_FINAL, FI_ECONNREFUSED);
+	} else {
+		ibx_shm_link_start_reading(link);
+		ibx_link_open(base);
+		link->base.transport->ep->statistics.shm.connections_made++;
+	}
+}
+
+/* Answering */
+
+void ibx_shm_refuse(struct ibx_link *base, enum ibx_verdict verdict)
+{
+	struct ibx_shm_link *link = (struct ibx_shm_link *)base;
+
+	ibx_assert(base->state == IBX_LINK_REQUESTED);
+	complete_hello(link, (struct ibx_hello){ .verdict = verdict });
+	ibx_socket_send(link->socket.fd, &link->greeting, NULL);
+	ibx_shm_link_release(link);
+}
+
+int ibx_shm_accept(struct ibx_link *base)
+{
+	struct ibx_shm_link *link = (struct ibx_shm_link *)base;
+	int ret = ibx_shm_link_equip(link);
+
+	if (ret) {
+		ibx_shm_refuse(base, IBX_VERDICT_INCOMPATIBLE);
+		return ret;
+	}
+	ibx_list_append(&base->transport->links, &base->list);
+	ibx_shm_link_start_reading(link);
+	ibx_link_note_accepted(base);
+	complete_hello(link, (struct ibx_hello){ .context = base->hello.own_context });
+	if (link->has_hung_up)
+		ibx_link_fail(base, FI_ECONNRESET);
+	else
+		greet(link);
+	return 0;
+}
+
+/* Those of another device are for that device to send on a detour. See rdm/alias.h. */
+static bool is_entrance(const struct ibx_shm *shm, const union ibx_address *address)
+{
+	struct ibx_interface *all = NULL;
+	bool found = ibx_address_same_host(address, &shm->transport.name);
+	int count =
+		found || !ibx_address_is_wildcard(&shm->listening) ? 0 : ibx_interfaces_scan(&all);
+
+	for (int i = 0; i < count; i++)
+		found |= all[i].device == shm->transport.ep->domain->device &&
+			 (ibx_address_same_host(address, &all[i].address) ||
+			  (ibx_address_is_loopback(address) &&
+			   ibx_interface_on_subnet(&all[i], address)));
+	free(all);
+	return found;
+}
+
+static void hear_request(struct ibx_shm_link *link, const struct ibx_greeting *request,
+			 const int *fds)
+{
+	struct ibx_shm *shm = ibx_shm_of(link);
+	const char *why = ibx_request_objection(&shm->transport, &request->hello);
+	union ibx_address from, to;
+
+	if (ibx_address_set(&from, &request->from, sizeof(from)) ||
+	    ibx_address_set(&to, &request->to, sizeof(to)) ||
+	    from.any.sa_family != to.any.sa_family || request->hello.features & IBX_FEATURE_JOINS)
+		why = "its request is malformed";
+	if (!why && !is_entrance(shm, &to)) {
+		ibx_shm_refuse(&link->base, IBX_VERDICT_INCOMPATIBLE);
+	} else if (why || (why = ibx_arena_view_open(&link->peer, request, fds[0], fds[1]))) {
+		ibx_warn(EP_CTRL, "sharing no memory with process %d: %s", link->pid, why);
+		ibx_shm_refuse(&link->base, IBX_VERDICT_INCOMPATIBLE);
+	} else {
+		/* What an earlier link has brought through the device comes first. */
+		ibx_ticker_drain(shm->ticker);
+		ibx_address_set_port(&from, request->hello.port);
+		ibx_link_on_request(&link->base, &from, &to);
+	}
+}
+
+void ibx_shm_hear_greeting(struct ibx_shm_link *link)
+{
+	bool is_request = link->base.state == IBX_LINK_REQUESTED;
+	struct ibx_greeting greeting = { .ring_offset = 0 };
+	int fds[IBX_GREETING_FDS], ret = ibx_socket_receive(link->socket.fd, &greeting, fds);
+
+	if (ret == -EAGAIN && !link->has_hung_up)
+		return;
+	link->has_heard_greeting = true;
+	link->base.hello = greeting.hello;
+	if (is_request && (ret || link->has_hung_up))
+		ibx_shm_link_release(link);
+	else if (is_request)
+		hear_request(link, &greeting, fds);
+	else if (ret || (link->has_hung_up && !greeting.hello.verdict))
+		fail(link, ret == -EPROTO ? IBX_DIAL_FINAL : IBX_DIAL_MAY_PASS, FI_ECONNREFUSED);
+	else if (!link->base.error)
+		hear_answer(link, &greeting, fds);
+	for (int i = 0; i < IBX_GREETING_FDS; i++)
+		if (fds[i] >= 0)
+			close(fds[i]);
+}
