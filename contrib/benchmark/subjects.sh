@@ -64,6 +64,20 @@ upstream openmpi-rxm 'openmpi messages' "${libfabric}Open MPI *" 'tagged:latency
 subject mpich-ibx 'mpich windows' "${ibx}MPICH *" "$tagged" FI_PROVIDER=ibx
 upstream mpich-rxm 'mpich windows' "${libfabric}MPICH *" "$tagged"
 
+# Within a host. Their first lines show that nothing was posted to the device.
+if [[ -z ${hosts[*]} ]]; then
+	local='tagged:latency tagged:stream'
+	subject local-ibx 'fabric ibx local' '- ibx on *' "$local" FI_PROVIDER=ibx FI_IBX_TRANSPORTS=all
+	subject local-shm 'fabric shm local' '- shm on *' "$local" FI_PROVIDER=shm
+	subject local-ucx 'ucx unregistered' '- @(posix|sysv) on *' "$local" UCX_TLS=sm,self
+	subject local-openmpi-ibx 'openmpi messages' '- Open MPI *' "$local" FI_PROVIDER=ibx \
+		FI_IBX_TRANSPORTS=all OMPI_MCA_btl=self
+	subject local-openmpi-ucx 'openmpi messages' '- Open MPI *' "$local" UCX_TLS=sm,self \
+		OMPI_MCA_pml=ucx OMPI_MCA_pml_ucx_{tls,devices}=any OMPI_MCA_btl=self
+	subject local-openmpi-sm 'openmpi messages' '- Open MPI *' "$local" OMPI_MCA_pml=ob1 \
+		OMPI_MCA_btl=self,sm
+fi
+
 sizes=(8 64 256 1024 4096 16384 65536 262144 1048576 4194304 16777216)
 # Streams again, on both sides of every size at which a protocol is likely to change. 232 bytes
 # and a header fill the inline data of most devices.

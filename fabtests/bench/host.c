@@ -10,7 +10,7 @@ void ft_host_open(struct ft_host *host, const struct fi_info *hints, const char 
 {
 	struct fi_av_attr attr = { .type = hints->domain_attr->av_type };
 
-	host->info = ft_find(hints, address, NULL, FI_SOURCE);
+	host->info = ft_find(hints, address, NULL, address ? FI_SOURCE : 0);
 	FT_TRY(fi_fabric(host->info->fabric_attr, &host->fabric, NULL));
 	FT_TRY(fi_domain(host->fabric, host->info, &host->domain, NULL));
 	if (host->info->ep_attr->type == FI_EP_RDM)

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
  * Any libfabric provider, as a subject. Its words are PROVIDER
- * msg|rdm|unregistered|cached|delivery. The last three are RDM too: without descriptors, the same
- * under ft_refuse_guards(), and with FI_DELIVERY_COMPLETE.
+ * msg|rdm|unregistered|cached|delivery|local. The last four are RDM too: without descriptors, the
+ * same under ft_refuse_guards(), with FI_DELIVERY_COMPLETE, and with no region at all.
  */
 #include <rdma/fi_rma.h>
 #include <stdio.h>
@@ -170,13 +170,13 @@ static void share_memory(bool with_descriptor)
 
 void ft_subject_open(const struct ft_side *side)
 {
-	enum { MSG, RDM, UNREGISTERED, CACHED, DELIVERY };
-	static const char *const uses[] = {
-		"msg", "rdm", "unregistered", "cached", "delivery", NULL
-	};
+	enum { MSG, RDM, UNREGISTERED, CACHED, DELIVERY, LOCAL };
+	static const char *const uses[] = { "msg",   "rdm", "unregistered", "cached", "delivery",
+					    "local", NULL };
 	int use = ft_choice(side->word_count == 2 ? side->words[1] : NULL, uses);
-	struct fi_info *hints = ft_hints(side->words[0], use == MSG ? FI_EP_MSG : FI_EP_RDM,
-					 FI_MSG | FI_RMA | (use == MSG ? 0 : FI_TAGGED));
+	struct fi_info *hints =
+		ft_hints(side->words[0], use == MSG ? FI_EP_MSG : FI_EP_RDM,
+			 FI_MSG | (use == LOCAL ? 0 : FI_RMA) | (use == MSG ? 0 : FI_TAGGED));
 
 	if (use == CACHED) {
 		ft_refuse_guards();
@@ -184,16 +184,19 @@ void ft_subject_open(const struct ft_side *side)
 	}
 	hints->mode &= ~(FI_CONTEXT | FI_CONTEXT2);
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-	if (use == UNREGISTERED)
+	if (use == UNREGISTERED || use == LOCAL)
 		hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
 	if (use == DELIVERY)
 		hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
-	ft_host_open(&host, hints, side->address);
+	/* libfabric's shm takes the address for the endpoint's whole name, which both would share.
+	 */
+	ft_host_open(&host, hints, strcmp(side->words[0], "shm") ? side->address : NULL);
 	cq = ft_host_cq(&host, CQ_SIZE);
 	entry_size = host.av ? sizeof(struct fi_cq_tagged_entry) : sizeof(struct fi_cq_data_entry);
 	inject_size = use == DELIVERY ? 0 : host.info->tx_attr->inject_size;
 	memory = side->memory;
-	share_memory(use != UNREGISTERED);
+	if (use != LOCAL)
+		share_memory(use != UNREGISTERED);
 	if (use == MSG)
 		join_msg(hints, side->server);
 	else

@@ -191,7 +191,7 @@ const char *ft_subject_name(void)
 	ucp_ep_print_info(ep, stream);
 	fclose(stream);
 	lane = strstr(description, "lane[0]:");
-	if (!lane || sscanf(lane, "lane[0]:%*[^:]:%31[^/]/%31[^:]", transport, device) != 2)
+	if (!lane || sscanf(lane, "lane[0]:%*[^:]:%31[^/]/%31[^:.]", transport, device) != 2)
 		ft_fail("UCX names no transport");
 	snprintf(name, sizeof(name), "%s on %s, UCX %s", transport, device,
 		 ucp_get_version_string());

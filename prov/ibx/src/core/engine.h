@@ -18,7 +18,7 @@ struct ibx_engine {
 	int (*arm)(struct ibx_engine *engine);
 	/* Both need it. */
 	struct ibx_lock *lock;
-	/* Not an epoll set of its own: the kernel limits the paths through nested ones. */
+	/* Not all in one epoll set: the kernel limits the paths through nested ones. */
 	int fd_count, fds[IBX_ENGINE_FDS];
 
 	/* The engine sets these for core/background.h. It has been driven since its last review. */

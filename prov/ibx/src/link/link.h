@@ -61,8 +61,9 @@ enum ibx_blocker {
 	IBX_BLOCKED_BY_RESULTS = 1 << 6,
 	IBX_BLOCKED_BY_NOTICES = 1 << 7,
 	IBX_BLOCKED_BY_MOVE = 1 << 8,
+	/* The last request went to the peer's link on the other transport. */
 	IBX_BLOCKED_BY_TWIN = 1 << 9,
-	/* This one alone lets reads and writes through. */
+	/* Messages take that other link. This one alone lets reads and writes through. */
 	IBX_BLOCKED_BY_ROUTE = 1 << 10,
 };
 
@@ -89,7 +90,7 @@ struct ibx_link {
 	struct ibx_session *session;
 	struct ibx_sender *sender;
 	const union ibx_address *name;
-	/* Each that is set holds this link while nothing blocks a message, or RMA; or else NULL. */
+	/* For messages, and for RMA. If set, it points to this link while nothing blocks those. */
 	struct ibx_link **gate, **rma_gate;
 
 	enum ibx_link_state state;
@@ -291,7 +292,7 @@ static inline bool ibx_link_works(const struct ibx_link *link)
 	return link->state >= IBX_LINK_OPEN && !link->error;
 }
 
-/* The link may be NULL. Its end fails all that is queued, so a later call is for the next link. */
+/* Whether it had opened, and has yet to report its end. It may be NULL. */
 static inline bool ibx_link_is_ending(const struct ibx_link *link)
 {
 	return link && link->error && link->state >= IBX_LINK_OPEN;

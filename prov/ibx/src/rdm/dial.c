@@ -43,8 +43,10 @@ static void give_up(struct ibx_session *session, int error)
 	back_off(dialling, &dialling->failures);
 	dialling->waited = dialling->busy_count = 0;
 	ibx_requests_fail(session, error);
-	ibx_route_fail_followers(session, error);
-	ibx_route_forget(session);
+	if (!session->is_shm) {
+		ibx_route_fail_followers(session, error);
+		ibx_route_forget(session);
+	}
 	if (is_missed(session))
 		ibx_receives_fail(session->inflow.ep, session->inflow.sender, error);
 }
@@ -102,9 +104,13 @@ int ibx_session_start_link(struct ibx_session *session, uint32_t features)
 	ibx_alias_route(session, &dial);
 	ibx_address_set_port(&dial.to, ibx_address_port(&dial.to) + session->context);
 	ret = transport->ops->dial(transport, &dial, &link);
-	if (!ret)
-		ibx_session_attach(session, link);
-	return ret;
+	if (ret)
+		return ret;
+	ibx_session_attach(session, link);
+	/* The address may have been removed while its requests were in the twin's queue. */
+	if (session->twin && !session->inflow.peer->places)
+		ibx_link_retire(link);
+	return 0;
 }
 
 void ibx_session_dial_later(struct ibx_session *session)

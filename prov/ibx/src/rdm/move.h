@@ -17,7 +17,7 @@ void ibx_move_advance(struct ibx_session *session);
 /* One of its two links has ended. Unless that was done with, the other now ends too. */
 void ibx_move_note_end(struct ibx_session *session, struct ibx_link *link);
 
-/* With one transport, nothing moves a session but the tests. They open this name on an endpoint. */
+/* Nothing moves a session but the tests. They open this name on an endpoint. */
 #define IBX_MOVE_OPS "ibx_move"
 
 struct ibx_move_ops {

@@ -144,7 +144,7 @@ bool ibx_peer_has_link(const struct ibx_rdm_peer *peer)
 	return false;
 }
 
-void ibx_session_shut_for_route(struct ibx_session *session)
+void ibx_session_gate_route(struct ibx_session *session)
 {
 	bool shuts = session->is_shm || session->route != IBX_ROUTE_DEVICE;
 
@@ -156,7 +156,7 @@ void ibx_session_use(struct ibx_session *session, struct ibx_link *link)
 {
 	session->link = link;
 	session->settling.mark = 0;
-	ibx_session_shut_for_route(session);
+	ibx_session_gate_route(session);
 	link->gate = session->is_shm ? &session->twin->fast_shm : &session->fast;
 	link->rma_gate = session->is_shm ? NULL : &session->fast_rma;
 	ibx_link_block(link, IBX_BLOCKED_BY_REQUESTS, session->request_count);

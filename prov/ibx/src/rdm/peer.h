@@ -38,11 +38,11 @@ struct ibx_session {
 	/* See rdm/twin.h. NULL for a session on the device that has none. */
 	struct ibx_session *twin;
 	bool is_shm;
-	/* The rest of this group is the device's. Its link's loss is for the twin to report. */
-	bool ends_with_twin;
-	/* How often shared memory has been refused. */
-	uint8_t refusals;
+	/* The rest of this group is the device's. Its twin has reported the loss of both links. */
+	bool loss_is_known;
 	enum ibx_route route;
+	/* Whether shared memory is to be tried again when its link opens. That happens once. */
+	enum { IBX_RETRY_UNUSED, IBX_RETRY_DUE, IBX_RETRY_SPENT } retry;
 	struct ibx_settling {
 		bool is_due, has_cq_data;
 		/* 0 until its link has been asked to confirm its writes. */
@@ -126,8 +126,8 @@ void ibx_session_attach(struct ibx_session *session, struct ibx_link *link);
 /* Has an attached link carry what we send. */
 void ibx_session_use(struct ibx_session *session, struct ibx_link *link);
 
-/* Shuts the fast paths of its link that its next request has to open, if it is theirs. */
-void ibx_session_shut_for_route(struct ibx_session *session);
+/* Follows a change of its route or link. Unless the route is the device, no fast path is open. */
+void ibx_session_gate_route(struct ibx_session *session);
 
 static inline struct ibx_rdm *ibx_rdm_of(const struct ibx_session *session)
 {

@@ -10,7 +10,7 @@ static void set_route(struct ibx_session *device, enum ibx_route route)
 {
 	device->route = route;
 	if (device->link)
-		ibx_session_shut_for_route(device);
+		ibx_session_gate_route(device);
 }
 
 static int choose(struct ibx_session *device)
@@ -95,7 +95,9 @@ bool ibx_route_fall_back(struct ibx_session *shm, int error)
 	ibx_info(EP_CTRL, "reaching %s through the device, and not shared memory: %s",
 		 ibx_address_text(&shm->inflow.peer->address), fi_strerror(error));
 	shm->dialling.waited = shm->dialling.failures = shm->dialling.busy_count = 0;
-	device->refusals += 1 + (device->link && device->link->state >= IBX_LINK_OPEN);
+	device->retry = device->retry || (device->link && device->link->state >= IBX_LINK_OPEN) ?
+				IBX_RETRY_SPENT :
+				IBX_RETRY_DUE;
 	device->settling = (struct ibx_settling){ 0 };
 	set_route(device, IBX_ROUTE_DEVICE);
 	move_all(shm);
@@ -104,9 +106,9 @@ bool ibx_route_fall_back(struct ibx_session *shm, int error)
 
 bool ibx_route_reconsider(struct ibx_session *device)
 {
-	if (device->route != IBX_ROUTE_DEVICE || device->refusals != 1)
+	if (device->retry != IBX_RETRY_DUE)
 		return false;
-	device->refusals++;
+	device->retry = IBX_RETRY_SPENT;
 	set_route(device, IBX_ROUTE_SHM);
 	move_all(device);
 	return true;
@@ -125,5 +127,5 @@ void ibx_route_forget(struct ibx_session *device)
 	    device->request_count)
 		return;
 	device->route = IBX_ROUTE_UNKNOWN;
-	device->refusals = 0;
+	device->retry = IBX_RETRY_UNUSED;
 }

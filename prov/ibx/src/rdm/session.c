@@ -38,7 +38,7 @@ void ibx_link_on_open(struct ibx_link *link)
 	if (!session->twin)
 		return;
 	session->twin->dialling.error = 0;
-	if (link == session->link && ibx_route_reconsider(session))
+	if (!session->is_shm && link == session->link && ibx_route_reconsider(session))
 		ibx_session_dial_soon(session->twin);
 }
 
@@ -132,39 +132,45 @@ static enum ibx_loss loss_of(const struct ibx_link *link)
 }
 
 /*
- * Twins are lost together, as one link would be, and the one on shared memory reports that: its
- * link ends at once. Returns whether the report is left to the other.
+ * While a link on shared memory is open, that alone says whether the peer is lost, and takes the
+ * device's with it. Returns whether this link's end says so.
  */
-static bool lose_twin(struct ibx_session *session, const struct ibx_link *link)
+static bool tell_twin(struct ibx_session *session, const struct ibx_link *link)
 {
-	struct ibx_link *other = session->twin->link;
+	struct ibx_session *twin = session->twin;
+	struct ibx_link *other = twin->link;
 
-	if (session->ends_with_twin)
-		return true;
-	if (loss_of(link) == IBX_PEER_LEFT || !other || other->state < IBX_LINK_OPEN ||
-	    other->hello.incarnation != link->hello.incarnation) {
+	if (!session->is_shm)
 		ibx_route_fail_followers(session, ibx_link_unsent_error(link));
+	if (session->loss_is_known || ibx_rdm_is_closing(ibx_rdm_of(session)))
 		return false;
+	if (!other || other->state < IBX_LINK_OPEN || other->state == IBX_LINK_PARTED ||
+	    other->hello.incarnation != link->hello.incarnation)
+		return true;
+	if (loss_of(link) == IBX_PEER_LEFT) {
+		twin->loss = IBX_PEER_LEFT;
+	} else if (session->is_shm) {
+		twin->loss_is_known = true;
+		ibx_link_fail(other, link->error);
 	}
-	other->was_refused |= link->was_refused;
-	ibx_link_fail(other, link->error);
-	session->twin->ends_with_twin = session->is_shm;
-	return !session->is_shm;
+	return session->is_shm;
 }
 
 static void lose(struct ibx_session *session, const struct ibx_link *link)
 {
 	struct ibx_rdm *ep = ibx_rdm_of(session);
+	bool peer_is_lost;
 
 	ibx_requests_fail(session, ibx_link_unsent_error(link));
-	if (session->twin && lose_twin(session, link))
-		return;
+	peer_is_lost = !session->twin || tell_twin(session, link);
 	if (loss_of(link) == IBX_PEER_LEFT || ibx_rdm_is_closing(ep) ||
 	    session->side == IBX_OWN_SIDE)
 		return;
 	ibx_warn(EP_CTRL, "lost the connection to %s: %s", ibx_address_text(link->name),
 		 fi_strerror(link->error));
 	ep->base.statistics.connections_lost++;
+	if (!peer_is_lost)
+		return;
 	ibx_list_move(&ep->lost, &ibx_peer_of(session)->lost);
 	ibx_receives_fail(&ep->base, link->sender, link->error);
 }
@@ -183,7 +189,7 @@ static void end_last_link(struct ibx_session *session, const struct ibx_link *li
 	ibx_assert(!session->active && !session->fast_rma);
 	session->link = session->successor = NULL;
 	session->loss = IBX_NOT_LOST;
-	session->ends_with_twin = false;
+	session->loss_is_known = false;
 	if (successor && ibx_rdm_is_closing(ep))
 		ibx_link_ops(successor)->refuse(successor, IBX_VERDICT_INCOMPATIBLE);
 	else if (successor)
@@ -192,7 +198,7 @@ static void end_last_link(struct ibx_session *session, const struct ibx_link *li
 		ibx_session_note_failed_dial(session, link);
 	if (!session->link && session->request_count)
 		ibx_session_dial_later(session);
-	if (link->state >= IBX_LINK_OPEN)
+	if (!session->is_shm && link->state >= IBX_LINK_OPEN)
 		ibx_route_forget(session);
 	ibx_twin_wake(session);
 }

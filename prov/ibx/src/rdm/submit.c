@@ -57,11 +57,19 @@ static int start_at_once(struct ibx_op *op)
 	return ret;
 }
 
+/* After shared memory has been refused, it is the device's dial that gives up. */
+static struct ibx_dialling *last_dialling(struct ibx_session *session)
+{
+	return session->is_shm && !session->link && session->twin->dialling.error ?
+		       &session->twin->dialling :
+		       &session->dialling;
+}
+
 /* The caller will try again, and may never read a queue in between. */
 static int turn_away(struct ibx_op *op)
 {
 	struct ibx_session *session = op->session;
-	struct ibx_dialling *dialling = &session->dialling;
+	struct ibx_dialling *dialling = last_dialling(session);
 	int error = dialling->error && ibx_now() < dialling->at + ERROR_LIFETIME_MS ?
 			    dialling->error :
 			    0;
@@ -75,6 +83,16 @@ static int turn_away(struct ibx_op *op)
 	ibx_session_dial(session);
 	ibx_ticker_progress(&ep->rc.ticker);
 	return end_call(ep, -FI_EAGAIN);
+}
+
+/* A link's end fails all that is queued, and a call that comes now is meant for the next link. */
+static bool is_for_next_link(const struct ibx_op *op)
+{
+	const struct ibx_session *session = op->session;
+
+	if (ibx_link_is_ending(session->link))
+		return op->io.references == 1;
+	return session->twin && !op->active && ibx_link_is_ending(session->twin->link);
 }
 
 static int start_or_queue(struct ibx_op *op)
@@ -93,8 +111,7 @@ static int start_or_queue(struct ibx_op *op)
 		ibx_op_release(op, FI_ECONNRESET, 0);
 		return end_call(ep, 0);
 	}
-	if (whole || session->request_count >= ep->base.tx.size ||
-	    (ibx_link_is_ending(session->link) && op->io.references == 1))
+	if (whole || session->request_count >= ep->base.tx.size || is_for_next_link(op))
 		return turn_away(op);
 	op->io.flags &= ~FI_MORE;
 	ibx_request_queue(op);

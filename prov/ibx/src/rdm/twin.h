@@ -5,8 +5,8 @@
  *
  * This file keeps them in the order that one link would. A request waits on shared memory until the
  * device's twin has *settled*: all its RMA is in the peer's memory, and its notices have been
- * taken. The other way round nothing waits, and a notice has its receiver catch up with the ring
- * first.
+ * taken. RMA does not wait for the peer to take earlier messages. Instead, whoever gets a notice
+ * first catches up with that peer's ring.
  */
 #pragma once
 

@@ -58,6 +58,25 @@ static void check_port_ranges(void)
 	}
 }
 
+static void check_transports(void)
+{
+	enum { SHM = 1 << IBX_TRANSPORT_SHM, RC = 1 << IBX_TRANSPORT_RC };
+	static const struct {
+		const char *text;
+		unsigned int transports;
+	} right[] = { { "shm", SHM },	   { " RC\n", RC }, { "rc, shm", SHM | RC },
+		      { "All", SHM | RC }, { "^shm", RC },  { "*,^rc", SHM },
+		      { "shm,", SHM } };
+	static const char *const wrong[] = { "", "smh", "rc,tcp", "^shm,rc", "shm,^shm", "shm;rc" };
+
+	FOR_EACH(list, right) {
+		check(load("FI_IBX_TRANSPORTS", list->text));
+		check_eq(ibx_settings.transports, list->transports);
+	}
+	FOR_EACH(text, wrong)
+		check(!load("FI_IBX_TRANSPORTS", *text) && ibx_settings.transports == (SHM | RC));
+}
+
 static void check_switches(void)
 {
 	static const char *const on[] = { "1", "ON", " on ", "Yes", "y", "TRUE" };
@@ -184,6 +203,7 @@ TEST(settings, each_kind_of_value_is_read_as_typed_or_named_as_wrong)
 	must(fi_getparams(&params, &count));
 	fi_freeparams(params);
 	check_port_ranges();
+	check_transports();
 	check_switches();
 	check_quantities();
 	check_lists();

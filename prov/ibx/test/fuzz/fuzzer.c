@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /*
- * The entry points for libFuzzer, which contrib/fuzz builds and runs. IBX_FUZZ_TARGET is `packets`
- * or `handshake`, and that target's samples are first written to the folder IBX_FUZZ_CORPUS.
+ * The entry points for libFuzzer, which contrib/fuzz builds and runs. IBX_FUZZ_TARGET is `packets`,
+ * `shm` or `handshake`, and that target's samples are first written to the folder IBX_FUZZ_CORPUS.
+ * Shared memory starts from those of `packets` too.
  */
 #include <limits.h>
 #include <stdio.h>
@@ -32,9 +33,12 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
 	const char *name = getenv("IBX_FUZZ_TARGET"), *folder = getenv("IBX_FUZZ_CORPUS");
 
 	check_that(name && folder, "contrib/fuzz runs this program");
-	target = strcmp(name, "packets") != 0 ? fuzz_handshake : fuzz_packets;
+	target = !strcmp(name, "packets") ? fuzz_packets :
+		 !strcmp(name, "shm")	  ? fuzz_shm :
+					    fuzz_handshake;
 	for (const struct sample *sample = samples; sample->name; sample++)
-		if (sample->target == target)
+		if (sample->target == target ||
+		    (sample->target == fuzz_packets && target == fuzz_shm))
 			write_sample(folder, sample);
 	/* The fuzzer follows only the code that is loaded when it starts. */
 	target(NULL, 0);

@@ -3,13 +3,11 @@
 #include <string.h>
 
 #include "input.h"
-#include "rogue.h"
+#include "packet.h"
 #include "target.h"
 #include "victim.h"
 
-enum { STEP_LIMIT = 48, WORD_LIMIT = 32, REPEAT_LIMIT = 150, WAIT_LIMIT = 3, HEADER_SIZE = 24 };
-enum { ACK = 1, LEAVE = 2, OFFER = 6, PING = 13, WRITE_PACKET = 19, READ_PACKET };
-enum { MAGIC = 0xb2, INCOMPATIBLE = 3 };
+enum { WAIT_LIMIT = 3, MAGIC = 0xb2, INCOMPATIBLE = 3 };
 
 struct hello {
 	uint8_t magic, version, verdict, context;
@@ -19,16 +17,6 @@ struct hello {
 	uint16_t window, port;
 	uint32_t stamp;
 	uint8_t rest[HELLO_ROOM - 40];
-};
-
-union packet {
-	struct {
-		uint8_t type, flags;
-		uint16_t ack;
-		uint32_t id;
-		uint64_t tag, data, words[WORD_LIMIT];
-	};
-	uint8_t bytes[PACKET_ROOM];
 };
 
 static struct script {
@@ -43,13 +31,8 @@ static void hear(struct rogue_connection *connection, const uint8_t *bytes, size
 {
 	const union packet *packet = (const void *)bytes;
 
-	expect_no_secret(bytes, size);
+	learn_from_packet(bytes, size);
 	connection->heard += !size || (packet->type != ACK && packet->type != LEAVE);
-	if (!size || packet->type != OFFER)
-		return;
-	define_value(OFFER_ID, packet->id);
-	define_value(OFFERED, packet->words[1]);
-	define_value(OFFERED_KEY, packet->words[3]);
 }
 
 static void drive_well(void)
@@ -61,24 +44,9 @@ static void drive_well(void)
 static void send_packet(void)
 {
 	const struct rogue_connection *connection = rogue_current();
-	union packet *packet = &script.packet;
-	size_t words;
 
-	memset(packet, ROGUE_BYTE, sizeof(*packet));
-	packet->type = next_byte();
-	packet->flags = next_byte();
-	packet->ack = (connection ? 2 * connection->heard : 0) ^ next_value();
-	packet->id = next_value();
-	packet->tag = next_value();
-	if (packet->type == WRITE_PACKET || packet->type == READ_PACKET) {
-		packet->data = (uint32_t)next_value();
-		packet->data |= next_value() << 32;
-	}
-	words = next_byte() % WORD_LIMIT;
-	for (size_t i = 0; i < words; i++)
-		packet->words[i] = next_value();
-	script.packet_size = (HEADER_SIZE + 8 * words + next_value()) % PACKET_ROOM;
-	rogue_send(packet->bytes, script.packet_size);
+	script.packet_size = next_packet(&script.packet, connection ? connection->heard : 0);
+	rogue_send(script.packet.bytes, script.packet_size);
 }
 
 static void repeat_packet(void)
@@ -225,7 +193,7 @@ static unsigned int run(enum step end)
 	};
 	static const struct rogue_target target = { victim_drive, hear, expect_no_secret };
 
-	victim_open();
+	victim_open(false);
 	script = (struct script){ rogue_open(&target) };
 	insert_rogue();
 	if (end == DIAL)

@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* Runs the corpus without a fuzzer: as it is, and with a few seeded changes. */
-#define ABOUT_THE_DEVICE true
-
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,8 +8,10 @@
 
 enum { MUTANTS = 8, SAMPLE_LIMIT = 256 };
 
+/* Each target chooses its transport. */
 TEST(corpus, each_sample_gets_as_far_as_it_should)
 {
+	use_shm();
 	must(setenv("SOFTVERBS_QUIET", "yes", true));
 	for (const struct sample *sample = samples; sample->name; sample++) {
 		situation("%s", sample->name);
@@ -23,6 +23,7 @@ TEST(corpus, a_changed_sample_does_no_harm)
 {
 	uint64_t seed = 0;
 
+	use_shm();
 	must(setenv("SOFTVERBS_QUIET", "yes", true));
 	for (const struct sample *sample = samples; sample->name; sample++) {
 		check(sample->size <= SAMPLE_LIMIT);
@@ -34,6 +35,8 @@ TEST(corpus, a_changed_sample_does_no_harm)
 			bytes[offset] += i % 2 ? draw(&seed, 256) : 2 * draw(&seed, 2) - 1;
 			situation("%s with %d at %zu", sample->name, bytes[offset], offset);
 			sample->target(bytes, sample->size);
+			if (sample->target == fuzz_packets && i < MUTANTS / 2)
+				fuzz_shm(bytes, sample->size);
 		}
 	}
 }

@@ -28,6 +28,7 @@ enum { RDMA_READ, RDMA_WRITE, RDMA_WRITE_WITH_DATA };
 			sizeof((const uint8_t[]){ __VA_ARGS__ }) \
 	}
 #define PACKETS(...) SAMPLE(fuzz_packets, __VA_ARGS__)
+#define SHM(...) SAMPLE(fuzz_shm, __VA_ARGS__)
 #define HANDSHAKE(...) SAMPLE(fuzz_handshake, __VA_ARGS__)
 
 /* clang-format off */
@@ -192,6 +193,29 @@ const struct sample samples[] = {
 		AWAIT_REQUEST,
 		DIAL, 16, 0,
 		REJECT, 0, 1, 2, 1, 1),
+	SHM("shm-each-protocol", 5,
+		RECEIVE, TAGGED, 8, 1,
+		SAY(MESSAGE, TAGGED, 0, 1), 0, 8,
+		SAY(PUSH, TAGGED, 0, 2), 1, N(8292), N8192,
+		SAY(PUSHED, 0, 0, 0), 0, 100,
+		RECEIVE, TAGGED | TWO_PIECES, N(9000), 2,
+		SAY(OFFER, TAGGED, 1, 3), 4, N65536, ROGUE, N65536, 0, 0,
+		RECEIVE, TAGGED, N65536, 3,
+		TRANSMIT, DELIVERED, N8192,
+		TRANSMIT, PLAIN, N65536,
+		SAY(DONE, 0, OFFER_ID, 0), 0, 0),
+	SHM("shm-offer-of-our-own-memory", 0,
+		SAY(OFFER, TAGGED, 1, 3), 4, N65536, PRIVATE, N65536, 0, 0,
+		RECEIVE, TAGGED, N65536, 3),
+	SHM("shm-scribbled", 1,
+		RECEIVE, TAGGED, 8, 1,
+		DIAL + 1, MESSAGE, TAGGED, 0, 0, 1, 0, 100, 1, 8, N65536,
+		RECONNECT,
+		RDMA, 0, 1, 100,
+		DIAL, 0, 1, 60, 4, 64,
+		DIAL, 0, 0,
+		RDMA, 3, 2, 1,
+		SAY(MESSAGE, TAGGED, 0, 1), 0, 8),
 	HANDSHAKE("msg-dialled", 2, DIAL_MSG, true, 16, 2, 1, 1, 8, 6, 8, INT64_LIMIT),
 	HANDSHAKE("msg-dialled-too-long", 0, DIAL_MSG, true, 16, 1, 1, 1, 51),
 	HANDSHAKE("msg-accepted", 2, ANSWER_MSG, true, 16, 2, 1, 1, 50, 55, 1, 7),

@@ -5,7 +5,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* The steps of a script for an RDM endpoint. Those from DIAL are for the handshake's target. */
+/*
+ * The steps of a script for an RDM endpoint. Those from DIAL are for the handshake's target. On
+ * shared memory RDMA is a scribble, and shm.c has steps of its own from DIAL on.
+ */
 enum step {
 	/* Type, flags, what to XOR into a true `ack`, id, tag, a count of words, those, a size. */
 	PACKET,
@@ -37,9 +40,10 @@ enum { ON_RDM, DIAL_MSG, ANSWER_MSG, HANDSHAKES };
 
 /* Each opens and closes an endpoint of its own, and returns how many operations succeeded. */
 unsigned int fuzz_packets(const uint8_t *bytes, size_t size);
+unsigned int fuzz_shm(const uint8_t *bytes, size_t size);
 unsigned int fuzz_handshake(const uint8_t *bytes, size_t size);
 
-/* Parts of the second, which take the rest of the input. */
+/* Parts of the last, which take the rest of the input. */
 unsigned int dial_msg_listener(void);
 unsigned int answer_msg_endpoint(void);
 

@@ -12,7 +12,7 @@
 enum { TAGGED = 1, DIRECTED = 2, TWO_PIECES = 4, SPECIAL = 8, ANY_TAG = 16 };
 
 /* Defines the values for its memory. The endpoint is `near`. */
-void victim_open(void);
+void victim_open(bool shares_memory);
 
 /* Cancels what it can, and returns whether every operation has ended. */
 bool victim_wind_down(void);

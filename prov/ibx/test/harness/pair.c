@@ -72,7 +72,7 @@ void own(struct side *side, struct fid *fid)
 	side->owned[side->owned_count++] = fid;
 }
 
-static uint64_t count_messages(struct fi_ibx_messages messages)
+uint64_t count_messages(struct fi_ibx_messages messages)
 {
 	return messages.eager.count + messages.pushed.count + messages.rendezvous.count;
 }

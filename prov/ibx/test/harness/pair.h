@@ -149,6 +149,7 @@ void bind_endpoint(struct side *side);
 void open_endpoint(struct side *side, struct fi_info *info);
 
 struct fi_ibx_statistics statistics_of(struct fid_ep *ep);
+uint64_t count_messages(struct fi_ibx_messages messages);
 union name name_of(struct fid *fid);
 fi_addr_t insert_address(struct side *side, union name name);
 

@@ -168,7 +168,7 @@ RDM_TEST(rdm_leaving, a_restart_that_went_unnoticed_replaces_the_connection)
 	}
 }
 
-RDM_TEST(rdm_bad_key, fails_its_operation_aborts_those_behind_it_and_the_next_reconnects)
+RC_TEST(rdm_bad_key, fails_its_operation_aborts_those_behind_it_and_the_next_reconnects)
 {
 	struct region wrong;
 

@@ -62,6 +62,7 @@ void ibx_bell_arm(struct ibx_shm *shm)
 			ibx_watch_stop(shm->watches[i].link);
 	shm->rung_packets = 0;
 	shm->bell->naps = shm->naps |= 1;
+	ibx_shm_fence();
 	if (shm->arena.bytes)
 		eventfd_read(shm->relay, &unused);
 }

@@ -53,10 +53,10 @@ static void feed(struct ibx_supply *supply, uint32_t count)
 static void return_oldest(struct ibx_shm_link *link)
 {
 	struct ibx_holding oldest = link->holdings[link->first_holding++ % IBX_RING_SLOTS];
-	struct ibx_supply *supply = &ibx_shm_of(link)->supplies[oldest.size];
+	struct ibx_supply *supply = &ibx_shm_of(link)->supplies[oldest.kind];
 
 	link->holding_count--;
-	link->held[oldest.size]--;
+	link->held[oldest.kind]--;
 	supply->used--;
 	ibx_blocks_give(&supply->blocks, oldest.offset);
 	feed(supply, 1);
@@ -113,22 +113,32 @@ static bool may_take(const struct ibx_shm_link *link, int kind)
 {
 	const struct ibx_supply *supply = &ibx_shm_of(link)->supplies[kind];
 
-	return link->held[kind] + supply->used < supply->limit &&
+	return link->held[kind] + supply->used <
+		       (link->held[kind] ? kinds[kind].count : supply->limit) &&
 	       link->holding_count < IBX_RING_SLOTS;
 }
 
-static IBX_NOINLINE bool make_room(struct ibx_shm_link *link, int kind)
+static void ask_all(struct ibx_shm *shm)
 {
-	collect(link);
-	if (may_take(link, kind))
-		return true;
-	IBX_LIST_FOREACH(at, &ibx_shm_of(link)->holders) {
+	IBX_LIST_FOREACH(at, &shm->holders) {
 		struct ibx_shm_link *holder = ibx_container(at, struct ibx_shm_link, holder);
 
 		ask(holder);
 		collect(holder);
 	}
-	return may_take(link, kind);
+}
+
+static IBX_NOINLINE bool make_room(struct ibx_shm_link *link, int kind)
+{
+	struct ibx_shm *shm = ibx_shm_of(link);
+	struct ibx_blocks *blocks = &shm->supplies[kind].blocks;
+
+	if (blocks->count >= FEW || !may_take(link, kind))
+		collect(link);
+	if (may_take(link, kind) && ibx_blocks_stock(blocks, &shm->arena))
+		return true;
+	ask_all(shm);
+	return may_take(link, kind) && ibx_blocks_stock(blocks, &shm->arena);
 }
 
 int ibx_buffer_reserve(struct ibx_shm_link *link, size_t size)
@@ -136,14 +146,11 @@ int ibx_buffer_reserve(struct ibx_shm_link *link, size_t size)
 	struct ibx_shm *shm = ibx_shm_of(link);
 	int kind = kind_for(size);
 	struct ibx_supply *supply = &shm->supplies[kind];
-	bool may = likely(may_take(link, kind)) || make_room(link, kind);
 
-	if (unlikely(!supply->blocks.unused_count) && supply->blocks.count >= FEW)
-		collect(link);
-	if (likely(may) && ibx_blocks_stock(&supply->blocks, &shm->arena))
+	if (likely(supply->blocks.unused_count && may_take(link, kind)) || make_room(link, kind))
 		return 0;
 	/* Any other link hears from its own peer. */
-	if ((may || !link->held[kind]) && ibx_list_is_empty(&link->starved)) {
+	if (!link->held[kind] && ibx_list_is_empty(&link->starved)) {
 		ibx_list_append(&supply->starved, &link->starved);
 		ibx_alarm_set(&shm->ticker->alarm, ibx_now() + RETRY_MS);
 	}

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * The buffers for payloads that do not fit a slot. All links of an endpoint share them, so their
- * memory does not grow with the peers. One comes back when its packet is acknowledged.
+ * The buffers for payloads that do not fit a slot. All links of an endpoint share them. One comes
+ * back when its packet is acknowledged.
  *
  * A link may take one while it holds fewer of that size than are left, so a peer that is stopped
- * keeps at most half of what it found. If such peers come to have them all, more are made.
+ * keeps at most half of what it found. If such peers come to have them all, more are made, of which
+ * a link gets one at a time.
  */
 #pragma once
 

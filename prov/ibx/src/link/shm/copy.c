@@ -7,9 +7,6 @@
 #include "link/shm/lifeline.h"
 #include "log.h"
 
-/* The most that one poll copies for a link, so that other peers do not wait long. */
-enum { PIECE_SIZE = 4 << 20 };
-
 int ibx_shm_lend(struct ibx_link *link, struct ibx_io *io)
 {
 	io->remote = io->local;
@@ -63,19 +60,18 @@ int ibx_shm_transfer(struct ibx_link *base, struct ibx_io *io, bool reads, struc
 	if (!io->transport) {
 		io->transport = base->transport;
 		io->piece_left = io->local.size;
-	} else if (link->has_copied) {
-		return ibx_link_stall(base);
 	}
-	size = ibx_min(io->piece_left, PIECE_SIZE);
+	if (link->copied >= IBX_COPY_TURN)
+		return ibx_link_stall(base);
+	size = ibx_min(io->piece_left, IBX_COPY_TURN);
 	if (base->longest_pull == SIZE_MAX ||
 	    !read_piece(link, io, io->local.size - io->piece_left, size)) {
 		io->error = FI_ENOMEM;
 		return 0;
 	}
 	io->piece_left -= size;
-	if (!io->piece_left)
-		return 0;
-	link->has_copied = true;
-	ibx_bell_remind(link);
-	return ibx_link_stall(base);
+	link->copied += size;
+	if (link->copied >= IBX_COPY_TURN)
+		ibx_bell_remind(link);
+	return io->piece_left ? ibx_link_stall(base) : 0;
 }

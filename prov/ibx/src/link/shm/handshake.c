@@ -2,6 +2,7 @@
 #include "link/shm/handshake.h"
 
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "link/hello.h"
@@ -28,10 +29,7 @@ static void complete_hello(struct ibx_shm_link *link, struct ibx_hello hello)
 	link->greeting.hello = ibx_hello_complete(link->base.transport, hello);
 }
 
-/*
- * A user may have only as many descriptors on their way as a process may have open, which the
- * ranks of a host soon exceed. Returns false if the greeting has to wait for that.
- */
+/* Returns false if it has to wait, because the user has too many descriptors on their way. */
 static bool greet(struct ibx_shm_link *link)
 {
 	struct ibx_shm *shm = ibx_shm_of(link);
@@ -45,6 +43,7 @@ static bool greet(struct ibx_shm_link *link)
 		return false;
 	}
 	ibx_list_leave(&link->mute);
+	link->has_greeted = !ret;
 	if (ret)
 		fail(link, IBX_DIAL_MAY_PASS, FI_ECONNRESET);
 	return true;
@@ -92,14 +91,23 @@ int ibx_shm_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
 	link->greeting.from = dial->from;
 	link->greeting.to = dial->to;
 	complete_hello(link, dial->hello);
-	if (socket >= 0)
-		greet(link);
-	else if ((uint64_t)dial->waited > ibx_settings.connect_timeout)
+	if (socket < 0 && (uint64_t)dial->waited > ibx_settings.connect_timeout)
 		fail(link, IBX_DIAL_FINAL, FI_ETIMEDOUT);
-	else
+	else if (socket < 0)
 		fail(link, IBX_DIAL_PEER_BUSY, FI_EBUSY);
 	*dialled = &link->base;
 	return 0;
+}
+
+static void hear_invitation(struct ibx_shm_link *link)
+{
+	char byte;
+
+	link->is_invited = !link->has_hung_up && recv(link->socket.fd, &byte, 1, 0) > 0;
+	if (link->has_hung_up)
+		fail(link, IBX_DIAL_MAY_PASS, FI_ECONNREFUSED);
+	else if (link->is_invited && !link->base.error)
+		greet(link);
 }
 
 static void hear_answer(struct ibx_shm_link *link, const struct ibx_greeting *answer,
@@ -127,6 +135,13 @@ static void hear_answer(struct ibx_shm_link *link, const struct ibx_greeting *an
 }
 
 /* Answering */
+
+void ibx_shm_invite(struct ibx_shm_link *link)
+{
+	link->is_invited = send(link->socket.fd, "", 1, MSG_NOSIGNAL) > 0;
+	if (!link->is_invited)
+		ibx_shm_link_release(link);
+}
 
 void ibx_shm_refuse(struct ibx_link *base, enum ibx_verdict verdict)
 {
@@ -203,8 +218,13 @@ void ibx_shm_hear_greeting(struct ibx_shm_link *link)
 {
 	bool is_request = link->base.state == IBX_LINK_REQUESTED;
 	struct ibx_greeting greeting = { .ring_offset = 0 };
-	int fds[IBX_GREETING_FDS], ret = ibx_socket_receive(link->socket.fd, &greeting, fds);
+	int fds[IBX_GREETING_FDS], ret;
 
+	if (!link->is_invited) {
+		hear_invitation(link);
+		return;
+	}
+	ret = ibx_socket_receive(link->socket.fd, &greeting, fds);
 	if (ret == -EAGAIN && !link->has_hung_up)
 		return;
 	link->has_heard_greeting = true;
@@ -213,7 +233,7 @@ void ibx_shm_hear_greeting(struct ibx_shm_link *link)
 		ibx_shm_link_release(link);
 	else if (is_request)
 		hear_request(link, &greeting, fds);
-	else if (ret || (link->has_hung_up && !greeting.hello.verdict))
+	else if (ret || !link->has_greeted || (link->has_hung_up && !greeting.hello.verdict))
 		fail(link, ret == -EPROTO ? IBX_DIAL_FINAL : IBX_DIAL_MAY_PASS, FI_ECONNREFUSED);
 	else if (!link->base.error)
 		hear_answer(link, &greeting, fds);

@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* Making links: a request and its answer, each one greeting on the link's socket. */
+/*
+ * Making links. The listener *invites* each connection with a byte. A request and its answer
+ * follow, each one greeting.
+ *
+ * A user may have only as many descriptors on their way as one process may have open. Without the
+ * invitation, the requests that wait for a few stopped ranks would use that up for all the others.
+ */
 #pragma once
 
 #include "link/shm/shm.h"
@@ -10,7 +16,10 @@ int ibx_shm_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
 int ibx_shm_accept(struct ibx_link *link);
 void ibx_shm_refuse(struct ibx_link *link, enum ibx_verdict verdict);
 
-/* For a link that has yet to hear its peer's, when its socket is readable. It may be released. */
+/* For a connection that the listener has just taken. */
+void ibx_shm_invite(struct ibx_shm_link *link);
+
+/* For a link that has yet to hear a greeting, when its socket is readable. It may be released. */
 void ibx_shm_hear_greeting(struct ibx_shm_link *link);
 
 /* Sends the greetings that had to wait. Returns when it next has to be called. */

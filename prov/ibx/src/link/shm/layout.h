@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * All that the two processes of a link share. docs/shared-memory.md specifies it.
+ * All that the two processes of a link share. docs/protocol.md specifies it.
  *
  * An endpoint writes only in its own *arena*, and in its peers' bells. So whatever instruction a
  * process stops at, it has left nothing half done that a third one needs.
@@ -30,7 +30,7 @@ enum {
 struct ibx_bell {
 	/* A peer sets its link's bit, which other links may share. The owner clears them all. */
 	_Atomic uint64_t rung;
-	/* Odd, and different each time, while the owner may be asleep. */
+	/* Odd while the owner may be asleep. It rises when that begins, and when it ends. */
 	_Atomic uint32_t naps;
 };
 

@@ -71,7 +71,7 @@ static IBX_COLD void end(struct ibx_shm_link *link)
 	link->has_ended = true;
 	ibx_link_end(&link->base);
 	ibx_task_cancel(&link->task);
-	if (link->has_hung_up)
+	if (link->has_hung_up || !link->has_greeted)
 		ibx_shm_link_release(link);
 }
 

@@ -22,8 +22,8 @@ void ibx_shm_link_start_reading(struct ibx_shm_link *link);
 void ibx_shm_link_note_hang_up(struct ibx_shm_link *link);
 
 /*
- * For a link that the owner does not know. It may still be in a batch of events, so the second
- * frees it later.
+ * For a link that has ended, or that the owner never took. It may still be in a batch of events, so
+ * it stays until ibx_shm_links_free().
  */
 void ibx_shm_link_release(struct ibx_shm_link *link);
 void ibx_shm_links_free(struct ibx_shm *shm);

@@ -60,7 +60,7 @@ void ibx_shm_return_buffers(struct ibx_shm_link *link)
 		ibx_bell_ring(link);
 }
 
-void ibx_shm_hear_words(struct ibx_shm_link *link)
+void ibx_shm_hear_bell(struct ibx_shm_link *link)
 {
 	struct ibx_link *base = &link->base;
 	bool is_open = ibx_ring_is_open(link->peer.ring->state);
@@ -73,9 +73,9 @@ void ibx_shm_hear_words(struct ibx_shm_link *link)
 				      memory_order_relaxed);
 	if (ibx_buffers_are_asked_for(link))
 		ibx_buffers_hear(link);
-	if (unlikely(link->has_copied)) {
-		link->has_copied = false;
-		ibx_shm_wake(link);
+	if (unlikely(link->copied >= IBX_COPY_TURN)) {
+		link->copied = 0;
+		ibx_link_unstall(base);
 	}
 	if (unlikely(!is_open))
 		ibx_link_fail(base, FI_ECONNRESET);
@@ -97,5 +97,5 @@ void ibx_shm_serve(struct ibx_shm_link *link)
 	if (!link->peer.arena)
 		return;
 	ibx_shm_catch_up(&link->base);
-	ibx_shm_hear_words(link);
+	ibx_shm_hear_bell(link);
 }

@@ -31,7 +31,9 @@ void ibx_shm_serve(struct ibx_shm_link *link);
 bool ibx_shm_hear(struct ibx_shm_link *link, const struct ibx_header *header, const char *payload,
 		  size_t size);
 void ibx_shm_return_buffers(struct ibx_shm_link *link);
-void ibx_shm_hear_words(struct ibx_shm_link *link);
+
+/* All but packets for which the bell may have rung: credit, buffers, an end, or our own turn. */
+void ibx_shm_hear_bell(struct ibx_shm_link *link);
 
 /* NULL if it does not lie in the arena. */
 IBX_INLINE const char *ibx_shm_buffer_at(const struct ibx_shm_link *link, uint32_t offset,
@@ -131,7 +133,7 @@ IBX_INLINE bool ibx_shm_consume(struct ibx_shm *shm, ibx_shm_batch_taker *take_b
 			}
 			if (link->received != before)
 				ibx_watch_consider(link, link->received - before);
-			ibx_shm_hear_words(link);
+			ibx_shm_hear_bell(link);
 		}
 	return more;
 }

@@ -19,6 +19,8 @@ enum {
 	/* With a buffer of each size for every one, they fit the arena. */
 	IBX_SHM_LINK_LIMIT = 1024,
 	IBX_BUFFER_SIZES = 3,
+	/* Once a link has read this much of its peer's offers, it goes on at the next poll. */
+	IBX_COPY_TURN = 4 << 20,
 };
 
 /* A ring that is read at every poll, so that its peer need not ring the bell. */
@@ -60,7 +62,7 @@ struct ibx_shm {
 	struct ibx_ticker *ticker;
 	void (*progress)(struct ibx_engine *engine);
 	struct ibx_bell silent_bell;
-	/* Our copy of the bell's; and the packets that it has announced since the last one. */
+	/* Our copy of the bell's; and the packets that it has announced since it was armed. */
 	uint32_t naps, rung_packets;
 	int64_t next_review;
 	struct ibx_list by_bit[IBX_BELL_BITS];
@@ -101,12 +103,12 @@ struct ibx_shm_link {
 	bool has_read_buffers;
 	/* Its next packet waits for memory. */
 	bool is_parked;
-	/* It has read a piece of a long offer, and goes on at the next poll. */
-	bool has_copied;
+	/* The bytes of offers that it has read since it last made way for other links. */
+	size_t copied;
 
 	/* The buffers of its packets, oldest first, and how many there are of each size. */
 	struct ibx_holding {
-		uint32_t turn, offset : 24, size : 8;
+		uint32_t turn, offset : 24, kind : 8;
 	} holdings[IBX_RING_SLOTS];
 	uint32_t first_holding, holding_count, held[IBX_BUFFER_SIZES];
 	struct ibx_list holder, starved;
@@ -118,7 +120,8 @@ struct ibx_shm_link {
 	int64_t began;
 	/* The peer's process, or 0 if our namespace has no number for it. */
 	pid_t pid;
-	bool has_heard_greeting;
+	/* The steps of handshake.h that have been taken. */
+	bool is_invited, has_greeted, has_heard_greeting;
 	/* The peer reads our ring no more; and the owner has heard of the link's end. */
 	bool has_hung_up, has_ended;
 };

@@ -137,6 +137,7 @@ static void take_connections(struct ibx_shm *shm)
 			return;
 		}
 		link->pid = pid;
+		ibx_shm_invite(link);
 	}
 }
 
