@@ -14,7 +14,7 @@ series(subject, point) = sprintf("< grep '^%s,%s,' summary.csv", subject, point)
 colour(subject) = strstrt(subject, "ibx") ? "#0072b2" : strstrt(subject, "ucx") ? "#009e73" : \
 	subject eq "plain" ? "#000000" : "#d55e00"
 dash(subject) = strstrt(subject, "msg") || strstrt(subject, "mpich") || \
-	strstrt(subject, "unregistered") ? 2 : 1
+	strstrt(subject, "unregistered") || strstrt(subject, "local-openmpi") ? 2 : 1
 
 # Verbs has no tags, and of the rest only ibx and rxm have every operation.
 point(subject) = (subject eq "plain" && operation eq "tagged" ? "message" : operation) . "," . measure
@@ -43,15 +43,19 @@ do for [name in "latency rate bandwidth"] {
 	unset multiplot
 }
 
-eval page("mpi", 1, 3)
 operation = "tagged"
+three_panels = 'do for [name in "latency rate bandwidth"] { eval value(name); ' . \
+	'measure = name eq "latency" ? "latency" : "stream"; eval panel }; unset multiplot'
+
+eval page("mpi", 1, 3)
 subjects = "openmpi-ibx openmpi-rxm mpich-ibx mpich-rxm"
-do for [name in "latency rate bandwidth"] {
-	eval value(name)
-	measure = name eq "latency" ? "latency" : "stream"
-	eval panel
+eval three_panels
+
+subjects = system("cut -d, -f1 summary.csv | grep ^local- | sort -u | xargs")
+if (subjects ne "") {
+	eval page("local", 1, 3)
+	eval three_panels
 }
-unset multiplot
 
 eval page("large", 1, 2)
 subjects = "plain ibx-unregistered rxm-unregistered ucx-unregistered"

@@ -81,7 +81,7 @@ function judge_upstream(    i, j, subject, point, middle, compared, lag) {
 	for (i = 1; i <= cells; i++) {
 		subject = cell_subject[i]
 		point = cell_point[i]
-		if (subject !~ /ibx/ || waits_for_delivery(subject, point) ||
+		if (subject !~ /ibx/ || is_local(subject) || waits_for_delivery(subject, point) ||
 		    point !~ /latency|stream|chained/ || !has(upstream_of(subject), point))
 			continue
 		compared++
@@ -134,6 +134,36 @@ function judge_cliff(subject,    i, j, count, point, share, plain, worst, large,
 		sprintf("%.2f", worst), worst >= 0.9)
 }
 
+# Over whichever of its two peers within a host is the faster at that point.
+function local_ratio(subject, point,    peer) {
+	peer = counterpart(subject, "ucx")
+	if (typical(upstream_of(subject), point) < typical(peer, point))
+		peer = upstream_of(subject)
+	return ratio(subject, point, peer, point)
+}
+
+function judge_local_point(subject, point, least) {
+	at_least("Speed of `" subject "` over the better peer's: " title(point), least,
+		local_ratio(subject, point))
+}
+
+function judge_local(    i, point, points, where) {
+	judge_local_point("local-ibx", "tagged,latency,8", 1.1)
+	judge_local_point("local-ibx", "tagged,stream,8", 1.1)
+	for (i = 1; i <= cells; i++) {
+		point = cell_point[i]
+		if (cell_subject[i] == "local-ibx" && point ~ /stream/ && size_of(point) >= 2^10 &&
+		    (where == "" || local_ratio("local-ibx", point) < local_ratio("local-ibx", where)))
+			where = point
+	}
+	at_least("The same for streams from 1 KiB; worst at " bytes(size_of(where)), 0.95,
+		local_ratio("local-ibx", where))
+	split("latency,8 stream,8 stream,16384 stream,1048576", points, " ")
+	for (i = 1; i in points; i++)
+		if (has("local-openmpi-ibx", "tagged," points[i]))
+			judge_local_point("local-openmpi-ibx", "tagged," points[i], 0.9)
+}
+
 function print_targets(    i) {
 	print "### Targets\n"
 	row("Measure | Target | Measured |")
@@ -148,6 +178,8 @@ function print_targets(    i) {
 		ratio("ibx", "threads,alone,2", "ibx", "threads,alone,1"))
 	judge_cliff("ibx")
 	judge_cliff("ibx-unregistered")
+	if (has("local-ibx", "tagged,stream,8"))
+		judge_local()
 	if (!behind_count)
 		return
 	print ""
@@ -165,7 +197,7 @@ function print_table(heading, measure, amount,    operations, i, j, subject, tex
 	row("--- | --: | --: | --: | --:")
 	for (i = 1; i <= cells; i++) {
 		subject = cell_subject[i]
-		if (cell_point[i] !~ "," measure "$" || subject ~ /cached|on-demand|each-time/ ||
+		if (cell_point[i] !~ "," measure "$" || subject ~ /cached|on-demand|each-time|^local-/ ||
 		    listed[subject]++)
 			continue
 		text = "`" subject "`"
@@ -200,6 +232,28 @@ function print_paths(    subjects, operations, sizes, i, j, k, point, middle, te
 			}
 			row(text)
 		}
+	}
+}
+
+function print_local(    sizes, i, j, subject, point, middle, text) {
+	split("8 1024 16384 65536 1048576 16777216", sizes, " ")
+	print "\n### Within a host\n\n![Within a host](plots/local.svg)\n"
+	row("Tagged | Latency at 8 B, µs | Millions/s at 8 B | GB/s at 1 KiB | 16 KiB | 64 KiB | 1 MiB | 16 MiB")
+	row("--- | --: | --: | --: | --: | --: | --: | --:")
+	for (i = 1; i <= cells; i++) {
+		subject = cell_subject[i]
+		if (!is_local(subject) || cell_point[i] != "tagged,latency,8")
+			continue
+		middle = typical(subject, cell_point[i])
+		text = "`" subject "` | " with_spread(middle / 1000, middle)
+		for (j = 1; j in sizes; j++) {
+			text = text " | "
+			if (!has(subject, point = "tagged,stream," sizes[j]))
+				continue
+			middle = typical(subject, point)
+			text = text with_spread((j == 1 ? 1000 : sizes[j]) / middle, middle)
+		}
+		row(text)
 	}
 }
 
@@ -263,6 +317,8 @@ END {
 	print "\n### Buffers without descriptors"
 	print_paths()
 	print "\n### MPI\n\n![Through MPI](plots/mpi.svg)"
+	if (has("local-ibx", "tagged,stream,8"))
+		print_local()
 	print "\n### Overlap\n"
 	print_overlap()
 	print "\n### Threads, addresses and connections\n"

@@ -94,7 +94,13 @@ function counterpart(subject, peer) {
 	return subject
 }
 
+function is_local(subject) {
+	return subject ~ /^local-/
+}
+
 function upstream_of(subject) {
+	if (is_local(subject))
+		return counterpart(subject, subject ~ /openmpi/ ? "sm" : "shm")
 	return counterpart(subject, subject == "ibx-msg" ? "verbs" : "rxm")
 }
 
@@ -107,6 +113,7 @@ function write_ratios(    i, subject, point) {
 			continue
 		write_ratio(subject, point, upstream_of(subject), point)
 		write_ratio(subject, point, counterpart(subject, "ucx"), point)
-		write_ratio(subject, point, "plain", plain_point(point))
+		if (!is_local(subject))
+			write_ratio(subject, point, "plain", plain_point(point))
 	}
 }

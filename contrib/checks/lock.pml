@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
 /*
- * One lock of prov/ibx/src/core/lock.h, for the model checker Spin. lock-model runs it.
+ * One lock of prov/ibx/src/core/lock.h, for the model checker Spin. `models` runs it.
  *
  * Two threads of the application and the background thread each take it for ever. A lock may be opened
  * at any take, which stands for every policy. With SERIALIZED the application's threads take turns.

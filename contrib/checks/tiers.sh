@@ -26,25 +26,28 @@ plan() {
 		new_lab=(libraries unit "${everywhere[@]}" opcodes-{msg,rdm} instructions verbs
 			"${new_mpis[@]/%/-4}" network-core)
 	fi
-	tier package install settings-page layers lock-model
+	tier package install settings-page layers {lock,ring}-model
 	if [[ -n $full ]]; then
 		tier package dependencies distcheck clang tarball clone rpm deb aarch64 newcomer
 	fi
 	tier soft softverbs verbs-programs ibx_info ${full:+qualify-faults} example options extensions unit faults stress \
-		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4
-	tier manual unit ${full:+faults openmpi4-mtl-4}
+		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4 ranks-16
+	tier mixed unit
+	tier rc ${full:+unit faults stress openmpi4-mtl-16 hpcc-4} pingpong-rdm {messages,rma,atomics}-rdm \
+		"${old_mpis[@]/%/-4}"
+	if [[ -n $full ]]; then tier manual unit faults openmpi4-mtl-4; fi
 	tier no-srq ${full:+unit faults} "${everywhere[@]}" openmpi4-mtl-4
 	tier odp unit-memory {messages,rma}-rdm
-	tier iwarp unit faults "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
+	tier iwarp unit ${full:+faults} "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
 	for nic in mlx5 ${full:+irdma irdma-old bnxt_re hns erdma omni-path}; do
 		tier "$nic" unit ibx_info-qualify ${full:+openmpi4-mtl-4}
 	done
 	if [[ -e $root/.git ]]; then tier released "${released[@]}"; fi
 	tier asan softverbs unit faults ${full:+stress-heap} "${programs[@]}" atomics-msg
-	tier tsan softverbs unit faults "${programs[@]}" atomics-msg
+	tier tsan ${full:+softverbs faults} unit "${programs[@]}" atomics-msg
 	if [[ -n $conda ]]; then
 		tier soft-new libraries unit "${everywhere[@]}" "${new_mpis[@]/%/-4}" \
-			{openmpi5-mtl,mpich-ofi}-16 benchmark
+			{openmpi5-mtl,mpich-ofi}-16 instructions-shm benchmark ${full:+ranks-256}
 	fi
 	if has_kernel_device; then tier device unit "${everywhere[@]}" "${old_mpis[@]/%/-2}"; fi
 	tier rxe "${old_lab[@]}"
@@ -101,7 +104,7 @@ prepare() {
 	if [[ $all == *" siw/"* ]]; then groups+=(module); fi
 	if [[ $all == *" two-hosts/"* ]]; then groups+=(ssh); fi
 	if [[ $all =~ /(openmpi4|hpcc) ]]; then groups+=(mpi hpcc); fi
-	if [[ $all == */lock-model* ]]; then groups+=(model); fi
+	if [[ $all == *-model* ]]; then groups+=(model); fi
 	if [[ $all == */instructions* ]]; then groups+=(bench); fi
 	need_packages "${groups[@]}"
 
@@ -118,11 +121,18 @@ prepare() {
 run_tier() {
 	local tier=$1 where=() title
 	local lab=(LAB_SHARED="$2" LAB_TIMEOUT=7200 "$root/contrib/lab")
-	unset "${!FI_@}" "${!SOFTVERBS_@}" LAB_DRIVER LAB_HOSTS
+	unset "${!FI_@}" "${!SOFTVERBS_@}" LAB_DRIVER LAB_HOSTS IBX_TEST_MIXED
+	# The others have the default, by which RDM's messages within a host take shared memory.
+	case $tier in
+	package | soft* | mixed | manual | released | ?san | rxe-* | two-hosts) ;;
+	*) export FI_IBX_TRANSPORTS=rc ;;
+	esac
 	export IBX_TEST_TREE=$root/build/check IBX_TEST_DEVICE=soft IBX_TEST_ADDR=127.0.0.1
 	case $tier in
 	package) title="the build system" ;;
 	soft | soft-new) title=softverbs ;;
+	rc) title="softverbs, without shared memory" ;;
+	mixed) title="softverbs, with one node of each group as if on another host" && export IBX_TEST_MIXED=1 ;;
 	manual) title="softverbs, without the background thread" && export FI_IBX_BACKGROUND=off ;;
 	released) title="softverbs, with the programs and the plug-in of $released_commit" ;;
 	no-srq | odp | iwarp | mlx5 | irdma* | bnxt_re | hns | erdma | omni-path)
@@ -130,6 +140,7 @@ run_tier() {
 		;;
 	asan)
 		title="softverbs, under ASan and UBSan" IBX_TEST_TREE=$root/build/asan
+		export IBX_TEST_MIXED=1
 		# gcc's runtime can misjudge a plug-in's thread-local block, and then crashes in its leak check.
 		export ASAN_OPTIONS="intercept_tls_get_addr=0 ${ASAN_OPTIONS:-}"
 		;;

@@ -7,6 +7,7 @@
 #include "compiler.h"
 #include "protocol.h"
 #include "report.h"
+#include "settings.h"
 #include "timing.h"
 
 enum { FEWEST_ROUNDS = 5, MOST_ROUNDS = 1000, STEP_MS = 100, WORD = sizeof(uint64_t) };
@@ -117,9 +118,18 @@ bool report_step(struct node *node, const char *name, bool passed)
 	return passed;
 }
 
+/* Reads and writes always take the device, whatever carries the messages around them. */
+static const char *transport_of(const struct step *step, bool shm_was_used)
+{
+	bool is_rma = step->try == try_write || step->try == try_read;
+
+	return ibx_transport_names[shm_was_used && !is_rma ? IBX_TRANSPORT_SHM : IBX_TRANSPORT_RC];
+}
+
 static bool run_step(struct node *node, const struct step *step)
 {
 	int64_t deadline = ibx_deadline(STEP_MS);
+	uint64_t by_shm = node_shm_count(node);
 	double times[MOST_ROUNDS];
 	int rounds = 0;
 	json_t *entry;
@@ -133,6 +143,8 @@ static bool run_step(struct node *node, const struct step *step)
 
 	entry = describe_step(node, step->name, passed);
 	json_object_set_new(entry, "bytes", json_integer(step->size));
+	json_object_set_new(entry, "transport",
+			    json_string(transport_of(step, node_shm_count(node) > by_shm)));
 	if (passed) {
 		json_object_set_new(entry, "rounds", json_integer(rounds));
 		json_object_set_new(entry, "microseconds", json_real(median(times, rounds)));

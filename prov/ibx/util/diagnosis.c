@@ -98,14 +98,36 @@ static bool cache_can_run(void)
 /* Only a trial shows that everything fits together, within the limit on locked memory too. */
 static bool message_itself(struct node *node)
 {
-	char sent[] = "ibx", received[sizeof(sent)] = "";
+	static char sent[] = "ibx", received[sizeof(sent)], read[sizeof(sent)];
+	struct target target = { .address = (uintptr_t)received };
 	union ibx_address name;
 
 	if (!node_open(node, NULL, NULL, 0) || !node_name(node, &name) || !node_meet(node, &name) ||
 	    !node_receive(node, received, sizeof(received)) ||
 	    !node_send(node, 0, sent, sizeof(sent)) || !node_wait(node))
 		return false;
-	return !strcmp(sent, received) || node_fail(node, "the message arrived changed");
+	/* The message may not have needed the device. */
+	if (!node_expose(node, received, sizeof(received)))
+		return false;
+	target.key = fi_mr_key(node->region);
+	if (!node_read(node, target, read, sizeof(read)) || !node_wait(node))
+		return false;
+	return !strcmp(sent, read) || node_fail(node, "the message arrived changed");
+}
+
+static void report_carrier(struct node *node)
+{
+	bool by_shm = node_shm_count(node);
+
+	report_set("within_host",
+		   json_string(ibx_transport_names[by_shm ? IBX_TRANSPORT_SHM : IBX_TRANSPORT_RC]));
+	if (!by_shm && ibx_settings_allow(IBX_TRANSPORT_SHM))
+		report_finding(
+			"no-shared-memory", EFFECT_SLOWS,
+			text("messages within this host take the device, since memory cannot be "
+			     "shared. %s",
+			     warnings_take()),
+			text("FI_LOG_LEVEL=info ibx_info --check"));
 }
 
 /* Returns whether it failed for lack of locked memory. */
@@ -115,6 +137,8 @@ static bool explain_trial(int timeout)
 	bool worked = message_itself(&node), offered = node.info;
 	bool lacking = !worked && strstr(node.error, "locked-memory limit");
 
+	if (worked)
+		report_carrier(&node);
 	node_close(&node);
 	if (lacking)
 		report_finding(
@@ -169,6 +193,9 @@ bool diagnose(int timeout)
 
 	report_set("findings", json_array());
 	ibx_settings_load(note_wrong_setting);
+	for (int kind = 0; kind < IBX_TRANSPORT_KINDS; kind++)
+		if (ibx_settings_allow(kind))
+			report_append("transports", json_string(ibx_transport_names[kind]));
 	has_port = devices_report();
 	report_deaf_siblings();
 	has_plugin = plugin_report();

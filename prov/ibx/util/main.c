@@ -159,6 +159,9 @@ int main(int argc, char **argv)
 	bool good;
 
 	read_options(&options, argc, argv);
+	/* Both ends may be on one host, and it is the device that is to be qualified. */
+	if (options.qualify)
+		setenv("FI_IBX_TRANSPORTS", "rc", true);
 	report_set("version", text(PACKAGE_VERSION));
 	report_set("libfabric", text("%d.%d", FI_MAJOR(fi_version()), FI_MINOR(fi_version())));
 	if (options.qualify) {

@@ -3,6 +3,7 @@
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
+#include <rdma/fi_ext_ibx.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <sched.h>
@@ -166,6 +167,18 @@ bool node_fetch_add(struct node *node, struct target target, const uint64_t *add
 {
 	return START(node, fi_fetch_atomic, node->ep, addend, 1, NULL, before, NULL, node->peer,
 		     target.address, target.key, FI_UINT64, FI_SUM, node);
+}
+
+uint64_t node_shm_count(struct node *node)
+{
+	struct fi_ibx_statistics_ops *ops;
+	struct fi_ibx_statistics all;
+
+	if (fi_open_ops(&node->ep->fid, FI_IBX_STATISTICS_OPS, 0, (void **)&ops, NULL) ||
+	    ops->read(node->ep, &all, sizeof(all)))
+		return 0;
+	return all.shm.sent.eager.count + all.shm.sent.pushed.count +
+	       all.shm.sent.rendezvous.count + all.shm.atomics.count;
 }
 
 static bool take_error(struct node *node)

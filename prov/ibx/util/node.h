@@ -64,6 +64,9 @@ bool node_read(struct node *node, struct target target, void *bytes, size_t size
 bool node_fetch_add(struct node *node, struct target target, const uint64_t *addend,
 		    uint64_t *before);
 
+/* How many messages and atomics it has sent through shared memory. */
+uint64_t node_shm_count(struct node *node);
+
 /* Takes one completion, if there is any. */
 bool node_poll(struct node *node);
 

@@ -104,6 +104,10 @@ void print_diagnosis(json_t *report)
 		puts("locked memory: unlimited");
 	printf("registration cache: %s\n",
 	       json_is_true(json_object_get(report, "registration_cache")) ? "on" : "off");
+	print_list("transports: ", json_object_get(report, "transports"));
+	if (*string_at(report, "within_host"))
+		printf("; messages within this host take %s", string_at(report, "within_host"));
+	putchar('\n');
 	json_array_foreach(json_object_get(report, "devices"), i, device)
 		print_device(device);
 
@@ -149,7 +153,8 @@ void print_check(json_t *report)
 		last = string_at(step, "name");
 		printf("  %-6s %s", passed ? "ok" : "FAILED", last);
 		if (json_object_get(step, "bytes"))
-			printf("%*lld bytes", 14 - (int)strlen(last), integer_at(step, "bytes"));
+			printf("%*lld bytes by %-3s", 14 - (int)strlen(last),
+			       integer_at(step, "bytes"), string_at(step, "transport"));
 		if (json_object_get(step, "rounds"))
 			printf(" %10.2f us, the median of %lld",
 			       json_real_value(json_object_get(step, "microseconds")),

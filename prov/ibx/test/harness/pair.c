@@ -521,3 +521,12 @@ void drive_both(struct side *side)
 	if (side->other)
 		drive(side->other);
 }
+
+void load_providers(void)
+{
+	struct fi_param *settings;
+	int count;
+
+	must(fi_getparams(&settings, &count));
+	fi_freeparams(settings);
+}

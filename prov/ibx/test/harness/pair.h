@@ -179,3 +179,6 @@ struct fid_ep *receiver_of(const struct side *side);
 /* Lets the side's completion queues make progress, and takes nothing from them. */
 void drive(struct side *side);
 void drive_both(struct side *side);
+
+/* Has libfabric load its plug-ins, without opening anything. */
+void load_providers(void);

@@ -150,11 +150,11 @@ SHM_TEST(shm_bell, more_busy_senders_than_watches_are_all_heard)
 	}
 }
 
-/* Each keeps half of what it finds, so seven of them leave nothing. */
+/* Each keeps half of what it finds, so six of them leave nothing. */
 SHM_TEST(shm_buffers, peers_that_are_stopped_with_all_of_them_stall_no_other)
 {
 	static const uint8_t bytes[EAGER_SIZE];
-	static const int shares[] = { 32, 16, 8, 4, 2, 1, 1 };
+	static const int shares[] = { 24, 12, 6, 3, 2, 1 };
 
 	turn_background_off();
 	connect_group(GROUP_LIMIT, .memory_size = 1);
@@ -171,6 +171,6 @@ SHM_TEST(shm_buffers, peers_that_are_stopped_with_all_of_them_stall_no_other)
 	FOR_EACH(size, protocol_sizes)
 		exchange(alice, alice, *size);
 	/* Those made since are not for a peer that has some. */
-	check_eq(fi_tinject(alice->ep, bytes, EAGER_SIZE, address_of(alice, nodes + 7), 9),
+	check_eq(fi_tinject(alice->ep, bytes, EAGER_SIZE, address_of(alice, nodes + 6), 9),
 		 -FI_EAGAIN);
 }

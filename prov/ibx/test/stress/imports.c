@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "process.h"
+#include "../harness/pair.h"
 
 static const struct link_map *find_plugin(void)
 {

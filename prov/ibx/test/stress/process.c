@@ -22,15 +22,6 @@ void *share_memory(size_t size)
 	return memory;
 }
 
-void load_providers(void)
-{
-	struct fi_param *settings;
-	int count;
-
-	must(fi_getparams(&settings, &count));
-	fi_freeparams(settings);
-}
-
 void prepare_children(void)
 {
 	if (device_is_softverbs())

@@ -7,8 +7,6 @@
 /* Zeroed memory that later children share. It lasts as long as the test. */
 void *share_memory(size_t size);
 
-void load_providers(void);
-
 /*
  * On softverbs, loads them so that each child need not. Elsewhere that would spoil the children's
  * devices: libfabric 1.17 has librdmacm open them, and only the process that did can use them.

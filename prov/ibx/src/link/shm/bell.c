@@ -44,13 +44,20 @@ void ibx_bell_ring(struct ibx_shm_link *link)
 		link->woken_from = naps;
 }
 
+/* Makes the transport's descriptor readable until the bell is next armed. */
+static void relay(struct ibx_shm *shm)
+{
+	if (!shm->has_relayed)
+		shm->has_relayed = !eventfd_write(shm->relay, 1);
+}
+
 void ibx_bell_remind(struct ibx_shm_link *link)
 {
 	struct ibx_shm *shm = ibx_shm_of(link);
 
 	shm->bell->rung |= UINT64_C(1) << link->greeting.bell_bit;
 	if (is_asleep(shm->naps))
-		eventfd_write(shm->relay, 1);
+		relay(shm);
 }
 
 void ibx_bell_arm(struct ibx_shm *shm)
@@ -63,8 +70,9 @@ void ibx_bell_arm(struct ibx_shm *shm)
 	shm->rung_packets = 0;
 	shm->bell->naps = shm->naps |= 1;
 	ibx_shm_fence();
-	if (shm->arena.bytes)
+	if (shm->has_relayed)
 		eventfd_read(shm->relay, &unused);
+	shm->has_relayed = false;
 }
 
 /* The byte may have been meant for another thread, which now has to wake and arm the bell again. */
@@ -74,7 +82,7 @@ void ibx_bell_note_woken(struct ibx_shm *shm)
 		return;
 	shm->bell->naps = ++shm->naps;
 	if (shm->ticker->has_had_sleeper)
-		eventfd_write(shm->relay, 1);
+		relay(shm);
 }
 
 void ibx_watch_consider(struct ibx_shm_link *link, uint32_t packets)

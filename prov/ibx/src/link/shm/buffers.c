@@ -11,12 +11,12 @@ enum {
 	FEW = 16,
 };
 
-/* 840 KiB in all. */
+/* 550 KiB in all. */
 static const struct {
 	uint32_t size, count;
-} kinds[IBX_BUFFER_SIZES] = { { 256, 512 },
-			      { 2048, 96 },
-			      { IBX_RDM_EAGER_SIZE + IBX_LINE_PAIR, 64 } };
+} kinds[IBX_BUFFER_SIZES] = { { 256, 256 },
+			      { 2048, 48 },
+			      { IBX_RDM_EAGER_SIZE + IBX_LINE_PAIR, 48 } };
 
 static int kind_for(size_t size)
 {

@@ -12,8 +12,6 @@
 #include "log.h"
 #include "settings.h"
 
-enum { GREETING_RETRY_MS = 2 };
-
 static void fail(struct ibx_shm_link *link, enum ibx_dial_failure failure, int error)
 {
 	link->base.waited = ibx_now() - link->began;
@@ -30,18 +28,15 @@ static void complete_hello(struct ibx_shm_link *link, struct ibx_hello hello)
 }
 
 /* Returns false if it has to wait, because the user has too many descriptors on their way. */
-static bool greet(struct ibx_shm_link *link)
+static bool try_greeting(struct ibx_shm_link *link)
 {
 	struct ibx_shm *shm = ibx_shm_of(link);
 	int fds[IBX_GREETING_FDS] = { shm->arena.fd, shm->lifeline };
 	int ret = ibx_socket_send(link->socket.fd, &link->greeting, fds);
 
-	if (ret == -ETOOMANYREFS) {
-		if (ibx_list_is_empty(&link->mute))
-			ibx_list_append(&shm->mute, &link->mute);
-		ibx_alarm_set(&shm->ticker->alarm, ibx_now() + GREETING_RETRY_MS);
+	if (ret == -ETOOMANYREFS)
 		return false;
-	}
+	shm->failed_greetings = 0;
 	ibx_list_leave(&link->mute);
 	link->has_greeted = !ret;
 	if (ret)
@@ -51,20 +46,40 @@ static bool greet(struct ibx_shm_link *link)
 
 int64_t ibx_shm_greet_again(struct ibx_shm *shm, int64_t now)
 {
-	IBX_LIST_FOREACH(at, &shm->mute)
-		if (!greet(ibx_container(at, struct ibx_shm_link, mute)))
-			return now + GREETING_RETRY_MS;
+	struct ibx_shm_link *link;
+
+	while ((link = ibx_list_first(&shm->mute, struct ibx_shm_link, mute))) {
+		if (now < shm->greet_at)
+			return shm->greet_at;
+		if (try_greeting(link))
+			continue;
+		if (!shm->failed_greetings)
+			shm->mute_since = now;
+		shm->greet_at = now + 1 + ibx_backoff(shm->failed_greetings++);
+	}
+	shm->failed_greetings = shm->greet_at = 0;
 	return IBX_NEVER;
+}
+
+/* An answer goes first, since it finishes what is under way. */
+static void greet(struct ibx_shm_link *link)
+{
+	struct ibx_shm *shm = ibx_shm_of(link);
+
+	ibx_list_append(link->base.state == IBX_LINK_ACCEPTED ? shm->mute.next : &shm->mute,
+			&link->mute);
+	ibx_alarm_set(&shm->ticker->alarm, ibx_shm_greet_again(shm, ibx_now()));
 }
 
 void ibx_shm_time_handshake(struct ibx_shm_link *link, int64_t now)
 {
-	uint64_t waited = now - link->began;
+	const struct ibx_shm *shm = ibx_shm_of(link);
 
-	if (waited > ibx_settings.connect_timeout)
+	if (now - link->began > (int64_t)ibx_settings.connect_timeout)
 		fail(link, IBX_DIAL_FINAL, FI_ETIMEDOUT);
-	else if (!ibx_list_is_empty(&link->mute) && waited > ibx_settings.peer_timeout)
-		fail(link, IBX_DIAL_FINAL, FI_EMFILE);
+	else if (!ibx_list_is_empty(&link->mute) && shm->failed_greetings &&
+		 now - shm->mute_since > (int64_t)ibx_settings.peer_timeout)
+		fail(link, IBX_DIAL_FINAL, ETOOMANYREFS);
 }
 
 /* Dialling */
@@ -74,17 +89,13 @@ int ibx_shm_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
 {
 	struct ibx_shm_link *link;
 	pid_t pid = 0;
-	int socket = ibx_socket_connect(&dial->to, &pid), ret;
+	int socket = ibx_socket_connect(&dial->to, &pid);
 
 	if (socket < 0 && socket != -EAGAIN)
 		return socket;
 	link = ibx_shm_link_create((struct ibx_shm *)transport, IBX_LINK_DIALLING, socket);
 	if (!link)
 		return -FI_ENOMEM;
-	if (socket >= 0 && (ret = ibx_shm_link_equip(link))) {
-		ibx_shm_link_release(link);
-		return ret;
-	}
 	ibx_list_append(&transport->links, &link->base.list);
 	link->pid = pid;
 	link->began -= dial->waited;
@@ -102,11 +113,16 @@ int ibx_shm_dial(struct ibx_transport *transport, const struct ibx_dial *dial,
 static void hear_invitation(struct ibx_shm_link *link)
 {
 	char byte;
+	int ret;
 
 	link->is_invited = !link->has_hung_up && recv(link->socket.fd, &byte, 1, 0) > 0;
 	if (link->has_hung_up)
 		fail(link, IBX_DIAL_MAY_PASS, FI_ECONNREFUSED);
-	else if (link->is_invited && !link->base.error)
+	if (!link->is_invited || link->base.error)
+		return;
+	if ((ret = ibx_shm_link_equip(link)))
+		fail(link, IBX_DIAL_FINAL, -ret);
+	else
 		greet(link);
 }
 

@@ -79,11 +79,16 @@ struct ibx_shm {
 	/* An epoll set of the sockets and of an eventfd, the *relay*. -1 if the transport is off.
 	 */
 	int events, relay;
+	bool has_relayed;
 	union ibx_address listening;
 	/* Its descriptor is -1 while there is none. */
 	struct ibx_private_fd listener;
 	/* Links: all that have a socket, those that have yet to greet, and those to be freed. */
 	struct ibx_list connected, mute, gone;
+	/* For the mute ones: how many tries have failed in a row, since when, and when to try next.
+	 */
+	unsigned int failed_greetings;
+	int64_t mute_since, greet_at;
 };
 
 struct ibx_shm_link {
