@@ -117,6 +117,37 @@ TEST_EACH_TYPE(region, a_peer_reaches_its_new_pages_by_the_old_key_or_gets_an_er
 	}
 }
 
+/* Nothing reports those pages. A peer in this process would show them by its own call. */
+TEST_EACH_TYPE(region, each_kind_of_send_first_shows_the_pages_that_were_mapped_after_a_pause)
+{
+	static const struct {
+		enum call call;
+		size_t size;
+	} sends[] = { { SEND, 600 }, { INJECT, 8 }, { SENDMSG, 8 }, { SENDMSG, 20000 } };
+	struct region region;
+
+	connect_pair((struct options){ 0 });
+	region = register_buffer(make_mapping());
+	own(&near, &region.mr->fid);
+	expect_traffic(&near);
+	settle(&near);
+	FOR_EACH(send, sends) {
+		int made;
+
+		situation("%s of %zu bytes", call_name(send->call), send->size);
+		post(&far, RECV, send->size);
+		must(munmap(region.bytes, BUFFER_SIZE));
+		sleep_ms(20);
+		made = device_use.regions_made;
+		map_afresh(region.bytes);
+		post(&near, send->call, send->size);
+		check_eq(device_use.regions_made > made, device_has_windows());
+		expect_done(far.rx, 0);
+		if (send->call != INJECT)
+			expect_done(near.tx, 0);
+	}
+}
+
 /* As in Open MPI, which keeps the region of a freed block, and serves a later window from it. */
 TEST(region, its_key_outlives_a_free_at_the_top_of_the_heap)
 {

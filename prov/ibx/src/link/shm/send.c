@@ -123,6 +123,7 @@ bool ibx_shm_send_short(struct ibx_link *base, const struct ibx_short_send *send
 	if (base->blocked || !base->credits.left ||
 	    (send->len > IBX_SLOT_PAYLOAD && ibx_buffer_reserve(link, send->len)))
 		return false;
+	ibx_regions_update();
 	ibx_tally(&ep->statistics.shm.sent.eager, send->len);
 	if (send->len)
 		memcpy(place_payload(link, send->len, &buffer), send->buf, send->len);

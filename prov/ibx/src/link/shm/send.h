@@ -2,6 +2,7 @@
 /* Putting packets in a link's ring. The owner inlines the fast path, for an unblocked link. */
 #pragma once
 
+#include "cache/region.h"
 #include "link/shm/lifeline.h"
 #include "link/shm/shm.h"
 #include "link/short.h"
@@ -84,7 +85,7 @@ IBX_INLINE bool ibx_shm_send_inline(struct ibx_endpoint *ep, const struct ibx_sh
 	struct ibx_slot *slot;
 
 	if (unlikely(send.len >= preset->too_long_for_slot) || unlikely(!send.buf && send.len) ||
-	    unlikely(!base->credits.left))
+	    unlikely(!base->credits.left) || ibx_regions_are_behind())
 		return false;
 	ibx_tally(&ep->statistics.shm.sent.eager, send.len);
 	slot = ibx_shm_free_slot(link);
