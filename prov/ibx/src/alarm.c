@@ -18,13 +18,11 @@ void ibx_alarm_close(struct ibx_alarm *alarm)
 	close(alarm->fd);
 }
 
-void ibx_alarm_set(struct ibx_alarm *alarm, int64_t time)
+void ibx_alarm_move(struct ibx_alarm *alarm, int64_t time)
 {
 	/* The nanosecond keeps a time of 0 from meaning never. */
 	struct itimerspec when = { .it_value = { time / 1000, time % 1000 * 1000000 + 1 } };
 
-	if (time >= alarm->time)
-		return;
 	alarm->time = time;
 	timerfd_settime(alarm->fd, TFD_TIMER_ABSTIME, &when, NULL);
 }

@@ -14,8 +14,14 @@ struct ibx_alarm {
 int ibx_alarm_open(struct ibx_alarm *alarm);
 void ibx_alarm_close(struct ibx_alarm *alarm);
 
+void ibx_alarm_move(struct ibx_alarm *alarm, int64_t time);
+
 /* Has it go off by that time, unless it is set to go off sooner. */
-void ibx_alarm_set(struct ibx_alarm *alarm, int64_t time);
+static inline void ibx_alarm_set(struct ibx_alarm *alarm, int64_t time)
+{
+	if (time < alarm->time)
+		ibx_alarm_move(alarm, time);
+}
 
 /* Whether it has gone off. It is then quiet until it is set again. */
 bool ibx_alarm_take(struct ibx_alarm *alarm, int64_t now);
