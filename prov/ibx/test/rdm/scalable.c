@@ -284,7 +284,7 @@ RDM_TEST(scalable, a_pair_that_has_closed_keeps_its_port)
 	open_contexts(alice, alice->scalable, 0);
 }
 
-RDM_TEST(scalable, a_lost_context_fails_the_receives_that_name_its_endpoint)
+RC_TEST(scalable, a_lost_context_fails_the_receives_that_name_its_endpoint)
 {
 	struct request *receive;
 
@@ -298,7 +298,7 @@ RDM_TEST(scalable, a_lost_context_fails_the_receives_that_name_its_endpoint)
 }
 
 /* Nothing listens for context 0, as which a lost peer is dialled. */
-RDM_TEST(scalable, a_peer_is_not_gone_while_one_of_its_contexts_is_connected)
+RC_TEST(scalable, a_peer_is_not_gone_while_one_of_its_contexts_is_connected)
 {
 	struct request *receive;
 

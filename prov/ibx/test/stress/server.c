@@ -115,7 +115,10 @@ static void read_events(void)
 	}
 }
 
-/* softverbs' completion queue becomes resident as it is used, which would look like a leak. */
+/*
+ * softverbs' completion queue becomes resident as it is used, which would look like a leak. Only
+ * the write is sure to take the device.
+ */
 static void wear_in_queue(void)
 {
 	fi_addr_t self = insert_address(server, service->name);
@@ -123,8 +126,9 @@ static void wear_in_queue(void)
 	for (uint64_t i = 0; i < scaled(1 << 15, 1); i++) {
 		must(fi_trecv(server->ep, NULL, 0, NULL, self, UNUSED_TAG, 0, NULL));
 		must(fi_tsend(server->ep, NULL, 0, NULL, self, UNUSED_TAG, NULL));
-		expect_done(server->rx, 0);
-		expect_done(server->rx, 0);
+		must(fi_writedata(server->ep, NULL, 0, NULL, UINT64_MAX, self, 0, 0, NULL));
+		for (int entry = 0; entry < 4; entry++)
+			expect_done(server->rx, 0);
 	}
 	must(fi_av_remove(server->av, &self, 1, 0));
 	UNTIL(!held(QUEUE_PAIRS))
