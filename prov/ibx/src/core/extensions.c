@@ -115,10 +115,9 @@ int ibx_open_statistics(struct fid *fid, const char *name, uint64_t flags, void 
 #define MESSAGES(way) TRAFFIC(way "_eager") TRAFFIC(way "_pushed") TRAFFIC(way "_rendezvous")
 #define OF_EACH(messages) OF((messages).eager), OF((messages).pushed), OF((messages).rendezvous)
 #define NUMBER(name) " " name "=%" PRIu64
-#define COUNTS \
-	NUMBER("connections_made") \
-	NUMBER("connections_lost") NUMBER("credit_stalls") NUMBER("unexpected_messages") \
-		NUMBER("cache_hits") NUMBER("cache_misses")
+#define CONNECTIONS NUMBER("connections_made") NUMBER("connections_lost")
+#define CACHE NUMBER("cache_hits") NUMBER("cache_misses")
+#define COUNTS CONNECTIONS NUMBER("credit_stalls") NUMBER("unexpected_messages") CACHE
 #define SHM \
 	MESSAGES("shm_sent") \
 	MESSAGES("shm_received") TRAFFIC("shm_atomics") NUMBER("shm_connections_made")

@@ -2,6 +2,7 @@
 /* Rings, bells and buffers, between the endpoints of one process. */
 #include <errno.h>
 #include <poll.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/uio.h>
 
@@ -69,9 +70,19 @@ SHM_TEST(shm_copy, is_tried_for_every_offer_of_a_stream_that_uses_up_its_credit)
 
 static uint8_t lent[LARGE];
 
-static void take_the_buffer_back(void)
+static void *close_the_sender(void *unused)
 {
 	close_endpoint(alice);
+	return NULL;
+}
+
+/* The calling thread is within the receiver's lock. */
+static void take_the_buffer_back(void)
+{
+	pthread_t thread;
+
+	must(pthread_create(&thread, NULL, close_the_sender, NULL));
+	must(pthread_join(thread, NULL));
 	memset(lent, 2, sizeof(lent));
 }
 

@@ -66,6 +66,7 @@ void ibx_shm_hear_bell(struct ibx_shm_link *link)
 	bool is_open = ibx_ring_is_open(link->peer.ring->state);
 	uint16_t ack = link->peer.ring->ack;
 
+	ibx_shm_show_order();
 	if (ack != base->credits.their_ack && ibx_link_takes_packets(base))
 		ibx_link_hear_ack(base, ack);
 	if (link->wants_credit && base->credits.left)

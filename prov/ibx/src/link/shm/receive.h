@@ -57,6 +57,7 @@ IBX_INLINE bool ibx_shm_take_packet(struct ibx_shm *shm, struct ibx_shm_link *li
 	bool may_be_fast = short_cut;
 	size_t size = slot->size;
 
+	ibx_shm_show_order();
 	if (size > IBX_SLOT_PAYLOAD) {
 		payload = ibx_shm_buffer_at(link, slot->buffer, size);
 		may_be_fast &= payload && size <= IBX_RDM_EAGER_SIZE;
@@ -90,6 +91,7 @@ IBX_INLINE bool ibx_shm_take_batch(struct ibx_shm *shm, struct ibx_shm_link *lin
 		if (--room <= 0 || slot->turn != received + 1)
 			break;
 	}
+	ibx_shm_show_order();
 	/* The peer reads this when it needs to. */
 	atomic_store_explicit(&link->ring->ack, credits->our_ack, memory_order_release);
 	credits->announced |= credits->our_ack & IBX_ACK_HOLD;

@@ -32,6 +32,7 @@ IBX_INLINE struct ibx_slot *ibx_shm_free_slot(const struct ibx_shm_link *link)
 /* Returns whether the peer is sure to find the packet without being told. */
 IBX_INLINE bool ibx_shm_publish(struct ibx_shm_link *link, struct ibx_slot *slot)
 {
+	ibx_shm_show_order();
 	/* An exchange would leave the peer time to take the line back when it is half written. */
 	atomic_store_explicit(&slot->turn, ++link->sent, memory_order_release);
 	ibx_shm_fence();

@@ -158,6 +158,19 @@ IBX_INLINE void ibx_shm_fence(void)
 	__sync_synchronize();
 }
 
+/*
+ * Comes before a store for the peer, and after a load of its. Two ends in one process have a ring
+ * at different addresses, so ThreadSanitizer cannot see the order that it gives.
+ */
+IBX_INLINE void ibx_shm_show_order(void)
+{
+#ifdef __SANITIZE_THREAD__
+	extern atomic_uint ibx_shm_order;
+
+	ibx_shm_order++;
+#endif
+}
+
 /* That of the packet after this many. By bytes, or gcc works out each field's address afresh. */
 IBX_INLINE struct ibx_slot *ibx_slot_at(const struct ibx_ring *ring, uint32_t packets)
 {

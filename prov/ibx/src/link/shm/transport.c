@@ -20,6 +20,10 @@
 /* Of events, and of requests, in one look. */
 enum { BATCH = 64 };
 
+#ifdef __SANITIZE_THREAD__
+atomic_uint ibx_shm_order;
+#endif
+
 static void push(struct ibx_link *link)
 {
 }
