@@ -102,9 +102,9 @@ static struct ibx_rdm *owner_of(struct ibx_ticker *ticker)
 	return ibx_container(ticker, struct ibx_rdm, rc.ticker);
 }
 
-static IBX_NOINLINE bool consume(struct ibx_rdm *ep)
+static IBX_NOINLINE bool consume(struct ibx_ticker *ticker)
 {
-	return ibx_rc_consume(&ep->rc);
+	return ibx_rc_consume(&owner_of(ticker)->rc);
 }
 
 static IBX_NOINLINE bool take_shm_batch(struct ibx_shm *shm, struct ibx_shm_link *link)
@@ -119,7 +119,7 @@ static IBX_NOINLINE bool consume_shm(struct ibx_shm *shm)
 
 IBX_INLINE bool poll_device(struct ibx_ticker *ticker)
 {
-	return ibx_poller_start(&ticker->poller) && consume(owner_of(ticker));
+	return ibx_poller_start(&ticker->poller) && consume(ticker);
 }
 
 IBX_INLINE bool poll_shm(struct ibx_ticker *ticker)
