@@ -242,7 +242,7 @@ TEST_EACH_TYPE(rma, a_write_that_landed_is_done_though_its_target_then_closes)
 	enum { WRITES_IN_ALL = 6 };
 
 	connect_pair((struct options){ .tx_op_flags = FI_DELIVERY_COMPLETE | FI_COMPLETION });
-	expect_traffic(&near);
+	settle(&near);
 	fill(near.memory->bytes, WINDOW, 1);
 	for (uintptr_t i = 1; i <= WRITES_IN_ALL; i++)
 		must(try_post(&near, WRITE, 8, WINDOW - 8, WINDOW + 8 * i, .id = i));

@@ -139,6 +139,7 @@ TEST_EACH_TYPE(wait, a_fence_passes_for_an_application_that_only_waits_for_the_a
 	connect_pair((struct options){
 		.wait = FI_WAIT_FD, .selective = true, .rx_op_flags = FI_COMPLETION });
 	expect_traffic(&near);
+	settle(&near);
 	near.other = far.other = NULL;
 	for (int round = 0; round < 2; round++) {
 		post(&near, RECV, SIZE);

@@ -52,9 +52,11 @@ RDM_TEST(connect_timeout, does_not_count_the_time_in_which_the_dialler_computes)
 	struct request *send;
 
 	limit_connecting();
+	turn_background_off();
 	open_group(2);
 	send = start_send(alice, SMALL);
-	sleep_ms(LIMIT_MS * 3 / 2);
+	for (int64_t end = now_ms() + LIMIT_MS * 3 / 2; now_ms() < end; sleep_ms(1))
+		drive(bob);
 	expect_match(start_receive(bob, SMALL), send);
 }
 

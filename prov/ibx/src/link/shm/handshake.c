@@ -71,11 +71,20 @@ static void greet(struct ibx_shm_link *link)
 	ibx_alarm_set(&shm->ticker->alarm, ibx_shm_greet_again(shm, ibx_now()));
 }
 
+static bool is_overdue(const struct ibx_shm_link *link, int64_t now)
+{
+	return link->base.state < IBX_LINK_OPEN &&
+	       now - link->began > (int64_t)ibx_settings.connect_timeout;
+}
+
 void ibx_shm_time_handshake(struct ibx_shm_link *link, int64_t now)
 {
 	const struct ibx_shm *shm = ibx_shm_of(link);
 
-	if (now - link->began > (int64_t)ibx_settings.connect_timeout)
+	/* The peer may have answered long ago, while our own application was computing. */
+	if (is_overdue(link, now) && !link->has_heard_greeting && !link->base.error)
+		ibx_shm_hear_greeting(link);
+	if (is_overdue(link, now))
 		fail(link, IBX_DIAL_FINAL, FI_ETIMEDOUT);
 	else if (!ibx_list_is_empty(&link->mute) && shm->failed_greetings &&
 		 now - shm->mute_since > (int64_t)ibx_settings.peer_timeout)
@@ -120,6 +129,7 @@ static void hear_invitation(struct ibx_shm_link *link)
 		fail(link, IBX_DIAL_MAY_PASS, FI_ECONNREFUSED);
 	if (!link->is_invited || link->base.error)
 		return;
+	link->began = ibx_now();
 	if ((ret = ibx_shm_link_equip(link)))
 		fail(link, IBX_DIAL_FINAL, -ret);
 	else

@@ -120,7 +120,7 @@ struct ibx_shm_link {
 
 	struct ibx_private_fd socket;
 	struct ibx_list connected, mute;
-	/* Ours, and when the link began. */
+	/* Ours, and when the wait for the peer's next step began. */
 	struct ibx_greeting greeting;
 	int64_t began;
 	/* The peer's process, or 0 if our namespace has no number for it. */
