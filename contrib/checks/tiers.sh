@@ -30,12 +30,14 @@ plan() {
 	if [[ -n $full ]]; then
 		tier package dependencies distcheck clang tarball clone rpm deb aarch64 newcomer
 	fi
-	tier soft softverbs verbs-programs ibx_info ${full:+qualify-faults} example options extensions unit faults stress \
-		"${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4 ranks-16
-	tier mixed unit
+	tier soft softverbs verbs-programs ibx_info ${full:+qualify-faults} example options extensions unit faults \
+		${full:+stress} "${everywhere[@]}" "${old_mpis[@]/%/-4}" openmpi4-mtl-16 hpcc-4 ranks-16
 	tier rc ${full:+unit faults stress openmpi4-mtl-16 hpcc-4} pingpong-rdm {messages,rma,atomics}-rdm \
 		"${old_mpis[@]/%/-4}"
-	if [[ -n $full ]]; then tier manual unit faults openmpi4-mtl-4; fi
+	if [[ -n $full ]]; then
+		tier mixed unit
+		tier manual unit faults openmpi4-mtl-4
+	fi
 	tier no-srq ${full:+unit faults} "${everywhere[@]}" openmpi4-mtl-4
 	tier odp unit-memory {messages,rma}-rdm
 	tier iwarp unit ${full:+faults} "${stock[@]}" "${programs[@]}" openmpi4-mtl-4
@@ -44,9 +46,9 @@ plan() {
 	done
 	if [[ -e $root/.git ]]; then tier released "${released[@]}"; fi
 	tier asan softverbs unit faults ${full:+stress-heap} "${programs[@]}" atomics-msg
-	tier tsan ${full:+softverbs faults} unit "${programs[@]}" atomics-msg
+	if [[ -n $full ]]; then tier tsan softverbs unit faults "${programs[@]}" atomics-msg; fi
 	if [[ -n $conda ]]; then
-		tier soft-new libraries unit "${everywhere[@]}" "${new_mpis[@]/%/-4}" \
+		tier soft-new libraries ${full:+unit} "${everywhere[@]}" "${new_mpis[@]/%/-4}" \
 			{openmpi5-mtl,mpich-ofi}-16 instructions-shm benchmark ${full:+ranks-256}
 	fi
 	if has_kernel_device; then tier device unit "${everywhere[@]}" "${old_mpis[@]/%/-2}"; fi
