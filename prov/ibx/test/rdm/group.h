@@ -38,14 +38,15 @@ void run_in_group(void (*body)(void));
 	static void suite##_##name##_steps(void)
 
 /* The same for a test that is about the device. */
-#define RC_TEST(suite, name) \
-	static void suite##_##name##_on_rc(void); \
+#define TEST_ON(transport, suite, name) \
+	static void suite##_##name##_on_##transport(void); \
 	RDM_TEST(suite, name) \
 	{ \
-		use_rc(); \
-		suite##_##name##_on_rc(); \
+		use_##transport(); \
+		suite##_##name##_on_##transport(); \
 	} \
-	static void suite##_##name##_on_rc(void)
+	static void suite##_##name##_on_##transport(void)
+#define RC_TEST(suite, name) TEST_ON(rc, suite, name)
 
 /* These take a count and the fields of the options. The default caps are GROUP_CAPS. */
 #define open_strangers(count, ...) open_nodes(count, (struct options){ __VA_ARGS__ })

@@ -5,14 +5,7 @@
 #include "../rdm/device.h"
 #include "../rdm/request.h"
 
-#define SHM_TEST(suite, name) \
-	static void suite##_##name##_on_shm(void); \
-	RDM_TEST(suite, name) \
-	{ \
-		use_shm(); \
-		suite##_##name##_on_shm(); \
-	} \
-	static void suite##_##name##_on_shm(void)
+#define SHM_TEST(suite, name) TEST_ON(shm, suite, name)
 
 static inline uint64_t sent_by_shm(const struct side *side)
 {
