@@ -172,11 +172,14 @@ static int64_t look(struct ibx_ticker *ticker, int64_t now)
 static void sweep(struct ibx_ticker *ticker, int64_t now)
 {
 	struct ibx_rdm *ep = owner_of(ticker);
+	/* Another thread may read the device's event meanwhile, and the links have to fail first.
+	 */
+	bool is_broken = ibx_ticker_is_broken(ticker);
 
 	ibx_rc_sweep(&ep->rc);
 	ibx_shm_sweep(&ep->shm, now);
 	ibx_rdm_dial_lost(ep);
-	if (!ibx_ticker_is_broken(ticker))
+	if (!is_broken)
 		return;
 	ibx_receives_fail(&ep->base, NULL, FI_EIO);
 	ibx_endpoint_report_failure(&ep->base);
