@@ -102,6 +102,7 @@ struct history {
 	bool cramped;
 	/* There is no background thread, but for nodes that ask for it. */
 	bool is_manual;
+	bool has_rails;
 	uint32_t now;
 	size_t node_count, life_count, record_count;
 	/* The moves that were started: to a link with RDMA, and to one without. */

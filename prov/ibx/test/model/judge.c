@@ -99,6 +99,17 @@ static void judge_injects(const struct life *life)
 		   missing, life->nameless_errors);
 }
 
+/*
+ * With rails it is the peer's process that takes a message or CQ data, and RDMA does not wait for
+ * that. RDM offers neither FI_ORDER_WAS nor FI_ORDER_RAS.
+ */
+static bool may_pass(const struct record *later, const struct record *earlier)
+{
+	return history->has_rails && (later->kind == RMA_READ || later->kind == RMA_WRITE) &&
+	       !carries_data(&later->operation) &&
+	       (earlier->kind == MESSAGE || (earlier->kind == RMA_WRITE && earlier->landed));
+}
+
 /* Whatever is lost from a stream is reported before anything that arrives after it is accepted. */
 static void judge_holes(struct record *lost)
 {
@@ -114,7 +125,7 @@ static void judge_holes(struct record *lost)
 			   is_missing(earlier);
 	FOR_RECORDS_IN(later, lost + 1, history->records + history->record_count)
 		if (later->informed && share_stream(lost, later) && has_arrived(later) &&
-		    later->operation.size)
+		    later->operation.size && !may_pass(later, lost))
 			PROMISE(is_inject(lost->operation.call) ?
 					injects <= later->nameless_before :
 					lost->ended < later->posted,

@@ -95,9 +95,10 @@ static void run_job(int number)
 	FOR_EACH(setting, climate->settings)
 		if (*setting && (profile_has_datagrams() || strcmp(*setting, UD_ALONE) != 0))
 			must(putenv(*setting));
-	if (getenv("FI_IBX_RAILS"))
-		must(setenv("FI_IBX_TRANSPORTS", job->first % 2 ? "rc" : "rc,ud", true));
 	history = &job->history;
+	history->has_rails = getenv("FI_IBX_RAILS");
+	if (history->has_rails)
+		must(setenv("FI_IBX_TRANSPORTS", job->first % 2 ? "rc" : "rc,ud", true));
 	/* Without the background thread, the model knows better what a node has been told. */
 	history->is_manual = getenv("FI_IBX_BACKGROUND");
 	history->lossy = climate->lossy;

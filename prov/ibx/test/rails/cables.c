@@ -160,6 +160,25 @@ RDM_TEST(cable, a_write_that_meets_the_cut_fails_and_later_operations_take_anoth
 	exchange(alice, bob, STRIPED);
 }
 
+RDM_TEST(cable, a_write_passes_a_message_that_is_not_taken_and_whose_loss_is_then_reported)
+{
+	struct request *send;
+
+	turn_background_off();
+	use_rails(2, "all");
+	connect_rails();
+	pause_node(bob);
+	send = start_send(alice, SMALL);
+	alice->memory->bytes[0] = 7;
+	post(alice, WRITE, 1, .id = 1);
+	expect_entry(alice->tx, 1, 0);
+	check_eq(peek(bob->memory->bytes), 7);
+	check(!send->ended);
+	cut_cable(0);
+	cut_cable(1);
+	expect_lost(send);
+}
+
 RDM_TEST(cable, a_peer_is_lost_with_its_last_rail_and_is_found_on_any)
 {
 	struct request *receive;
