@@ -85,7 +85,7 @@ int ibx_mr_register_on_gpu(struct ibx_mr *mr, const struct ibx_dmabuf *dmabuf)
 	place->readable = mr->access & FI_REMOTE_READ ? region->remote : NULL;
 	place->shift = region->iova - region->bytes.start;
 	place->needs_flush = !driver || !driver->orders_writes(&place->allocation);
-	if (ibx_mr_is_flushed(mr)) {
+	if (ibx_mr_needs_flush(mr)) {
 		mr->as_target =
 			(struct ibx_gpu_target){ .place = place, .address = region->bytes.start };
 		ibx_direct_add_target(direct, &mr->as_target);

@@ -150,8 +150,8 @@ struct ibx_mr *ibx_mr_grant(struct ibx_domain *domain, uint64_t key,
 	/* The device's key to a stale region is dead, or may reach only some of its pages. */
 	if (mr->is_registered && !ibx_region_is_stale(&mr->region))
 		*hard = (struct ibx_hard_key){ mr->region.iova - first_address(mr), mr->region.rkey,
-					       ibx_mr_is_flushed(mr) ? IBX_MARKED_KEY :
-								       IBX_PLAIN_KEY };
+					       ibx_mr_needs_flush(mr) ? IBX_MARKED_KEY :
+									IBX_PLAIN_KEY };
 	return mr;
 }
 

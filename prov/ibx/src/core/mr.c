@@ -117,7 +117,7 @@ static void describe_region(struct ibx_mr *mr, bool is_sparse)
 static void note_registered(struct ibx_mr *mr)
 {
 	mr->is_registered = true;
-	mr->fid.key |= mr->region.rkey | (ibx_mr_is_flushed(mr) ? IBX_KEY_MARK : 0);
+	mr->fid.key |= mr->region.rkey | (ibx_mr_needs_flush(mr) ? IBX_KEY_MARK : 0);
 	if (!mr->region.is_local)
 		mr->fid.mem_desc = NULL;
 }

@@ -47,7 +47,7 @@ static inline size_t ibx_mr_size(const struct ibx_mr *mr)
 }
 
 /* Whether a peer's RDMA write has to be flushed before a kernel sees it. */
-static inline bool ibx_mr_is_flushed(const struct ibx_mr *mr)
+static inline bool ibx_mr_needs_flush(const struct ibx_mr *mr)
 {
 	return mr->place.needs_flush && mr->access & FI_REMOTE_WRITE;
 }

@@ -93,7 +93,7 @@ struct ibx_rdm {
 	/* ibx_stale_regions, when no grant of a stale region's hard key was left. */
 	unsigned int stale_regions;
 
-	/* See rdm/notice.h: what peers have done while FI_RECV was dormant. */
+	/* See rdm/served.h: what peers have done while FI_RECV was dormant. */
 	struct ibx_early_accesses {
 		struct ibx_list entries;
 		uint64_t reads, writes;

@@ -3,8 +3,8 @@
 
 #include "core/keys.h"
 #include "rdm/arithmetic.h"
-#include "rdm/notice.h"
 #include "rdm/result.h"
+#include "rdm/served.h"
 
 struct request {
 	struct ibx_wire_atomic atomic;
@@ -68,7 +68,7 @@ static void count_access(struct ibx_endpoint *ep, const struct request *request)
 {
 	const struct ibx_wire_atomic *atomic = &request->atomic;
 
-	ibx_notice_count((struct ibx_rdm *)ep,
+	ibx_served_count((struct ibx_rdm *)ep,
 			 atomic->call == IBX_ATOMIC_WRITE ? FI_REMOTE_WRITE : FI_REMOTE_READ);
 	if (atomic->op != FI_ATOMIC_READ)
 		ibx_mr_count_write(ep->domain, request->keys, atomic->segment_count);
@@ -96,7 +96,7 @@ bool ibx_execute_atomic(struct ibx_link *link, const struct ibx_header *header, 
 	op->size = request.atomic.call == IBX_ATOMIC_WRITE ? 0 : request.atomic.size;
 	ibx_result_send(link, op, done);
 	if (done && header->flags & IBX_PACKET_HAS_DATA)
-		ibx_notice_report(link, FI_ATOMIC, request.atomic.size, header->data);
+		ibx_served_report(link, FI_ATOMIC, request.atomic.size, header->data);
 	if (done && ep->caps & FI_RMA_EVENT)
 		count_access(ep, &request);
 	return true;

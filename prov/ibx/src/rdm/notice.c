@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: BSD-2-Clause
 #include "rdm/notice.h"
 
-#include <stdlib.h>
-
 #include "core/keys.h"
-#include "rdm/hold.h"
+#include "rdm/served.h"
 #include "rdm/twin.h"
 
 static size_t key_size(uint8_t flags)
@@ -52,74 +50,6 @@ int ibx_step_notice(struct ibx_link *link, struct ibx_op *op)
 	return ibx_link_send(link, &op->io, &packet);
 }
 
-struct early_entry {
-	struct ibx_list list;
-	struct fi_cq_tagged_entry entry;
-	union ibx_address from;
-};
-
-static void keep_entry(struct ibx_link *link, const struct fi_cq_tagged_entry *entry)
-{
-	struct ibx_rdm *ep = ibx_rdm_of(link->session);
-	struct early_entry *early = malloc(sizeof(*early));
-
-	if (!early) {
-		ibx_link_abandon(link, FI_ENOMEM);
-		return;
-	}
-	*early =
-		(struct early_entry){ .entry = *entry, link->session->inflow.sender->peer.address };
-	ibx_list_append(&ep->early.entries, &early->list);
-	ep->base.statistics.unexpected_bytes += sizeof(*early);
-	ibx_hold_weigh_message(link, sizeof(*early));
-}
-
-void ibx_notice_report(struct ibx_link *link, uint64_t kind, uint64_t size, uint64_t data)
-{
-	struct fi_cq_tagged_entry entry = { .flags = kind | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA,
-					    .len = size,
-					    .data = data };
-
-	if (unlikely(ibx_rdm_of(link->session)->dormant & FI_RECV)) {
-		keep_entry(link, &entry);
-		return;
-	}
-	ibx_inflow_report(&link->session->inflow, &entry);
-	ibx_hold_weigh_entry(link);
-}
-
-void ibx_notice_count(struct ibx_rdm *ep, uint64_t kind)
-{
-	if (unlikely(ep->dormant & FI_RECV) && !(ep->base.counted & kind))
-		++*(kind == FI_REMOTE_READ ? &ep->early.reads : &ep->early.writes);
-	else
-		ibx_endpoint_count(&ep->base, kind, false);
-}
-
-void ibx_notices_release(struct ibx_rdm *ep)
-{
-	bool reports = !(ep->dormant & FI_RECV);
-	struct ibx_av *av = ep->receiver.peers.av;
-
-	IBX_LIST_FOREACH(at, &ep->early.entries) {
-		struct early_entry *early = ibx_container(at, struct early_entry, list);
-
-		if (reports)
-			ibx_endpoint_report_from(&ep->base, &early->entry,
-						 ep->base.caps & FI_SOURCE ?
-							 ibx_av_find(av, &early->from) :
-							 FI_ADDR_NOTAVAIL,
-						 &early->from, av);
-		ep->base.statistics.unexpected_bytes -= sizeof(*early);
-		free(early);
-	}
-	ibx_list_init(&ep->early.entries);
-	for (; reports && ep->early.reads; ep->early.reads--)
-		ibx_notice_count(ep, FI_REMOTE_READ);
-	for (; reports && ep->early.writes; ep->early.writes--)
-		ibx_notice_count(ep, FI_REMOTE_WRITE);
-}
-
 static void count_in_regions(struct ibx_domain *domain, const char *payload, size_t count,
 			     size_t each)
 {
@@ -146,15 +76,15 @@ void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, con
 	if (link->session->skips_notice || header->type == IBX_PACKET_FLUSH) {
 		link->session->skips_notice = false;
 	} else if (header->type == IBX_PACKET_WRITTEN) {
-		ibx_notice_report(link, FI_RMA, header->tag, header->data);
+		ibx_served_report(link, FI_RMA, header->tag, header->data);
 	} else if (!(ep->caps & FI_RMA_EVENT) || size > IBX_RMA_IOV_LIMIT * each || size % each) {
 		ibx_link_protocol_error(link, "a malformed notice, or one that we did not ask for");
 	} else if (header->flags & IBX_PACKET_WAS_READ) {
-		ibx_notice_count(ibx_rdm_of(link->session), FI_REMOTE_READ);
+		ibx_served_count(ibx_rdm_of(link->session), FI_REMOTE_READ);
 	} else {
 		if (header->flags & IBX_PACKET_HAS_DATA)
-			ibx_notice_report(link, FI_RMA, header->tag, header->data);
-		ibx_notice_count(ibx_rdm_of(link->session), FI_REMOTE_WRITE);
+			ibx_served_report(link, FI_RMA, header->tag, header->data);
+		ibx_served_count(ibx_rdm_of(link->session), FI_REMOTE_WRITE);
 		count_in_regions(ep->domain, payload, size / each, each);
 	}
 }

@@ -17,15 +17,3 @@ ibx_step ibx_step_notice;
 
 void ibx_notice_hear(struct ibx_link *link, const struct ibx_header *header, const void *payload,
 		     size_t size);
-
-/* Reports the CQ data of a peer's write or atomic, as FI_RMA or FI_ATOMIC. */
-void ibx_notice_report(struct ibx_link *link, uint64_t kind, uint64_t size, uint64_t data);
-
-/* Counts a peer's access, as FI_REMOTE_READ or FI_REMOTE_WRITE. */
-void ibx_notice_count(struct ibx_rdm *ep, uint64_t kind);
-
-/*
- * A transmit context makes its pair reachable. Until the receive context is enabled, those two keep
- * what they are given, like unexpected messages. This then reports it, or at the close drops it.
- */
-void ibx_notices_release(struct ibx_rdm *ep);

@@ -20,10 +20,10 @@
 #include "rdm/keyring.h"
 #include "rdm/match/unexpected.h"
 #include "rdm/move.h"
-#include "rdm/notice.h"
 #include "rdm/option.h"
 #include "rdm/progress.h"
 #include "rdm/queue.h"
+#include "rdm/served.h"
 #include "rdm/shared.h"
 #include "rdm/transports.h"
 #include "settings.h"
@@ -74,7 +74,7 @@ static int enable(struct ibx_rdm *ep, uint64_t directions)
 	ep->dormant &= ~ibx_rdm_calls_in(directions);
 	ibx_rdm_gate_peers(ep);
 	if (directions & FI_RECV)
-		ibx_notices_release(ep);
+		ibx_served_release(ep);
 	return 0;
 }
 
@@ -144,7 +144,7 @@ static int stop(struct ibx_rdm *ep)
 	ibx_rc_stop_listening(&ep->rc);
 	ret = ibx_rdm_close_links(ep);
 	ibx_messages_free(&ep->base);
-	ibx_notices_release(ep);
+	ibx_served_release(ep);
 	ibx_receives_free(&ep->receiver);
 	ibx_deferrals_drop(ep, FI_TRANSMIT | FI_RECV, false);
 	ibx_rdm_leave_shared(&ep->receiver);
