@@ -169,11 +169,15 @@ static void deliver_around_an_inject(void)
 /* There, a read that comes after the peer has left could not show that the write had landed. */
 TEST(delivery, has_its_read_go_before_any_poll_on_iwarp_whatever_came_before)
 {
+	const char *posts;
+
 	turn_background_off();
 	connect_pair((struct options){ 0 });
 	write_once();
-	check_eq(strstr(record_posts(deliver_around_an_inject), "w R ") != NULL,
-		 device_is_iwarp() || device_signals_all());
+	/* On Soft-iWARP the last write has not gone yet: it waits for the read of the first. */
+	posts = record_posts(deliver_around_an_inject);
+	check_that(!fnmatch("*R ", posts, 0) == (device_is_iwarp() || device_signals_all()),
+		   "the device was given \"%s\"", posts);
 	expect_done(near.tx, 1);
 	expect_done(near.tx, 2);
 }
