@@ -7,11 +7,14 @@
 #include <unistd.h>
 
 #include "cache/cache.h"
+#include "clock.h"
 #include "log.h"
 #include "verbs/loopback.h"
 
 /* The last cache line is for the bytes that fetch() and flush() move, which may land late. */
 enum { BOUNCE_SIZE = 65536, LONGEST_PIECE = BOUNCE_SIZE - IBX_CACHE_LINE };
+
+enum { DOUBT_MS = 300000 };
 
 /* A driver that has dma-bufs finds fault with the descriptor, and any other with the call. */
 static bool takes_dmabufs(struct ibv_pd *pd)
@@ -72,6 +75,11 @@ struct ibv_mr *ibx_direct_register(struct ibx_direct *direct,
 	return mr;
 }
 
+bool ibx_direct_is_in_doubt(const struct ibx_direct *direct)
+{
+	return ibx_coarse_now() < direct->doubted_until;
+}
+
 /* Copying. All of it is under the lock. */
 
 static int open_bounce(struct ibx_direct *direct)
@@ -88,12 +96,18 @@ static int open_bounce(struct ibx_direct *direct)
 	return ret;
 }
 
+static int fail(struct ibx_direct *direct, const char *what)
+{
+	direct->doubted_until = ibx_coarse_now() + DOUBT_MS;
+	return ibx_fail(FI_EIO, EP_DATA, "the device %s", what);
+}
+
 static int get_ready(struct ibx_direct *direct)
 {
 	if (!direct->loopback)
 		direct->loopback = ibx_loopback_open(direct->pd, direct->interface->port_number);
 	if (!direct->loopback)
-		return ibx_fail(FI_EIO, EP_DATA, "the device cannot connect to itself");
+		return fail(direct, "cannot connect to itself");
 	return direct->bounce ? 0 : open_bounce(direct);
 }
 
@@ -113,7 +127,7 @@ static int move(struct ibx_direct *direct, struct ibv_sge on_gpu, size_t offset,
 		return 0;
 	ibx_loopback_close(direct->loopback);
 	direct->loopback = NULL;
-	return ibx_fail(FI_EIO, EP_DATA, "the device did not copy GPU memory");
+	return fail(direct, "did not copy GPU memory");
 }
 
 static int fetch(struct ibx_direct *direct, struct ibv_sge on_gpu)
@@ -145,16 +159,16 @@ static int copy_piece(struct ibx_direct *direct, struct ibv_sge on_gpu, void *ho
 /* To give a GPU any work orders it after the writes too. */
 static int flush(struct ibx_direct *direct, const struct ibx_place *place, uintptr_t address)
 {
-	const struct ibx_gpu_driver *driver = place->allocation.driver;
+	const struct ibx_gpu_driver *driver =
+		direct->spares_driver ? NULL : place->allocation.driver;
 	struct ibv_sge first = { address, 1, place->local->lkey };
 	int ret = -FI_EIO;
 	char byte;
 
-	if (ibx_direct_can_copy(direct) && !(ret = get_ready(direct)))
+	if (ibx_direct_can_copy(direct) && !(driver && ibx_direct_is_in_doubt(direct)) &&
+	    !(ret = get_ready(direct)))
 		ret = move(direct, first, LONGEST_PIECE, IBX_FROM_GPU);
-	return ret && driver && !direct->spares_driver ?
-		       driver->copy(&place->allocation, (uintptr_t)&byte, address, 1) :
-		       ret;
+	return ret && driver ? driver->copy(&place->allocation, (uintptr_t)&byte, address, 1) : ret;
 }
 
 int ibx_direct_flush(struct ibx_direct *direct, const struct ibx_place *place, uintptr_t address)

@@ -26,6 +26,9 @@ struct ibx_direct {
 	/* Both are made when they are first needed. */
 	struct ibv_qp *loopback;
 	struct ibv_mr *bounce;
+	/* After a copy has failed, as it may while the port is down: until when a driver is better.
+	 */
+	_Atomic int64_t doubted_until;
 	/* One target of each GPU that has any. */
 	struct ibx_list targets;
 	atomic_int target_count;
@@ -64,6 +67,9 @@ static inline bool ibx_direct_can_copy(const struct ibx_direct *direct)
 {
 	return direct->takes_dmabufs && !direct->interface->device->iwarp;
 }
+
+/* Whether a copy has failed of late. The next might take seconds to fail as well. */
+bool ibx_direct_is_in_doubt(const struct ibx_direct *direct);
 
 /* Registers bytes of an allocation at `iova`. NULL if the driver or the device cannot. */
 struct ibv_mr *ibx_direct_register(struct ibx_direct *direct,

@@ -30,7 +30,8 @@ static bool is_copied_by_device(const struct ibx_spool *spool, const struct ibx_
 {
 	return !driver_may_copy(place, spool->policy) ||
 	       (spool->policy.p2p == FI_HMEM_P2P_PREFERRED &&
-		device_may_copy(place, spool->direct, spool->policy));
+		device_may_copy(place, spool->direct, spool->policy) &&
+		!ibx_direct_is_in_doubt(spool->direct));
 }
 
 static int copy_part(struct ibx_spool *spool, uint32_t index, struct ibx_segment part, char *host,
@@ -39,14 +40,18 @@ static int copy_part(struct ibx_spool *spool, uint32_t index, struct ibx_segment
 	const struct ibx_place *place = &spool->places[index];
 	uintptr_t to = way == IBX_TO_GPU ? part.address : (uintptr_t)host;
 	uintptr_t from = way == IBX_TO_GPU ? (uintptr_t)host : part.address;
+	int ret;
 
 	if (!(spool->on_gpu & 1U << index)) {
 		memcpy((void *)to, (void *)from, part.size);
 		return 0;
 	}
-	return is_copied_by_device(spool, place) ?
-		       ibx_direct_copy(spool->direct, place, part.address, host, part.size, way) :
-		       place->allocation.driver->copy(&place->allocation, to, from, part.size);
+	if (is_copied_by_device(spool, place)) {
+		ret = ibx_direct_copy(spool->direct, place, part.address, host, part.size, way);
+		if (!ret || !driver_may_copy(place, spool->policy))
+			return ret;
+	}
+	return place->allocation.driver->copy(&place->allocation, to, from, part.size);
 }
 
 int ibx_spool_copy(struct ibx_spool *spool, struct ibx_segments *segments, void *host, size_t size,

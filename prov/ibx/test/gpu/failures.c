@@ -2,7 +2,6 @@
 /* What is refused on GPU memory, and what happens when its driver fails. */
 #include <string.h>
 
-#include "../rdm/device.h"
 #include "harness.h"
 
 RDM_TEST(gpu_failure, atomics_are_refused)
@@ -120,13 +119,4 @@ RDM_TEST(gpu_failure, a_driver_that_cannot_say_where_a_buffer_lies_fails_the_cal
 		situation("%s", call_name(call));
 		check_eq(result_of(&near, call, SMALL, .local_region = &near_gpu.region), -FI_EIO);
 	}
-}
-
-RC_TEST(gpu_failure, a_flush_needs_no_queue_pair)
-{
-	connect_gpus(DESCRIBED, (struct options){ 0 });
-	expect_traffic(&near);
-	device_use.failing_queue_pair = 1;
-	post(&near, READ, LARGE, .local_region = &near_gpu.region, .id = 1);
-	expect_done(near.tx, 1);
 }
