@@ -12,13 +12,14 @@ enum { OPT_CUDA_API_PERMITTED = FI_OPT_XPU_TRIGGER + 1 };
  * Returns 1 for GPU memory, 0 for the host's, or an error. A region stands for the allocation that
  * it was made for. Memory that has since taken that one's place is as if it had no descriptor.
  */
-static int locate(const struct ibx_endpoint *ep, uintptr_t address, const struct ibx_mr *mr,
+static int locate(const struct ibx_spool *spool, uintptr_t address, const struct ibx_mr *named,
 		  struct ibx_place *place)
 {
-	bool asks = !mr || (mr->place.allocation.driver && !ep->gpu.forbids_driver);
+	const struct ibx_mr *mr = named && named->is_on_gpu ? named : NULL;
+	bool asks = (!mr || mr->place.allocation.driver) && !spool->policy.forbids_driver;
 	int ret;
 
-	if (mr ? !mr->is_on_gpu : !ep->gpu.asks_driver)
+	if (!mr && !(asks && (named ? named->may_be_on_gpu : spool->policy.asks_driver)))
 		return 0;
 	*place = (struct ibx_place){ 0 };
 	ret = asks ? ibx_gpu_identify(address, &place->allocation) : 1;
@@ -30,7 +31,7 @@ static int locate(const struct ibx_endpoint *ep, uintptr_t address, const struct
 	if (!asks ||
 	    (mr && !mr->spans_allocations && mr->place.allocation.id == place->allocation.id))
 		*place = mr->place;
-	if (ibx_place_is_reachable(place, ep->domain->direct, ep->gpu))
+	if (ibx_place_is_reachable(place, spool->direct, spool->policy))
 		return 1;
 	return ibx_fail(FI_EOPNOTSUPP, EP_DATA,
 			"the endpoint's options leave no way to the GPU memory at %#zx",
@@ -42,12 +43,12 @@ static void init_spool(struct ibx_spool *spool, const struct ibx_endpoint *ep)
 	*spool = (struct ibx_spool){ .direct = ep->domain->direct, .policy = ep->gpu };
 }
 
-static int add_buffer(const struct ibx_endpoint *ep, struct ibx_spool *spool,
-		      struct ibx_segments *segments, struct iovec buffer, const struct ibx_mr *mr)
+static int add_buffer(struct ibx_spool *spool, struct ibx_segments *segments, struct iovec buffer,
+		      const struct ibx_mr *mr)
 {
 	struct ibx_range bytes = { (uintptr_t)buffer.iov_base,
 				   (uintptr_t)buffer.iov_base + buffer.iov_len };
-	int ret = locate(ep, bytes.start, mr, &spool->places[segments->count]);
+	int ret = locate(spool, bytes.start, mr, &spool->places[segments->count]);
 
 	if (ret < 0)
 		return ret;
@@ -73,7 +74,7 @@ int ibx_gpu_segments(const struct ibx_endpoint *ep, struct ibx_spool *spool,
 	ibx_segments_clear(segments);
 	for (size_t i = 0; !ret && i < msg->iov_count; i++)
 		if (msg->msg_iov[i].iov_len)
-			ret = add_buffer(ep, spool, segments, msg->msg_iov[i],
+			ret = add_buffer(spool, segments, msg->msg_iov[i],
 					 msg->desc ? msg->desc[i] : NULL);
 	return ret;
 }
@@ -87,12 +88,17 @@ bool ibx_gpu_serve(const struct ibx_endpoint *ep, uint64_t key, uint64_t address
 	struct ibx_segments segments;
 	struct ibx_spool spool;
 
-	if (!mr || !mr->is_on_gpu)
+	if (!mr || !mr->may_be_on_gpu)
 		return false;
 	init_spool(&spool, ep);
+	/* The option binds only local buffers. For a peer it says which way comes first. */
+	if (ep->gpu.p2p == FI_HMEM_P2P_REQUIRED)
+		spool.policy.p2p = FI_HMEM_P2P_PREFERRED;
+	else if (ep->gpu.p2p == FI_HMEM_P2P_DISABLED)
+		spool.policy.p2p = FI_HMEM_P2P_ENABLED;
 	ibx_segments_clear(&segments);
-	return !add_buffer(ep, &spool, &segments, (struct iovec){ (void *)address, size }, mr) &&
-	       !ibx_spool_copy(&spool, &segments, host, size, way);
+	return !add_buffer(&spool, &segments, (struct iovec){ (void *)address, size }, mr) &&
+	       spool.on_gpu && !ibx_spool_copy(&spool, &segments, host, size, way);
 }
 
 /* Options */

@@ -4,28 +4,29 @@
 #include "log.h"
 #include "verbs/status.h"
 
-int ibx_mr_identify(struct ibx_mr *mr, const struct fi_mr_attr *attr, bool is_dmabuf)
+int ibx_mr_identify(struct ibx_mr *mr, const struct fi_mr_attr *attr,
+		    const struct ibx_dmabuf *dmabuf)
 {
 	struct ibx_allocation *allocation = &mr->place.allocation, last;
+	bool has_address = !dmabuf || dmabuf->base_addr;
 	int ret;
 
-	if (attr->iface != FI_HMEM_SYSTEM && !is_dmabuf && !ibx_gpu_serves(attr->iface))
+	if (attr->iface != FI_HMEM_SYSTEM && !dmabuf && !ibx_gpu_serves(attr->iface))
 		return ibx_fail(
 			FI_ENOSYS, MR,
 			"iface: asked %d, offered host memory, a dma-buf, and CUDA's where its driver is there",
 			attr->iface);
 	if (!ibx_mr_size(mr))
 		return 0;
-	ret = ibx_gpu_identify(mr->region.bytes.start, allocation);
+	ret = has_address ? ibx_gpu_identify(mr->region.bytes.start, allocation) : 0;
 	if (ret < 0)
 		return ret;
-	mr->is_on_gpu = ret;
 	mr->spans_allocations = ret && (ibx_gpu_identify(mr->region.bytes.end - 1, &last) <= 0 ||
 					last.id != allocation->id);
-	if (!mr->is_on_gpu)
+	if (!ret)
 		*allocation = (struct ibx_allocation){ .iface = attr->iface,
 						       .gpu = attr->iface ? attr->device.cuda : 0 };
-	mr->is_on_gpu |= is_dmabuf;
+	mr->may_be_on_gpu = mr->is_on_gpu = ret || dmabuf;
 	mr->place.region = mr;
 	return 0;
 }

@@ -18,7 +18,8 @@ struct ibx_dmabuf {
  * Both need the region's bytes. The first sets is_on_gpu if that is where they lie, or if they are
  * a dma-buf's. It refuses an interface that has no driver.
  */
-int ibx_mr_identify(struct ibx_mr *mr, const struct fi_mr_attr *attr, bool is_dmabuf);
+int ibx_mr_identify(struct ibx_mr *mr, const struct fi_mr_attr *attr,
+		    const struct ibx_dmabuf *dmabuf);
 
 /*
  * Registers it as ibx_region_open() would, from the application's dma-buf or with NULL from the

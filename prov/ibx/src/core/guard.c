@@ -13,14 +13,16 @@ static const struct ibx_endpoint *own(const struct fid_ep *fid)
 /* Whether that much is known without asking a driver. */
 IBX_INLINE bool is_on_host(const struct fid_ep *fid, const struct ibx_mr *mr)
 {
-	return likely(mr ? !mr->is_on_gpu : !own(fid)->gpu.asks_driver);
+	return likely(mr ? !mr->may_be_on_gpu : !own(fid)->gpu.asks_driver);
 }
 
-static bool is_on_gpu(const struct fid_ep *fid, const void *buffer, const void *desc)
+static bool is_on_gpu(const struct fid_ep *fid, const void *buffer, const struct ibx_mr *mr)
 {
 	struct ibx_allocation allocation;
 
-	return !is_on_host(fid, desc) && (desc || ibx_gpu_identify((uintptr_t)buffer, &allocation));
+	return !is_on_host(fid, mr) &&
+	       ((mr && mr->is_on_gpu) || (!own(fid)->gpu.forbids_driver &&
+					  ibx_gpu_identify((uintptr_t)buffer, &allocation)));
 }
 
 /* The general form refuses a longer list, which need not be real. */

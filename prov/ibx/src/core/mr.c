@@ -153,13 +153,17 @@ static bool is_worth_pinning(const struct ibx_mr *mr)
 	       ibx_range_contains(ibx_maps_longest_run(bytes, is_written), bytes);
 }
 
+/* The device cannot page a GPU's memory, which a region that names its interface is meant for. */
 static void register_if_possible(struct ibx_mr *mr)
 {
-	if ((is_worth_pinning(mr) && !register_memory(mr, false)) ||
-	    (mr->domain->device->pages_on_demand && mr->region.bytes.end <= PTRDIFF_MAX &&
-	     !register_memory(mr, true)))
+	const struct ibx_domain *domain = mr->domain;
+
+	if (is_worth_pinning(mr) && !register_memory(mr, false))
 		return;
-	leave_to_packets(mr);
+	mr->may_be_on_gpu = domain->direct && ibx_gpu_has_driver();
+	if (!domain->device->pages_on_demand || mr->region.bytes.end > PTRDIFF_MAX ||
+	    mr->place.allocation.iface != FI_HMEM_SYSTEM || register_memory(mr, true))
+		leave_to_packets(mr);
 }
 
 static int register_on_gpu(struct ibx_mr *mr, const struct ibx_dmabuf *dmabuf)
