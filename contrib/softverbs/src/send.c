@@ -114,8 +114,7 @@ static int unanswered(struct sv_qp *qp, const struct sv_request *request, bool h
 	if (!qp->attr.timeout || now - qp->silent_since < limit)
 		return retry_later(qp, hopeless ? limit : 0);
 	return sv_refuse(IBV_WC_RETRY_EXC_ERR, "queue pair %#x: %#x does not answer: %s",
-			 request->source, request->target,
-			 hopeless ? request->reason : "it has not reached RTR");
+			 request->source, request->target, request->reason);
 }
 
 static unsigned int rail_of(const struct sv_qp *qp)
@@ -137,7 +136,7 @@ static __attribute__((noinline)) bool meets_cable(struct sv_qp *qp, const struct
 	if (!sv_rail_is_cut(rail_of(qp)))
 		return false;
 	request->reason = "its cable is cut";
-	*status = qp->verbs.qp_type == IBV_QPT_UD ? IBV_WC_SUCCESS : unanswered(qp, request, true);
+	*status = qp->verbs.qp_type == IBV_QPT_UD ? IBV_WC_SUCCESS : unanswered(qp, request, false);
 	return true;
 }
 
@@ -166,8 +165,10 @@ static int send_connected(struct sv_qp *qp, const struct send *send, struct sv_r
 	case SV_NO_RECEIVE:
 		return receiver_not_ready(qp, request);
 	case SV_GONE:
+		return unanswered(qp, request, true);
 	case SV_NOT_READY:
-		return unanswered(qp, request, outcome == SV_GONE);
+		request->reason = "it has not reached RTR";
+		return unanswered(qp, request, false);
 	default:
 		return outcome;
 	}

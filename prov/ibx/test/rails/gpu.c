@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: BSD-2-Clause
 /* The device's own copies and flushes of GPU memory, which all use the first rail. */
 #include <infiniband/verbs.h>
+#include <string.h>
 
 #include "../gpu/harness.h"
 #include "../stress/imports.h"
 #include "harness.h"
 
+/* Those that were made on the first rail. */
 static atomic_int loopbacks;
 
 STAND_IN(struct ibv_qp *, ibv_create_qp, (struct ibv_pd * pd, struct ibv_qp_init_attr *attr))
 {
-	loopbacks += attr->qp_type == IBV_QPT_RC;
+	loopbacks += attr->qp_type == IBV_QPT_RC && !strcmp(pd->context->device->name, "soft0");
 	return next_ibv_create_qp(pd, attr);
 }
 
