@@ -39,12 +39,14 @@ void ibx_errand_note_call(struct ibx_errand *errand, ssize_t ret)
 }
 
 void ibx_errand_send(struct ibx_errand *errand, struct ibx_lane *lane,
-		     void (*end)(struct ibx_errand *errand), void *bytes, size_t size)
+		     void (*end)(struct ibx_errand *errand), void *bytes, size_t size,
+		     uint64_t flags)
 {
 	struct fi_msg_tagged msg = { &(struct iovec){ bytes, size }, NULL, 1, .addr = lane->place };
 
-	ibx_errand_note_call(errand, ibx_rdm_send(lane->member->ep, &msg, FI_TRIGGER, FI_MSG,
-						  ibx_errand_begin(errand, lane, end, false)));
+	ibx_errand_note_call(errand,
+			     ibx_rdm_send(lane->member->ep, &msg, FI_TRIGGER | flags, FI_MSG,
+					  ibx_errand_begin(errand, lane, end, false)));
 }
 
 bool ibx_errand_withdraw(struct ibx_errand *errand)

@@ -29,7 +29,8 @@ void ibx_errand_note_call(struct ibx_errand *errand, ssize_t ret);
 
 /* Both of those around a send of the errand's own bytes, as a frame. */
 void ibx_errand_send(struct ibx_errand *errand, struct ibx_lane *lane,
-		     void (*end)(struct ibx_errand *errand), void *bytes, size_t size);
+		     void (*end)(struct ibx_errand *errand), void *bytes, size_t size,
+		     uint64_t flags);
 
 /* Takes back a receive that is not matched, or a transmit that has not started. */
 bool ibx_errand_withdraw(struct ibx_errand *errand);

@@ -198,7 +198,7 @@ bool ibx_bond_hear_request(struct ibx_bonds *bonds, const struct ibx_member *mem
 	pair_all(bond, request);
 	lane = &bond->lanes[member - bonds->members];
 	if (lane->state && !ibx_address_compare(&lane->peer, source))
-		lane->state = IBX_LANE_UP;
+		ibx_lane_note_heard(lane);
 	ibx_address_set_port(&from, request->hello.port);
 	if ((why = ibx_request_objection(&bonds->transport, &request->hello)) ||
 	    (why = objection_to_terms(&request->hello)))

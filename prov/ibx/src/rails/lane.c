@@ -22,12 +22,13 @@ void ibx_lane_fail(struct ibx_lane *lane, int error, int status)
 
 	if (!lane->state || bond->has_ended || bond->base.error)
 		return;
-	if (lane->state == IBX_LANE_UP && ibx_link_works(&bond->base)) {
+	if (lane->has_worked && ibx_link_works(&bond->base)) {
 		ibx_warn(EP_CTRL, "the rail %s to %s is down: %s", device_of(lane),
 			 ibx_address_text(bond->base.name), fi_strerror(error));
 		ibx_bonds_of(bond)->ep->base.statistics.rails.failures++;
 	}
 	lane->state = IBX_LANE_DOWN;
+	lane->has_worked = false;
 	lane->is_upset = true;
 	bond->error = error;
 	bond->status = status;
@@ -52,6 +53,7 @@ void ibx_lane_note_heard(struct ibx_lane *lane)
 	ibx_info(EP_CTRL, "the rail %s to %s is up", device_of(lane),
 		 ibx_address_text(&lane->peer));
 	lane->state = IBX_LANE_UP;
+	lane->has_worked = true;
 	ibx_bond_wake(lane->bond);
 }
 
@@ -86,7 +88,8 @@ bool ibx_lane_signal(struct ibx_lane *lane, enum ibx_frame_kind kind, const void
 	if (lane == lane->bond->stream.creditor)
 		lane->bond->stream.creditor = NULL;
 	ibx_errand_send(&signal->errand, lane, end_signal, &signal->header,
-			sizeof(signal->header) + size);
+			sizeof(signal->header) + size,
+			kind == IBX_FRAME_PROBE ? FI_DELIVERY_COMPLETE : 0);
 	return true;
 }
 

@@ -30,7 +30,16 @@ struct ibx_lane *ibx_lane_choose(struct ibx_bond *bond);
 /* The header of a frame that leaves now. */
 struct ibx_frame_header ibx_frame_header(struct ibx_bond *bond, enum ibx_frame_kind kind);
 
+/*
+ * A probe lasts until the peer's process has taken it, and its member watches the peer's device
+ * meanwhile. More of them would use up the credit of a busy peer, and RDMA would wait behind them.
+ */
 static inline void ibx_lane_probe(struct ibx_lane *lane)
 {
 	ibx_lane_remind(lane, IBX_FRAME_PROBE, NULL, 0);
+}
+
+static inline bool ibx_lane_is_probing(const struct ibx_lane *lane)
+{
+	return lane->signals & 1U << IBX_FRAME_PROBE;
 }

@@ -27,8 +27,13 @@ static void look_into_losses(struct ibx_bonds *bonds, struct ibx_member *member)
 		struct ibx_lane *lane = &bond_at(at)->lanes[member - bonds->members];
 
 		if (ibx_link_works(&lane->bond->base) && lane->state == IBX_LANE_UP &&
-		    !ibx_lane_link(lane))
+		    !ibx_lane_link(lane)) {
+			/* The probe may take a timeout to fail, and traffic must not wait for that.
+			 */
+			lane->state = IBX_LANE_UNTRIED;
 			ibx_lane_probe(lane);
+			ibx_bond_wake(lane->bond);
+		}
 	}
 }
 

@@ -54,8 +54,8 @@ struct ibx_lane {
 	struct ibx_member *member;
 	/* It is up from when the peer is heard on it, until something fails on it. */
 	enum { IBX_LANE_NONE, IBX_LANE_DOWN, IBX_LANE_UNTRIED, IBX_LANE_UP } state;
-	/* It has failed since the bond's task last ran. */
-	bool is_upset;
+	/* It has failed since the bond's task last ran; and has been up since it last failed. */
+	bool is_upset, has_worked;
 	/* The partner, and its place in the member's address vector. */
 	union ibx_address peer;
 	fi_addr_t place;

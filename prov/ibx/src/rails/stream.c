@@ -48,22 +48,29 @@ static void end_copy(struct ibx_errand *errand)
 	free(errand);
 }
 
-/* What finds no memory waits for the next sweep. */
-void ibx_stream_post(struct ibx_bond *bond)
+/* Gives the lane the frames from `next` on. Returns the first for which there was no room. */
+static struct ibx_list *post_from(struct ibx_lane *lane, struct ibx_list *next)
 {
-	struct ibx_stream *stream = &bond->stream;
+	struct ibx_stream *stream = &lane->bond->stream;
 	struct copy *copy;
 
-	for (; stream->next != &stream->frames && stream->in_flight < MOST_COPIES &&
+	for (; next != &stream->frames && stream->in_flight < MOST_COPIES &&
 	       (copy = malloc(sizeof(*copy)));
-	     stream->next = stream->next->next) {
-		struct ibx_frame *frame = copy->frame = (struct ibx_frame *)stream->next;
+	     next = next->next) {
+		struct ibx_frame *frame = copy->frame = (struct ibx_frame *)next;
 
 		frame->references++;
 		stream->in_flight++;
-		ibx_errand_send(&copy->errand, bond->current, end_copy, &frame->header,
-				sizeof(frame->header) + frame->size);
+		ibx_errand_send(&copy->errand, lane, end_copy, &frame->header,
+				sizeof(frame->header) + frame->size, 0);
 	}
+	return next;
+}
+
+/* What finds no memory waits for the next sweep. */
+void ibx_stream_post(struct ibx_bond *bond)
+{
+	bond->stream.next = post_from(bond->current, bond->stream.next);
 	ibx_rdm_run_tasks(bond->current->member->ep);
 }
 
@@ -135,11 +142,22 @@ void ibx_stream_send(struct ibx_link *link, struct ibx_io *io, const struct ibx_
 	ibx_stream_post(bond);
 }
 
+/* An endpoint that closes does not stay to learn that the current lane is cut. */
+static void post_on_other_lanes(struct ibx_bond *bond)
+{
+	IBX_FOR_LANES(lane, bond)
+		if (lane != bond->current && !bond->relays && ibx_link_is_open(ibx_lane_link(lane)))
+			post_from(lane, bond->stream.frames.next);
+	ibx_bonds_dispatch(ibx_bonds_of(bond));
+}
+
 int ibx_stream_send_bare(struct ibx_link *link, uint8_t type, uint8_t flags)
 {
 	if (make_room((struct ibx_bond *)link, 1))
 		return -FI_EAGAIN;
 	ibx_stream_send(link, NULL, &(struct ibx_packet){ .header = { type, .flags = flags } });
+	if (type == IBX_PACKET_LEAVE)
+		post_on_other_lanes((struct ibx_bond *)link);
 	return 0;
 }
 
@@ -191,14 +209,17 @@ void ibx_stream_acknowledge(struct ibx_bond *bond)
 		ibx_lane_remind(bond->stream.creditor, IBX_FRAME_RECEIPT, NULL, 0);
 }
 
-/* A member's link may end with frames that its device had taken, and no error says so. */
+/*
+ * A member's link may end with frames that its device had taken, and no error says so. While a
+ * probe lasts, the peer is only busy.
+ */
 void ibx_stream_sweep(struct ibx_bond *bond)
 {
 	struct ibx_stream *stream = &bond->stream;
 
 	ibx_stream_acknowledge(bond);
 	if (!ibx_list_is_empty(&stream->frames) && !stream->in_flight &&
-	    ++stream->silent_sweeps > PATIENT_SWEEPS)
+	    !ibx_lane_is_probing(bond->current) && ++stream->silent_sweeps > PATIENT_SWEEPS)
 		ibx_stream_rewind(bond);
 }
 

@@ -3,6 +3,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include <rdma/rdma_cma.h>
+
+#include "../stress/imports.h"
 #include "../stress/process.h"
 #include "harness.h"
 
@@ -52,7 +55,8 @@ RDM_TEST(cable, messages_outlive_a_cut_of_either_and_take_it_again_when_it_retur
 
 		situation("round %d", round);
 		stream_through_cut(round % 2, round / 2 * 2);
-		check(statistics_of(bob->ep).rails.failures > failures);
+		UNTIL(statistics_of(bob->ep).rails.failures > failures)
+			collect();
 		mend_cable(round % 2);
 		await_rail(alice, bob, round % 2);
 		await_rail(bob, alice, round % 2);
@@ -158,6 +162,81 @@ RDM_TEST(cable, a_write_that_meets_the_cut_fails_and_later_operations_take_anoth
 	write_and_read(1);
 	exchange(bob, alice, STRIPED);
 	exchange(alice, bob, STRIPED);
+}
+
+static void idle_for(int ms)
+{
+	for (int64_t end = now_ms() + ms; now_ms() < end; sleep_ms(2))
+		collect();
+}
+
+/* Without a shared receive queue a peer has seven credits, and the sweeps here are twenty. */
+RDM_TEST(cable, a_peer_that_makes_no_call_takes_writes_for_as_long_as_they_come)
+{
+	struct request *send;
+
+	turn_background_off();
+	must(setenv("SOFTVERBS_PROFILE", "no-srq", true));
+	use_rails(2, "all");
+	connect_rails();
+	linger();
+	pause_node(bob);
+	send = start_send(alice, SMALL);
+	for (uint8_t i = 1; i <= 20; i++, idle_for(100)) {
+		alice->memory->bytes[0] = i;
+		post(alice, WRITE, 1, .id = i);
+		expect_entry(alice->tx, i, 0);
+		check_eq(peek(bob->memory->bytes), i);
+	}
+	resume_node(bob);
+	expect_match(start_receive(bob, SMALL), send);
+}
+
+static atomic_int queue_pairs_ended;
+
+STAND_IN(void, rdma_destroy_qp, (struct rdma_cm_id * id))
+{
+	next_rdma_destroy_qp(id);
+	queue_pairs_ended++;
+}
+
+RDM_TEST(cable, a_write_takes_another_rail_once_the_idle_first_has_lost_its_connection)
+{
+	use_rails(2, "all");
+	check(DIVERT(rdma_destroy_qp));
+	connect_rails();
+	idle_for(300);
+	cut_cable(0);
+	queue_pairs_ended = 0;
+	UNTIL(queue_pairs_ended >= 2)
+		collect();
+	idle_for(10);
+	write_and_read(1);
+	UNTIL(statistics_of(alice->ep).rails.failures)
+		collect();
+	expect_no_loss();
+}
+
+RDM_TEST(cable, a_close_is_orderly_though_its_rail_has_just_been_cut)
+{
+	struct request *send, *receive, *waiting;
+
+	turn_background_off();
+	use_rails(2, "all");
+	connect_rails();
+	waiting = start_receive(alice, SMALL, 7, .peer = bob);
+	receive = start_receive(bob, SMALL);
+	pause_node(bob);
+	send = start_send(alice, SMALL);
+	linger();
+	cut_cable(0);
+	resume_node(bob);
+	expect_received(receive, send);
+	close_endpoint(bob);
+	expect_sent(send);
+	idle_for(2000);
+	expect_pending(waiting);
+	check_eq(statistics_of(alice->ep).connections_lost, 0);
 }
 
 RDM_TEST(cable, a_write_passes_a_message_that_is_not_taken_and_whose_loss_is_then_reported)
