@@ -20,13 +20,15 @@ static bool has_cq(const struct ibx_direction *direction)
 }
 
 /* See ibx_domain_read_access(), verbs/replay.h, and `waits_for_reads` in verbs/send_queue.h. */
-static size_t largest_plain_read(const struct ibx_endpoint *ep)
+static size_t largest_plain_request(const struct ibx_endpoint *ep, uint32_t flags)
 {
 	const struct ibx_device *device = ep->domain->device;
 
-	return device->iwarp || ep->waits_for_reads ? 0 :
-	       device->replays_badly		    ? IBX_SMALLEST_MTU :
-						      SIZE_MAX;
+	if (flags & FI_READ && (device->iwarp || ep->waits_for_reads))
+		return 0;
+	if (flags & (FI_READ | FI_WRITE) && device->replays_badly)
+		return flags & FI_READ ? IBX_SMALLEST_MTU : IBX_REPLAY_LARGEST_WRITE;
+	return ep->max_request;
 }
 
 static struct ibx_preset make_preset(const struct ibx_endpoint *ep, uint32_t flags)
@@ -34,8 +36,6 @@ static struct ibx_preset make_preset(const struct ibx_endpoint *ep, uint32_t fla
 	unsigned int signal = flags & ibx_endpoint_owed(ep) ? IBV_SEND_SIGNALED : 0;
 	bool fast = ep->caps & flags & (FI_SEND | FI_READ | FI_WRITE) &&
 		    !(signal && flags & (IBX_SQ_FLAGS | FI_MATCH_COMPLETE));
-	size_t most = flags & FI_READ ? ibx_min(ep->max_request, largest_plain_read(ep)) :
-					ep->max_request;
 
 	return (struct ibx_preset){
 		.flags = flags & (IBX_KIND_FLAGS | FI_COMPLETION | FI_INJECT),
@@ -44,7 +44,7 @@ static struct ibx_preset make_preset(const struct ibx_endpoint *ep, uint32_t fla
 									   0,
 		.send_flags = signal,
 		.inline_send_flags = signal | IBV_SEND_INLINE,
-		.max_size = fast && !(flags & FI_INJECT) ? most : 0,
+		.max_size = fast && !(flags & FI_INJECT) ? largest_plain_request(ep, flags) : 0,
 		.max_inline = fast ? ep->max_inline : 0,
 	};
 }

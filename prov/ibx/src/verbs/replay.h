@@ -10,12 +10,14 @@
  * - The acknowledgement of a repeated send or write can end a later atomic without its result.
  * - A repeated bind fails, and a late copy of a read can meet a key that has since died. Either
  *   ends the connection, so no key is lent for a single message.
+ * - Its tries count until a request is acknowledged or complete, however much of it has arrived.
+ *   So a long write gives up on a peer that answers, and RDM cuts it up.
  */
 #pragma once
 
 #include "verbs/send_queue.h"
 
-enum { IBX_SMALLEST_MTU = 256, IBX_PIECES_AT_ONCE = 16 };
+enum { IBX_SMALLEST_MTU = 256, IBX_PIECES_AT_ONCE = 16, IBX_REPLAY_LARGEST_WRITE = 32768 };
 
 /* The most bytes that one read may have on this connection. */
 uint32_t ibx_replay_largest_read(struct ibx_send_queue *sq);

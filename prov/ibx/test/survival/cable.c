@@ -239,6 +239,23 @@ TEST_EACH_TYPE(loss, or_reordering_spares_long_reads_that_cross)
 	read_both_ways("delay 2ms reorder 10%");
 }
 
+/* It meets more losses than the device has tries. */
+RDM_TEST(loss, spares_a_long_write)
+{
+	enum { SIZE = 1 << 20 };
+
+	/* Each try then takes a quarter of a second. */
+	must(setenv("FI_IBX_PEER_TIMEOUT", "3s", true));
+	connect_across((struct options){ .memory_size = SIZE });
+	expect_traffic(&near);
+	impair_cable("loss 5%");
+	fill(near.memory->bytes, SIZE, 1);
+	post(&near, WRITEMSG, SIZE, .flags = FI_DELIVERY_COMPLETE, .id = 1);
+	expect_done(near.tx, 1);
+	expect_filled(far.memory->bytes, SIZE, 1);
+	mend_cable();
+}
+
 TEST_EACH_TYPE(outage, of_half_the_peer_timeout_breaks_no_connection)
 {
 	int64_t began, lag;

@@ -193,6 +193,8 @@ int ibx_rc_transfer(struct ibx_link *base, struct ibx_io *io, bool reads, struct
 		transfer.opcode = IBV_WR_RDMA_READ;
 		transfer.access = ibx_domain_read_access(ep->domain);
 		transfer.largest = ibx_min(transfer.largest, ibx_replay_largest_read(&link->sq));
+	} else if (link->sq.group->replays_badly) {
+		transfer.largest = IBX_REPLAY_LARGEST_WRITE;
 	}
 	if (!io->transport) {
 		if (io->flags & FI_INJECT && admit(link, io, next->type))
