@@ -22,7 +22,8 @@ void ibx_lane_fail(struct ibx_lane *lane, int error, int status)
 
 	if (!lane->state || bond->has_ended || bond->base.error)
 		return;
-	if (lane->has_worked && ibx_link_works(&bond->base)) {
+	/* A peer that has our LEAVE from one lane knows of no bond on the others. */
+	if (lane->has_worked && ibx_link_works(&bond->base) && bond->base.state != IBX_LINK_LEFT) {
 		ibx_warn(EP_CTRL, "the rail %s to %s is down: %s", device_of(lane),
 			 ibx_address_text(bond->base.name), fi_strerror(error));
 		ibx_bonds_of(bond)->ep->base.statistics.rails.failures++;

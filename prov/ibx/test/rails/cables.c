@@ -3,7 +3,9 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include <pthread.h>
 #include <rdma/rdma_cma.h>
+#include <string.h>
 
 #include "../stress/imports.h"
 #include "../stress/process.h"
@@ -237,6 +239,63 @@ RDM_TEST(cable, a_close_is_orderly_though_its_rail_has_just_been_cut)
 	idle_for(2000);
 	expect_pending(waiting);
 	check_eq(statistics_of(alice->ep).connections_lost, 0);
+}
+
+RDM_TEST(cable, a_close_does_not_wait_to_answer_a_probe_on_a_rail_that_is_cut)
+{
+	struct request *send;
+	int64_t began;
+
+	turn_background_off();
+	use_rails(2, "all");
+	must(unsetenv("FI_IBX_PEER_TIMEOUT"));
+	connect_rails();
+	pause_node(bob);
+	send = start_send(alice, SMALL);
+	idle_for(1500);
+	cut_cable(1);
+	resume_node(bob);
+	expect_received(start_receive(bob, SMALL), send);
+	began = now_ms();
+	close_endpoint(bob);
+	check_that(now_ms() - began < 5000, "it waited for the device to give up");
+	expect_sent(send);
+}
+
+static atomic_bool has_closed;
+
+static void *poll_alice(void *unused)
+{
+	UNTIL(has_closed)
+		fi_cq_read(alice->rx, NULL, 0);
+	return NULL;
+}
+
+/* The peer may end its link at one rail's LEAVE, and then knows nothing of the other's. */
+static void close_beside_a_polling_peer(int rounds)
+{
+	turn_background_off();
+	use_rails(2, "all");
+	while (rounds--) {
+		pthread_t thread;
+
+		connect_rails();
+		has_closed = false;
+		must(pthread_create(&thread, NULL, poll_alice, NULL));
+		sleep_ms(5);
+		close_endpoint(bob);
+		has_closed = true;
+		must(pthread_join(thread, NULL));
+	}
+}
+
+RDM_TEST(cable, a_close_takes_no_rail_for_down)
+{
+	const char *log;
+
+	log_warnings();
+	log = log_of_child(close_beside_a_polling_peer, 20);
+	check_that(!strstr(log, "is down"), "%s", log);
 }
 
 RDM_TEST(cable, a_write_passes_a_message_that_is_not_taken_and_whose_loss_is_then_reported)

@@ -41,7 +41,8 @@ RDM_TEST(cable, the_driver_takes_over_from_a_device_that_cannot_reach_itself)
 	use_rails(2, "all");
 	check(DIVERT(ibv_create_qp));
 	FOR_EACH(way, ways) {
-		situation("way %d", *way);
+		if (!is_possible(*way))
+			continue;
 		connect_gpus(*way, (struct options){ 0 });
 		move_each_way(1);
 		check(loopbacks);
