@@ -157,6 +157,9 @@ RDM_TEST(rdm_wire, a_peer_cannot_pile_up_answers_by_withholding_credit)
 	insert_name(alice, bob, stranger_name());
 	FOR_EACH(send, sends)
 		*send = start_send(alice, SMALL, .peer = bob);
+	/* Or the first answer might yet find credit. */
+	for (int i = 0; i < STRANGER_WINDOW; i++)
+		stranger_receive(MESSAGE);
 	stranger_send(&(struct packet){ BYE });
 	stranger_send(&(struct packet){ BYE });
 	stranger_expect_hang_up();
