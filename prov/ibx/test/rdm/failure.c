@@ -355,7 +355,7 @@ static void stream(int number)
 /* Returns once the victim is dead, and all that was posted for it has ended. */
 static void transfer_until_killed(int number)
 {
-	struct request *sends[ROUNDS], *receives[ROUNDS];
+	struct request *sends[ROUNDS], *receives[ROUNDS], *unmatched;
 	unsigned int ended = 0;
 
 	post(alice, READ, SMALL, .remote_region = &board->memory, .id = 1);
@@ -366,6 +366,8 @@ static void transfer_until_killed(int number)
 		sends[i] = start_send(alice, LARGE, STREAM_TAG, .peer = bob);
 		post(alice, i % 2 ? READ : WRITE, LARGE, .remote_region = &board->memory, .id = i);
 	}
+	/* All else may end first, and on UD nobody would then ask after the victim. */
+	unmatched = start_receive(alice, SMALL, STREAM_TAG + 2, .peer = bob);
 	await(receives[number - 1]);
 	kill_victim(number);
 	for (int i = 0; i < ROUNDS; i++) {
@@ -381,6 +383,7 @@ static void transfer_until_killed(int number)
 			expect_from_victim(receives[i]);
 	}
 	check_eq(ended, (1 << ROUNDS) - 1);
+	expect_lost(unmatched);
 }
 
 RDM_TEST(rdm_killed, in_mid_transfer_it_disturbs_no_other_peer_and_its_successor_is_reached)
