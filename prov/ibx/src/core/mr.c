@@ -160,7 +160,7 @@ static void register_if_possible(struct ibx_mr *mr)
 
 	if (is_worth_pinning(mr) && !register_memory(mr, false))
 		return;
-	mr->may_be_on_gpu = domain->direct && ibx_gpu_has_driver();
+	mr->may_be_on_gpu = domain->has_gpu_driver;
 	if (!domain->device->pages_on_demand || mr->region.bytes.end > PTRDIFF_MAX ||
 	    mr->place.allocation.iface != FI_HMEM_SYSTEM || register_memory(mr, true))
 		leave_to_packets(mr);

@@ -24,7 +24,7 @@ struct ibx_mr {
 	/* Unless it is registered, it has only its bytes and a local key. */
 	struct ibx_region region;
 	bool is_registered, is_published, is_on_gpu;
-	/* It is; or it has no pages of its own, so that a GPU's memory may be mapped into it. */
+	/* It is on a GPU, or is not pinned, so that a GPU's memory may yet be mapped into it. */
 	bool may_be_on_gpu;
 	/* See struct ibx_grantor. */
 	_Atomic uint64_t grantors;

@@ -26,8 +26,7 @@ struct ibx_direct {
 	/* Both are made when they are first needed. */
 	struct ibv_qp *loopback;
 	struct ibv_mr *bounce;
-	/* After a copy has failed, as it may while the port is down: until when a driver is better.
-	 */
+	/* The loopback has failed, as on a port that is down: prefer the driver until then. */
 	_Atomic int64_t doubted_until;
 	/* One target of each GPU that has any. */
 	struct ibx_list targets;

@@ -107,7 +107,7 @@ bool ibx_link_take(struct ibx_link *link, const struct ibx_header *header, const
 		link->fast_packet = intake == IBX_TAKEN ? IBX_PACKET_MESSAGE : IBX_NO_FAST_PACKET;
 		if (intake == IBX_OUT_OF_MEMORY)
 			return false;
-		/* A rail is asked only by probes, for which nothing of the application's waits. */
+		/* On a rail only probes ask, and a close need not wait to answer those. */
 		link->ack_awaited |= ack_now && !link->transport->ep->is_member;
 	}
 	if (ibx_link_takes_packets(link))

@@ -28,8 +28,7 @@ static void look_into_losses(struct ibx_bonds *bonds, struct ibx_member *member)
 
 		if (ibx_link_works(&lane->bond->base) && lane->state == IBX_LANE_UP &&
 		    !ibx_lane_link(lane)) {
-			/* The probe may take a timeout to fail, and traffic must not wait for that.
-			 */
+			/* Traffic leaves it now: the probe may take a timeout to fail. */
 			lane->state = IBX_LANE_UNTRIED;
 			ibx_lane_probe(lane);
 			ibx_bond_wake(lane->bond);
