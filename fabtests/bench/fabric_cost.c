@@ -54,10 +54,15 @@ static long count_once(struct side *side)
 	return side->counted - before;
 }
 
-static void unblock(int tries)
+void poll_queues(void)
 {
 	fi_cq_read(near.cq, NULL, 0);
 	fi_cq_read(far.cq, NULL, 0);
+}
+
+static void unblock(int tries)
+{
+	poll_queues();
 	settle(tries);
 }
 

@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <time.h>
 
-enum { CLOCKS = CLOCK_BOOTTIME + 1, WARM_ROUNDS = 4 };
+enum { CLOCKS = CLOCK_BOOTTIME + 1, WARM_ROUNDS = 4, WARM_POLLS = 64 };
 
 static struct timespec stopped_at[CLOCKS];
 static bool stopped;
@@ -74,14 +74,25 @@ void stop_count(const char *name, int operations)
 	stopped = false;
 }
 
+/* A round may poll only once, and a provider reads the clock only every so many polls. */
+static void run_due_timers(void)
+{
+	for (int i = 0; i < WARM_POLLS; i++)
+		poll_queues();
+}
+
 /*
- * What was due when the clocks stopped happens in the warm rounds. access() is a mark for strace.
+ * Timers run before the clocks stop, so that what they begin can end, and again in the warm rounds.
+ * access() is a mark for strace.
  */
 void measure(const char *name, void (*round)(void), int rounds)
 {
+	run_due_timers();
 	start_count();
-	for (int i = 0; i < WARM_ROUNDS; i++)
+	for (int i = 0; i < WARM_ROUNDS; i++) {
+		run_due_timers();
 		round();
+	}
 	(void)!access(name, F_OK);
 	CALLGRIND_ZERO_STATS;
 	for (int i = 0; i < rounds; i++)

@@ -47,6 +47,9 @@ static inline void settle(int tries)
 	usleep(40000);
 }
 
+/* Each program defines it: one poll of every queue that it counts, between two rounds. */
+void poll_queues(void);
+
 /* Counts the rounds, after a few to warm up. */
 void measure(const char *name, void (*round)(void), int rounds);
 

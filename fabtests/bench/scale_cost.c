@@ -27,6 +27,11 @@ static void expect(struct ft_member *to, fi_addr_t from, uint64_t tag)
 	FT_TRY(fi_trecv(to->ep, &in[tag % WINDOW], sizeof(*in), NULL, from, tag, ignore, NULL));
 }
 
+void poll_queues(void)
+{
+	fi_cq_read(crowd.hub.cq ? crowd.hub.cq : couple.far.cq, NULL, 0);
+}
+
 static void end_round(void)
 {
 	FOR_WINDOW(if (in[tag % WINDOW] != tag) ft_fail("the data did not arrive"))

@@ -25,6 +25,11 @@ static inline int poll_once(int side)
 	return count;
 }
 
+void poll_queues(void)
+{
+	VERBS_TRY(poll_once(NEAR) || poll_once(FAR));
+}
+
 static void reap(int side, int wanted)
 {
 	for (int tries = 0, count; wanted > 0; wanted -= count, tries++) {
