@@ -42,29 +42,40 @@ bool is_direct(enum way way)
 	return device_takes_dmabufs() && uses("rc") && way != UNEXPORTED && way != P2P_DISABLED;
 }
 
+struct region add_region_with(struct side *side, struct fi_mr_attr attr, uint64_t flags,
+			      struct iovec bytes)
+{
+	struct region region = { bytes.iov_base, bytes.iov_len };
+
+	must(fi_mr_regattr(side->domain, &attr, flags, &region.mr));
+	own(side, &region.mr->fid);
+	region.desc = fi_mr_desc(region.mr);
+	region.key = fi_mr_key(region.mr);
+	region.address =
+		side->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region.bytes : 0;
+	return region;
+}
+
 struct gpu_region add_gpu_region(struct side *side, enum way way, uint64_t access)
 {
 	static uint32_t next_key = 1000;
 	uint8_t *allocation = gpu->allocate(SKEW + GPU_MEMORY_SIZE, way == FROM_POOL);
 	uint8_t *base = way == UNMAPPED_DMABUF ? NULL : allocation;
-	struct region region = { (uint8_t *)((uintptr_t)base + SKEW), GPU_MEMORY_SIZE };
-	struct dmabuf dmabuf = { gpu->export(allocation), SKEW, region.size, base };
-	struct iovec iov = { region.bytes, region.size };
+	struct iovec iov = { (void *)((uintptr_t)base + SKEW), GPU_MEMORY_SIZE };
+	struct dmabuf dmabuf = { gpu->export(allocation), SKEW, iov.iov_len, base };
 	struct fi_mr_attr attr = { .mr_iov = way >= MAPPED_DMABUF ? (void *)&dmabuf : &iov,
 				   .iov_count = 1,
 				   .access = access,
 				   .requested_key = FIRST_CHOSEN_KEY + next_key++,
 				   .iface = FI_HMEM_CUDA };
+	struct region region;
 
 	check(allocation_count < COUNT(allocations));
 	allocations[allocation_count++] = allocation;
-	must(fi_mr_regattr(side->domain, &attr, way >= MAPPED_DMABUF ? MR_DMABUF : 0, &region.mr));
+	region = add_region_with(side, attr, way >= MAPPED_DMABUF ? MR_DMABUF : 0, iov);
 	close(dmabuf.fd);
-	own(side, &region.mr->fid);
-	region.desc = way == UNDESCRIBED ? NULL : fi_mr_desc(region.mr);
-	region.key = fi_mr_key(region.mr);
-	region.address =
-		side->info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)region.bytes : 0;
+	if (way == UNDESCRIBED)
+		region.desc = NULL;
 	return (struct gpu_region){ region, allocation, gpu->view(allocation) + SKEW };
 }
 

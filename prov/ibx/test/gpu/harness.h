@@ -63,6 +63,9 @@ extern struct gpu_region near_gpu, far_gpu;
 /* Opens and joins the pair, after freeing the GPU memory of the last. Default caps are GPU_CAPS. */
 void connect_gpus(enum way way, struct options options);
 
+/* `bytes` are the region's, as calls will name them. */
+struct region add_region_with(struct side *side, struct fi_mr_attr attr, uint64_t flags,
+			      struct iovec bytes);
 struct gpu_region add_gpu_region(struct side *side, enum way way, uint64_t access);
 
 /* Whether reads and writes are RDMA on this memory itself. */

@@ -6,29 +6,14 @@
 
 #include "harness.h"
 
-static struct region add_region_with(struct side *side, struct fi_mr_attr attr, uint64_t flags,
-				     uint8_t *bytes, size_t size)
-{
-	struct region region = { bytes, size };
-
-	attr.iov_count = 1;
-	attr.access = ALL_ACCESS;
-	must(fi_mr_regattr(side->domain, &attr, flags, &region.mr));
-	own(side, &region.mr->fid);
-	region.desc = fi_mr_desc(region.mr);
-	region.key = fi_mr_key(region.mr);
-	region.address = (uintptr_t)bytes;
-	return region;
-}
-
 /* As a range from cuMemAddressReserve(), which is registered before cuMemMap(). */
 static struct region add_unmapped_region(struct side *side, enum fi_hmem_iface iface)
 {
 	struct iovec iov = { gpu->allocate(GIANT, true), GIANT };
 
 	gpu->free(iov.iov_base);
-	return add_region_with(side, (struct fi_mr_attr){ &iov, .iface = iface }, 0, iov.iov_base,
-			       GIANT);
+	return add_region_with(side, (struct fi_mr_attr){ &iov, 1, ALL_ACCESS, .iface = iface }, 0,
+			       iov);
 }
 
 static uint8_t *map_later(const struct region *region)
@@ -87,6 +72,7 @@ RDM_TEST(gpu_region, serves_peers_once_its_memory_is_mapped)
 RDM_TEST(gpu_region, an_offset_into_a_dmabuf_is_not_taken_for_an_address)
 {
 	struct dmabuf dmabuf = { memfd_create("dmabuf", 0), .len = SMALL };
+	struct fi_mr_attr attr = { (void *)&dmabuf, 1, ALL_ACCESS, .iface = FI_HMEM_CUDA };
 	struct region region;
 	uint8_t bytes[SMALL];
 
@@ -96,14 +82,11 @@ RDM_TEST(gpu_region, an_offset_into_a_dmabuf_is_not_taken_for_an_address)
 	must(ftruncate(dmabuf.fd, dmabuf.offset + getpagesize()));
 	check_eq(pwrite(dmabuf.fd, bytes, SMALL, dmabuf.offset), SMALL);
 	if (!is_possible(UNMAPPED_DMABUF)) {
-		struct fi_mr_attr attr = { (void *)&dmabuf, 1, ALL_ACCESS, .iface = FI_HMEM_CUDA };
-
 		check_eq(fi_mr_regattr(near.domain, &attr, MR_DMABUF, &region.mr), -FI_EOPNOTSUPP);
 		return;
 	}
-	region = add_region_with(&near,
-				 (struct fi_mr_attr){ (void *)&dmabuf, .iface = FI_HMEM_CUDA },
-				 MR_DMABUF, near_gpu.allocation, SMALL);
+	region = add_region_with(&near, attr, MR_DMABUF,
+				 (struct iovec){ near_gpu.allocation, SMALL });
 	post(&far, RECV, SMALL, .id = 2);
 	post(&near, SEND, SMALL, .local_region = &region, .id = 1);
 	expect_done(far.rx, 2);

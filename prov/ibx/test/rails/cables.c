@@ -166,12 +166,6 @@ RDM_TEST(cable, a_write_that_meets_the_cut_fails_and_later_operations_take_anoth
 	exchange(alice, bob, STRIPED);
 }
 
-static void idle_for(int ms)
-{
-	for (int64_t end = now_ms() + ms; now_ms() < end; sleep_ms(2))
-		collect();
-}
-
 /* Without a shared receive queue a peer has seven credits, and the sweeps here are twenty. */
 RDM_TEST(cable, a_peer_that_makes_no_call_takes_writes_for_as_long_as_they_come)
 {
@@ -184,7 +178,7 @@ RDM_TEST(cable, a_peer_that_makes_no_call_takes_writes_for_as_long_as_they_come)
 	linger();
 	pause_node(bob);
 	send = start_send(alice, SMALL);
-	for (uint8_t i = 1; i <= 20; i++, idle_for(100)) {
+	for (uint8_t i = 1; i <= 20; i++, collect_for(100)) {
 		alice->memory->bytes[0] = i;
 		post(alice, WRITE, 1, .id = i);
 		expect_entry(alice->tx, i, 0);
@@ -207,12 +201,12 @@ RDM_TEST(cable, a_write_takes_another_rail_once_the_idle_first_has_lost_its_conn
 	use_rails(2, "all");
 	check(DIVERT(rdma_destroy_qp));
 	connect_rails();
-	idle_for(300);
+	collect_for(300);
 	cut_cable(0);
 	queue_pairs_ended = 0;
 	UNTIL(queue_pairs_ended >= 2)
 		collect();
-	idle_for(10);
+	collect_for(10);
 	write_and_read(1);
 	UNTIL(statistics_of(alice->ep).rails.failures)
 		collect();
@@ -236,7 +230,7 @@ RDM_TEST(cable, a_close_is_orderly_though_its_rail_has_just_been_cut)
 	expect_received(receive, send);
 	close_endpoint(bob);
 	expect_sent(send);
-	idle_for(2000);
+	collect_for(2000);
 	expect_pending(waiting);
 	check_eq(statistics_of(alice->ep).connections_lost, 0);
 }
@@ -252,7 +246,7 @@ RDM_TEST(cable, a_close_does_not_wait_to_answer_a_probe_on_a_rail_that_is_cut)
 	connect_rails();
 	pause_node(bob);
 	send = start_send(alice, SMALL);
-	idle_for(1500);
+	collect_for(1500);
 	cut_cable(1);
 	resume_node(bob);
 	expect_received(start_receive(bob, SMALL), send);

@@ -314,6 +314,12 @@ void collect(void)
 			collect_from(side);
 }
 
+void collect_for(int milliseconds)
+{
+	for (int64_t end = now_ms() + milliseconds; now_ms() < end; sleep_ms(1))
+		collect();
+}
+
 void linger(void)
 {
 	int64_t end = now_ms() + QUIET_MS;

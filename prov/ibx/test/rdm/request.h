@@ -62,6 +62,7 @@ struct request *peek_until_found(struct side *side, struct request fields);
 /* Reads the queues of one node, or of all that are not paused. */
 void collect_from(struct side *side);
 void collect(void);
+void collect_for(int milliseconds);
 
 /* The same for long enough that anything that was going to happen has. */
 void linger(void);

@@ -292,8 +292,7 @@ SHM_TEST(shm_choice, a_listener_without_descriptors_keeps_nobody_waiting_and_lat
 	exchange(alice, bob, SMALL);
 	check_eq(sent_by_device(alice), 1);
 	refusals = 0;
-	for (int64_t end = now_ms() + 300; now_ms() < end;)
-		linger();
+	collect_for(300);
 	exchange(carol, bob, SMALL);
 	check_eq(sent_by_shm(carol), 1);
 }

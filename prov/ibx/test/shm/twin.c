@@ -148,8 +148,7 @@ SHM_TEST(shm_twin, an_inject_that_is_retried_slowly_hears_that_nobody_is_there)
 	open_group(2);
 	close_endpoint(bob);
 	for (int calls = 0; calls < 3 && ret == -FI_EAGAIN; calls++) {
-		for (int64_t end = now_ms() + !!calls * 600; now_ms() < end;)
-			linger();
+		collect_for(!!calls * 600);
 		ret = fi_tinject(alice->ep, NULL, 0, alice->peer, 0);
 	}
 	check_eq(ret, -FI_ECONNREFUSED);

@@ -129,8 +129,7 @@ RC_TEST(cut, frees_the_connections_that_nothing_waits_for)
 	open_group_across(2);
 	must(fi_open_ops(&alice->ep->fid, FI_IBX_STATISTICS_OPS, 0, (void **)&ops, NULL));
 	exchange(alice, bob, 0);
-	for (int64_t end = now_ms() + 1000; now_ms() < end;)
-		linger();
+	collect_for(1000);
 	drop_everything();
 	UNTIL(!ops->read(alice->ep, &statistics, sizeof(statistics)) && statistics.connections_lost)
 		collect();

@@ -110,8 +110,7 @@ RDM_TEST(backlog, that_is_full_only_delays_the_senders)
 	pause_node(alice);
 	for (int i = 1; i < GROUP_LIMIT; i++)
 		sends[i] = start_send(&nodes[i], SMALL, .peer = alice);
-	for (int64_t end = now_ms() + 1500; now_ms() < end; sleep_ms(1))
-		collect();
+	collect_for(1500);
 	resume_node(alice);
 	for (int i = 1; i < GROUP_LIMIT; i++)
 		expect_match(start_receive(alice, SMALL, .peer = &nodes[i]), sends[i]);

@@ -40,8 +40,7 @@ RDM_TEST(connect_timeout, by_default_spares_a_peer_that_is_busy_for_several_peer
 	open_group(2);
 	pause_node(bob);
 	send = start_send(alice, SMALL);
-	for (int64_t end = now_ms() + 5000; now_ms() < end; sleep_ms(5))
-		collect();
+	collect_for(5000);
 	check(!send->ended);
 	resume_node(bob);
 	expect_match(start_receive(bob, SMALL), send);

@@ -31,9 +31,3 @@ static inline union name without_hint(union name name)
 {
 	return (union name){ .in = { AF_INET, name.in.sin_port, name.in.sin_addr } };
 }
-
-static inline void pass_time(int milliseconds)
-{
-	for (int64_t end = now_ms() + milliseconds; now_ms() < end; sleep_ms(1))
-		collect();
-}

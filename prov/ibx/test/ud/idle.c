@@ -21,7 +21,7 @@ TEST_ON(hasty, ud_idle, a_link_wakes_from_either_end_and_is_not_made_again)
 	FOR_EACH(size, protocol_sizes) {
 		bool alice_first = (size - protocol_sizes) % 2;
 
-		pass_time(DOZE_MS);
+		collect_for(DOZE_MS);
 		exchange(alice_first ? alice : bob, alice_first ? bob : alice, *size);
 	}
 	check_eq(statistics_of(alice->ep).connections_made, 1);
@@ -34,7 +34,7 @@ TEST_ON(hasty, ud_idle, an_unexpected_message_keeps_its_source)
 	connect_group(3);
 	small = start_send(carol, SMALL, .peer = alice);
 	large = start_send(bob, LARGE);
-	pass_time(DOZE_MS);
+	collect_for(DOZE_MS);
 	expect_match(start_receive(alice, LARGE, .peer = bob), large);
 	expect_match(start_receive(alice, SMALL, .peer = carol), small);
 }
@@ -42,7 +42,7 @@ TEST_ON(hasty, ud_idle, an_unexpected_message_keeps_its_source)
 TEST_ON(hasty, ud_idle, a_close_is_heard_and_a_successor_is_reached)
 {
 	connect_group(2);
-	pass_time(DOZE_MS);
+	collect_for(DOZE_MS);
 	reopen_endpoint(bob, close_endpoint(bob));
 	UNTIL(!statistics_of(alice->ep).ud.connections)
 		collect();
@@ -81,7 +81,7 @@ static pid_t meet_child(bool is_known)
 		collect();
 	if (is_known)
 		insert_name(alice, bob, name);
-	pass_time(DOZE_MS);
+	collect_for(DOZE_MS);
 	check_eq(statistics_of(alice->ep).ud.connections, 1);
 	return child;
 }
@@ -117,7 +117,7 @@ TEST_ON(hasty, ud_idle, a_stopped_peer_is_not_given_up)
 	must(kill(child, SIGSTOP));
 	check_eq(waitpid(child, NULL, WUNTRACED), child);
 	send = start_send(alice, SMALL, .peer = bob);
-	pass_time(3 * TIMEOUT_MS);
+	collect_for(3 * TIMEOUT_MS);
 	expect_pending(send);
 	must(kill(child, SIGCONT));
 	expect_sent(send);

@@ -33,7 +33,7 @@ static void expect_to_be_waited_for(void)
 	pause_node(alice);
 	for (int i = 0; i < SENDERS; i++)
 		sends[i] = start_send(&nodes[1 + i], SMALL, .peer = alice);
-	pass_time(3 * PEER_TIMEOUT_MS);
+	collect_for(3 * PEER_TIMEOUT_MS);
 	resume_node(alice);
 	for (int i = 0; i < SENDERS; i++)
 		expect_match(start_receive(alice, SMALL, .peer = &nodes[1 + i]), sends[i]);
