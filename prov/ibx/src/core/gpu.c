@@ -15,7 +15,8 @@ enum { OPT_CUDA_API_PERMITTED = FI_OPT_XPU_TRIGGER + 1 };
 static int locate(const struct ibx_spool *spool, uintptr_t address, const struct ibx_mr *named,
 		  struct ibx_place *place)
 {
-	const struct ibx_mr *mr = named && named->is_on_gpu ? named : NULL;
+	const struct ibx_mr *mr =
+		ibx_mr_counts_as_gpu(named, spool->policy.forbids_driver) ? named : NULL;
 	bool asks = (!mr || mr->place.allocation.driver) && !spool->policy.forbids_driver;
 	int ret;
 

@@ -18,11 +18,12 @@ IBX_INLINE bool is_on_host(const struct fid_ep *fid, const struct ibx_mr *mr)
 
 static bool is_on_gpu(const struct fid_ep *fid, const void *buffer, const struct ibx_mr *mr)
 {
+	bool forbids_driver = own(fid)->gpu.forbids_driver;
 	struct ibx_allocation allocation;
 
 	return !is_on_host(fid, mr) &&
-	       ((mr && mr->is_on_gpu) || (!own(fid)->gpu.forbids_driver &&
-					  ibx_gpu_identify((uintptr_t)buffer, &allocation)));
+	       (ibx_mr_counts_as_gpu(mr, forbids_driver) ||
+		(!forbids_driver && ibx_gpu_identify((uintptr_t)buffer, &allocation)));
 }
 
 /* The general form refuses a longer list, which need not be real. */

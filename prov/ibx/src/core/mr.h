@@ -48,6 +48,13 @@ static inline size_t ibx_mr_size(const struct ibx_mr *mr)
 	return mr->region.bytes.end - mr->region.bytes.start;
 }
 
+/* An endpoint that may not ask the driver has to take the word of a region that is not pinned. */
+static inline bool ibx_mr_counts_as_gpu(const struct ibx_mr *mr, bool forbids_driver)
+{
+	return mr && (mr->is_on_gpu || (forbids_driver && mr->may_be_on_gpu &&
+					mr->place.allocation.iface != FI_HMEM_SYSTEM));
+}
+
 /* Whether a peer's RDMA write has to be flushed before a kernel sees it. */
 static inline bool ibx_mr_needs_flush(const struct ibx_mr *mr)
 {

@@ -37,6 +37,12 @@ bool is_possible(enum way way)
 	return way < (device_takes_dmabufs() && !device_is_iwarp() ? WAYS : P2P_PREFERRED);
 }
 
+int forbid_cuda(void)
+{
+	return fi_setopt(&near.ep->fid, FI_OPT_ENDPOINT, OPT_CUDA_API_PERMITTED, &(bool){ false },
+			 sizeof(bool));
+}
+
 bool is_direct(enum way way)
 {
 	return device_takes_dmabufs() && uses("rc") && way != UNEXPORTED && way != P2P_DISABLED;

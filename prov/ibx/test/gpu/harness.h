@@ -68,5 +68,8 @@ struct region add_region_with(struct side *side, struct fi_mr_attr attr, uint64_
 			      struct iovec bytes);
 struct gpu_region add_gpu_region(struct side *side, enum way way, uint64_t access);
 
+/* On the near endpoint. */
+int forbid_cuda(void);
+
 /* Whether reads and writes are RDMA on this memory itself. */
 bool is_direct(enum way way);

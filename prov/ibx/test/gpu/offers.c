@@ -46,12 +46,6 @@ static int set_p2p(int mode)
 	return fi_setopt(&near.ep->fid, FI_OPT_ENDPOINT, FI_OPT_FI_HMEM_P2P, &mode, sizeof(mode));
 }
 
-static int forbid_cuda(void)
-{
-	return fi_setopt(&near.ep->fid, FI_OPT_ENDPOINT, OPT_CUDA_API_PERMITTED, &(bool){ false },
-			 sizeof(bool));
-}
-
 RDM_TEST(gpu_offer, an_option_is_taken_only_if_it_can_be_kept)
 {
 	int without_cuda, mode;

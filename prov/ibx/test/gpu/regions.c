@@ -53,6 +53,36 @@ RDM_TEST(gpu_region, serves_calls_with_memory_that_is_mapped_later)
 	}
 }
 
+RDM_TEST(gpu_region, refuses_memory_that_is_mapped_later_if_cuda_is_forbidden)
+{
+	struct region region;
+
+	if (!is_possible(WITHOUT_CUDA)) {
+		load_gpu_driver();
+		open_side(&near, (struct options){ GPU_CAPS, .describes_gpu_memory = true });
+		create_endpoint(&near, NULL);
+		check_eq(forbid_cuda(), -FI_EOPNOTSUPP);
+		return;
+	}
+	connect_gpus(WITHOUT_CUDA, (struct options){ .unallocated = true });
+	region = add_unmapped_region(&near, FI_HMEM_CUDA);
+	map_later(&region);
+	gpu->calls = 0;
+	check_eq(fi_send(near.ep, region.bytes, SMALL, region.desc, near.peer, NULL),
+		 -FI_EOPNOTSUPP);
+	check_eq(fi_recv(near.ep, region.bytes, SMALL, region.desc, near.peer, NULL),
+		 -FI_EOPNOTSUPP);
+	check_eq(fi_read(near.ep, region.bytes, SMALL, region.desc, near.peer, far.memory->address,
+			 far.memory->key, NULL),
+		 -FI_EOPNOTSUPP);
+	check_eq(fi_atomic(near.ep, region.bytes, 1, region.desc, near.peer, far.memory->address,
+			   far.memory->key, FI_UINT64, FI_SUM, NULL),
+		 -FI_EOPNOTSUPP);
+	post(&far, WRITE, SMALL, .remote_region = &region, .id = 1);
+	expect_error(far.tx, 1, FI_EACCES);
+	check_eq(gpu->calls, 0);
+}
+
 RDM_TEST(gpu_region, serves_peers_once_its_memory_is_mapped)
 {
 	struct region region;
