@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <time.h>
 
-enum { CLOCKS = CLOCK_BOOTTIME + 1, WARM_ROUNDS = 4, WARM_POLLS = 64 };
+enum { CLOCKS = CLOCK_BOOTTIME + 1, WARM_ROUNDS = 3, WARM_POLLS = 64 };
 
 static struct timespec stopped_at[CLOCKS];
 static bool stopped;
@@ -82,17 +82,17 @@ static void run_due_timers(void)
 }
 
 /*
- * Timers run before the clocks stop, so that what they begin can end, and again in the warm rounds.
- * access() is a mark for strace.
+ * Until a window of congestion has opened, a round may need timers. Those that are due run before
+ * the clocks stop, so that what they begin can end, and again after. access() is a mark for strace.
  */
 void measure(const char *name, void (*round)(void), int rounds)
 {
+	round();
 	run_due_timers();
 	start_count();
-	for (int i = 0; i < WARM_ROUNDS; i++) {
-		run_due_timers();
+	run_due_timers();
+	for (int i = 0; i < WARM_ROUNDS; i++)
 		round();
-	}
 	(void)!access(name, F_OK);
 	CALLGRIND_ZERO_STATS;
 	for (int i = 0; i < rounds; i++)
