@@ -43,17 +43,22 @@ static struct member {
 } members[CROWD_LIMIT];
 static size_t member_count;
 
-static void start_joining(struct side *peer, size_t index)
+static void open_peer(struct side *peer, size_t index)
 {
 	open_side_within(peer, &near);
-	if (endpoint_type == FI_EP_MSG) {
-		dial(peer, board->hub_name, NULL, 0);
+	if (endpoint_type == FI_EP_MSG)
 		return;
-	}
 	open_endpoint(peer, NULL);
 	board->names[index] = name_of(&peer->ep->fid);
 	peer->peer = insert_address(peer, board->hub_name);
-	post(peer, WRITE, 0);
+}
+
+static void start_joining(struct side *peer)
+{
+	if (endpoint_type == FI_EP_MSG)
+		dial(peer, board->hub_name, NULL, 0);
+	else
+		post(peer, WRITE, 0);
 }
 
 static bool has_joined(struct side *peer)
@@ -73,16 +78,22 @@ static bool has_joined(struct side *peer)
 	return true;
 }
 
-static void join_together(struct side *peers, size_t first, size_t count)
+/* Returns the microseconds that it took, without the opening, which is mostly page faults. */
+static int64_t join_together(struct side *peers, size_t first, size_t count)
 {
 	uint64_t waiting = (UINT64_C(1) << count) - 1;
+	int64_t start;
 
 	for (size_t i = first; i < first + count; i++)
-		start_joining(&peers[i], i);
+		open_peer(&peers[i], i);
+	start = now_us();
+	for (size_t i = first; i < first + count; i++)
+		start_joining(&peers[i]);
 	UNTIL(!waiting)
 		for (size_t i = 0; i < count; i++)
 			if (waiting >> i & 1 && has_joined(&peers[first + i]))
 				waiting &= ~(UINT64_C(1) << i);
+	return now_us() - start;
 }
 
 static void be_part(int number)
@@ -99,12 +110,8 @@ static void be_part(int number)
 		       &mr, NULL));
 	board->targets[part] =
 		(struct region){ .address = (uintptr_t)board->landed, fi_mr_key(mr) };
-	for (size_t wave = part * WAVES / PARTS; wave < (part + 1) * WAVES / PARTS; wave++) {
-		int64_t start = now_us();
-
-		join_together(peers, wave * each, each);
-		board->wave_us[wave] = now_us() - start;
-	}
+	for (size_t wave = part * WAVES / PARTS; wave < (part + 1) * WAVES / PARTS; wave++)
+		board->wave_us[wave] = join_together(peers, wave * each, each);
 	board->connected++;
 	pause();
 }
