@@ -202,6 +202,8 @@ TEST(settings, each_kind_of_value_is_read_as_typed_or_named_as_wrong)
 	struct fi_param *params;
 	int count;
 
+	/* The plug-in would define the same settings. */
+	must(setenv("FI_PROVIDER_PATH", "/nonexistent", true));
 	/* libfabric forgets what was defined before its own start. */
 	must(fi_getparams(&params, &count));
 	fi_freeparams(params);

@@ -43,8 +43,8 @@ TEST(cache_limit, a_hit_takes_no_mutex)
 	bool took_one = true;
 
 	turn_background_off();
-	start_spying();
 	connect_for_cache();
+	start_spying();
 	UNTIL(!took_one) {
 		own_locks = 0;
 		took_one = registrations_for(WRITEMSG, bytes, BUFFER_SIZE) || own_locks;

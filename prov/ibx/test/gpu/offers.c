@@ -182,15 +182,11 @@ static void write_at_each_level(void)
 
 RC_TEST(gpu_offer, a_delivered_write_follows_a_flush_with_every_kind_of_key)
 {
-	const struct options all[] = {
-		{ 0 },
-		{ .offsets = true, .chosen_keys = !device_has_offsets() },
-		{ .chosen_keys = true },
-	};
-
 	turn_background_off();
-	FOR_EACH(options, all)
-		expect_flushes(*options, write_at_each_level, 2);
+	expect_flushes((struct options){ 0 }, write_at_each_level, 2);
+	expect_flushes((struct options){ .offsets = true, .chosen_keys = !device_has_offsets() },
+		       write_at_each_level, 2);
+	expect_flushes((struct options){ .chosen_keys = true }, write_at_each_level, 2);
 }
 
 /* Only `far` can flush its GPU, so nothing may end while it makes no call. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: BSD-2-Clause */
-/* The settings that a test gives to ibx. */
+/* The settings that a test gives to ibx. It fails if it changes one that ibx has read. */
 #pragma once
 
 #include <stdbool.h>
