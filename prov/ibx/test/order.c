@@ -68,6 +68,7 @@ static void post_a_long_message(void)
 /* Soft-iWARP would take the bytes of the others from buffers that are in use again. */
 TEST(more, a_message_of_several_packets_signals_its_last_or_on_soft_iwarp_all)
 {
+	turn_background_off();
 	use_rc();
 	endpoint_type = FI_EP_RDM;
 	connect_pair((struct options){ 0 });
@@ -80,6 +81,7 @@ TEST(more, a_message_of_several_packets_signals_its_last_or_on_soft_iwarp_all)
 
 TEST(more, a_chain_is_one_post_and_signals_only_what_is_owed)
 {
+	turn_background_off();
 	connect_pair((struct options){ .selective = true });
 	/* On iWARP a read has a registration of its own, which has to be ended. */
 	expect_posts(post_a_chain, device_signals_all() ? "WRW " :

@@ -129,6 +129,7 @@ const char *record_posts(void (*body)(void))
 {
 	struct ibv_context *context = plugins_context();
 
+	check_that(getenv("FI_IBX_BACKGROUND"), "the background thread could post meanwhile");
 	memset(posts, 0, sizeof(posts));
 	real_post_send = context->ops.post_send;
 	context->ops.post_send = post_send;

@@ -25,6 +25,7 @@ struct ibv_context *plugins_context(void);
 
 /*
  * Runs body, and returns what it gave to ibv_post_send(): a letter for each request's opcode (w, r
- * or s), a capital if it is signaled, and a space after each call.
+ * or s), a capital if it is signaled, and a space after each call. The background thread must be
+ * off.
  */
 const char *record_posts(void (*body)(void));

@@ -130,6 +130,7 @@ RDM_TEST(rma_event, is_given_and_paid_for_only_on_request)
 {
 	struct fi_info *all;
 
+	turn_background_off();
 	leave_out_ud();
 	all = discover(NULL, NULL);
 	check(!(all->caps & FI_RMA_EVENT));
