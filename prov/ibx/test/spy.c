@@ -99,7 +99,8 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *list, struct ibv_sen
 	return real_post_send(qp, list, bad);
 }
 
-static struct ibv_context *contexts[16];
+/* Each device of the host is opened twice, whether or not the test uses it. */
+static struct ibv_context *contexts[1024];
 static size_t context_count;
 
 struct ibv_context *ibv_open_device(struct ibv_device *device)
@@ -118,6 +119,7 @@ struct ibv_context *plugins_context(void)
 	struct ibv_device *device = test_device()->device;
 	size_t index = context_count;
 
+	check_that(index < COUNT(contexts), "the host has more devices than the spy has room for");
 	do
 		check(index);
 	while (contexts[--index]->device != device);
