@@ -45,11 +45,11 @@ TEST(more, a_chain_goes_out_with_its_last_call_whatever_that_is)
 	}
 }
 
-static void expect_posts(void (*body)(void), const char *expected)
+static void expect_posts(void (*body)(void), const char *pattern)
 {
 	const char *posts = record_posts(body);
 
-	check_that(!strcmp(posts, expected), "the device was given \"%s\"", posts);
+	check_that(!fnmatch(pattern, posts, FNM_EXTMATCH), "the device was given \"%s\"", posts);
 }
 
 static void post_a_chain(void)
@@ -57,7 +57,6 @@ static void post_a_chain(void)
 	must(try_post(&near, WRITEMSG, SIZE, .flags = FI_MORE));
 	must(try_post(&near, READMSG, SIZE, .flags = FI_MORE));
 	must(try_post(&near, WRITEMSG, SIZE, .flags = FI_COMPLETION));
-	expect_done(near.tx, 0);
 }
 
 static void post_a_long_message(void)
@@ -87,6 +86,7 @@ TEST(more, a_chain_is_one_post_and_signals_only_what_is_owed)
 	expect_posts(post_a_chain, device_signals_all() ? "WRW " :
 				   device_is_iwarp()	? "wRW " :
 							  "wrW ");
+	expect_done(near.tx, 0);
 }
 
 enum { MIXED_CHAIN = 9 };
@@ -131,17 +131,13 @@ static void write_once(void)
 /* A write has no match, so delivery is the most that it can wait for. */
 TEST(delivery, is_what_a_default_of_match_complete_asks_of_a_write)
 {
-	const char *posts;
-
 	use_rc();
 	turn_background_off();
 	endpoint_type = FI_EP_RDM;
 	connect_pair((struct options){ .tx_op_flags = FI_MATCH_COMPLETE });
 	write_once();
-	/* The link's timers may send a packet at any point. */
-	posts = record_posts(write_once);
-	check_that(!fnmatch("*([sS] )w *([sS] )R *([sS] )", posts, FNM_EXTMATCH),
-		   "the device was given \"%s\"", posts);
+	/* The link's timers may send a packet at any point, and a probe once it is idle. */
+	expect_posts(write_once, "*([sS] )w *([sS] )R *([sSW] )");
 }
 
 static void deliver_three_writes(void)
@@ -157,8 +153,10 @@ TEST(delivery, a_run_of_writes_is_confirmed_by_one_read)
 {
 	turn_background_off();
 	connect_pair((struct options){ 0 });
-	expect_posts(deliver_three_writes,
-		     device_is_iwarp() || device_signals_all() ? "w R w R w R " : "w w w R ");
+	/* The last poll may find a sweep due, which probes the idle connection. */
+	expect_posts(deliver_three_writes, device_is_iwarp() || device_signals_all() ?
+						   "w R w R w R ?(W )" :
+						   "w w w R ?(W )");
 }
 
 static void deliver_around_an_inject(void)
